@@ -1,0 +1,53 @@
+PYTHON ?= $(shell for p in python3 python3.13 python3.12 python3.11; do \
+	$$p -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$p && break; done)
+VENV ?= .venv
+BIN := $(VENV)/bin
+PACKAGES := cli protocol sandbox supervisor workers
+
+# The prompt travels in the environment, so that neither make nor the shell reads it as code.
+PROMPT ?= Say hello, and tell me in two sentences what you can do here.
+unexport PROMPT
+export PEPE_MAKE_PROMPT := $(value PROMPT)
+
+.PHONY: run install test lint bench lock clean
+
+run: install
+	@models=$$($(BIN)/pepe model list --json) && \
+	if [ "$$models" = "[]" ]; then \
+		echo "No model is configured, so this is the demo. To add one: $(BIN)/pepe setup" >&2; \
+		$(BIN)/pepe demo; \
+	else $(BIN)/pepe run -- "$$PEPE_MAKE_PROMPT"; fi
+
+install: $(VENV)/.installed
+
+$(VENV)/.installed: pyproject.toml requirements.lock
+	@test -n "$(PYTHON)" || { echo "Pepe needs Python 3.11 or newer: make PYTHON=/path/to/python" >&2; exit 2; }
+	@echo "Installing into $(VENV) ..." >&2
+	@test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
+	@$(BIN)/pip install -qq -r requirements.lock >&2
+	@$(BIN)/pip install -qq --no-deps --no-build-isolation -e . >&2
+	@touch $@
+
+test: install
+	$(BIN)/pytest -n 3 $(ARGS)
+
+lint: install .typing/pepe
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	PYTHONPATH=.typing $(BIN)/lint-imports --no-cache
+
+# Type checkers and editors cannot follow package-dir, so they get the installed shape as links.
+.typing/pepe:
+	mkdir -p $@
+	for name in $(PACKAGES); do ln -s ../../$$name $@/$$name; done
+
+bench: install
+	$(BIN)/python benchmarks/run.py $(ARGS)
+
+lock: install
+	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --extra dev --no-header --no-annotate \
+		pyproject.toml -o requirements.lock
+
+clean:
+	rm -rf $(VENV) .typing build dist *.egg-info .mypy_cache .ruff_cache .pytest_cache .hypothesis

@@ -1,0 +1,1 @@
+"""The `pepe` command: one file per noun."""

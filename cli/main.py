@@ -1,0 +1,73 @@
+"""The entry point: builds the command tree, and turns errors into a message and an exit code."""
+
+import importlib
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from pepe.cli import terminal
+from pepe.protocol.errors import PepeError
+
+# Each module has an `app` of subcommands, or is one `command`.
+NOUNS = (
+    "setup",
+    "run",
+    "demo",
+    "agent",
+    "project",
+    "model",
+    "plugin",
+    "slot",
+    "tools",
+    "memory",
+    "sandbox",
+    "traces",
+    "doctor",
+)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        terminal.answer(f"pepe {version('pepe-runtime')}")
+        raise typer.Exit
+
+
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Run LLM agents whose plugins cannot crash, hang or spy on a conversation."""
+
+
+def build(nouns: tuple[str, ...] = NOUNS) -> typer.Typer:
+    app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+    app.callback()(_root)
+    for noun in nouns:
+        module = importlib.import_module(f"pepe.cli.{noun}")
+        if hasattr(module, "app"):
+            app.add_typer(module.app, name=noun)
+        else:
+            app.command(noun)(module.command)
+    return app
+
+
+def main() -> None:
+    # httpx loads its own command line, with click and rich, whenever they are installed.
+    sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
+    asked = tuple(noun for noun in NOUNS if sys.argv[1:2] == [noun])
+    try:
+        build(asked or NOUNS)(prog_name="pepe")
+    except PepeError as error:
+        terminal.say(f"error: {error}")
+        sys.exit(error.exit_code)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(1)
+    except OSError as error:
+        terminal.say(f"error: {error}")
+        sys.exit(1)

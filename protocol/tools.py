@@ -1,0 +1,54 @@
+"""A tool as the model sees it."""
+
+import json
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from pepe.protocol.slots import WrongShape
+
+_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
+_SPEC_CHARACTERS = 32_768
+
+
+@dataclass(frozen=True)
+class ToolSpec:
+    name: str
+    description: str
+    parameters: dict[str, Any]
+
+    def to_json(self) -> dict[str, Any]:
+        return {"type": "function", "function": dict(vars(self))}
+
+
+def checked_spec(value: Any) -> ToolSpec:
+    """A worker's description of a tool. One that a provider would refuse fails every request, so it stops here."""
+    if not isinstance(value, dict) or value.keys() != {"name", "description", "parameters"}:
+        raise WrongShape("it is not described by a name, a description and parameters")
+    spec = ToolSpec(**value)
+    if not isinstance(spec.name, str) or not _NAME.fullmatch(spec.name):
+        raise WrongShape("its name must be up to 64 ASCII letters, digits or '_', and not start with a digit")
+    try:
+        size = len(json.dumps(value, allow_nan=False))
+    except (TypeError, ValueError) as error:
+        raise WrongShape("its schema is not JSON") from error
+    if size > _SPEC_CHARACTERS:
+        raise WrongShape(f"its description and schema are over {_SPEC_CHARACTERS} characters")
+    _check_schema(spec.parameters)
+    if not isinstance(spec.description, str) or spec.parameters.get("type") != "object":
+        raise WrongShape("its parameters are not an object")
+    return spec
+
+
+def _check_schema(schema: Any) -> None:
+    if not isinstance(schema, dict):
+        raise WrongShape("its schema holds something that is not a schema")
+    choices, properties = schema.get("anyOf") or schema.get("oneOf") or [], schema.get("properties", {})
+    if not isinstance(choices, list) or not isinstance(properties, dict):
+        raise WrongShape("its schema is malformed")
+    if not choices and schema.get("type") not in ("string", "integer", "number", "boolean", "object", "array", "null"):
+        raise WrongShape("a parameter has no type")
+    if schema.get("type") == "array":
+        _check_schema(schema.get("items"))
+    for inner in (*choices, *properties.values()):
+        _check_schema(inner)

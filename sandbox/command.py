@@ -1,0 +1,67 @@
+"""A command, where it runs, and what came of it."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from pathlib import Path
+
+from pepe.protocol.errors import PepeError
+
+Notify = Callable[[str], None]
+"""Takes one line for the operator, such as the progress of an image pull."""
+
+
+class SandboxError(PepeError):
+    """The sandbox could not run the command. The message gives the remedy."""
+
+
+class Backend(StrEnum):
+    AUTO = "auto"
+    DOCKER = "docker"
+    CONFINED = "confined"
+    WRAPPER = "wrapper"
+    HOST = "host"
+
+
+@dataclass(frozen=True)
+class Settings:
+    """`network` is off, on, or the name of a Docker network."""
+
+    backend: Backend = Backend.AUTO
+    image: str = "python:3.12"
+    network: bool | str = False
+    wrapper: str | None = None
+    memory_mb: int = 2048
+    cpus: float = 2.0
+    pids: int = 512
+    host_paths: Mapping[str, str] = field(default_factory=dict)
+    """When Pepe is itself in a container: a folder as Pepe sees it, to that folder as the engine sees it."""
+
+
+@dataclass(frozen=True)
+class Place:
+    """The folders that one agent's commands can write to. All exist, and have the same path inside."""
+
+    agent_id: str
+    cwd: Path
+    workspace: Path
+    shared: Path
+    home: Path
+
+
+@dataclass(frozen=True)
+class Command:
+    program: str
+    argv: tuple[str, ...]
+    env: Mapping[str, str]
+    timeout_ms: int
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """`output` holds stdout and stderr together. `hint` is a likely remedy, when the sandbox made the command fail."""
+
+    output: str
+    status: int
+    timed_out: bool = False
+    hint: str | None = None

@@ -1,0 +1,128 @@
+"""The system calls that a confined process may make. All others fail with EPERM."""
+
+import ctypes
+import errno
+import os
+import socket
+import struct
+import termios
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
+
+from pepe.sandbox.confinement import kernel, landlock
+
+_ALWAYS = """
+    read write readv writev pread64 pwrite64 preadv pwritev preadv2 pwritev2 lseek close close_range dup dup2 dup3
+    pipe pipe2 sendfile splice copy_file_range fsync fdatasync ftruncate flock fadvise64 creat
+    stat fstat lstat newfstatat statx statfs fstatfs access faccessat faccessat2 readlink readlinkat
+    getdents getdents64 getcwd chdir fchdir umask mkdir mkdirat rmdir unlink unlinkat rename renameat renameat2
+    link linkat symlink symlinkat mknod mknodat
+    mmap munmap mremap mprotect madvise msync mincore brk membarrier get_mempolicy mbind
+    poll ppoll select pselect6 epoll_create epoll_create1 epoll_ctl epoll_wait epoll_pwait epoll_pwait2
+    eventfd eventfd2 timerfd_create timerfd_settime timerfd_gettime signalfd signalfd4
+    futex futex_waitv set_robust_list set_tid_address rseq arch_prctl sched_yield getcpu
+    sched_get_priority_max sched_get_priority_min sched_getaffinity getpriority
+    rt_sigaction rt_sigprocmask rt_sigreturn rt_sigsuspend rt_sigpending rt_sigtimedwait sigaltstack restart_syscall
+    alarm pause setitimer getitimer timer_create timer_settime timer_gettime timer_getoverrun timer_delete
+    nanosleep clock_nanosleep clock_gettime clock_getres gettimeofday time times getrusage getrlimit sysinfo uname
+    getpid getppid gettid getuid geteuid getgid getegid getresuid getresgid getgroups getpgrp getpgid getsid capget
+    getrandom exit exit_group wait4 waitid
+    sendto recvfrom sendmsg recvmsg sendmmsg recvmmsg shutdown getsockname getpeername getsockopt setsockopt
+"""
+# Landlock does not cover modes, owners or times, and a process that left its group could not be killed with it.
+_PRETEND = "chmod fchmod fchmodat chown fchown lchown fchownat utime utimes utimensat futimesat setsid setpgid"
+# Callers take these errors to mean "use the older way", and the older way's arguments can be checked.
+_ABSENT = "clone3 openat2 memfd_create pidfd_open io_uring_setup"
+_UNSUPPORTED = """
+    fallocate getxattr lgetxattr fgetxattr listxattr llistxattr flistxattr
+    setxattr lsetxattr fsetxattr removexattr lremovexattr fremovexattr
+"""
+_PROCESSES = "fork vfork execve execveat"
+_NETWORK = "connect bind listen accept accept4"
+_ON_SELF = "prlimit64 sched_setaffinity sched_getparam sched_getscheduler"
+
+# Duplicating, flags, and record locks. Not F_SETOWN, F_SETSIG or F_SETLEASE, which reach other processes.
+_FCNTL = (0, 1, 2, 3, 4, 5, 6, 7, 36, 37, 38, 1030, 1032)
+_IOCTL = ("TCGETS", "TIOCGWINSZ", "TIOCGPGRP", "FIONREAD", "FIONBIO", "FIOCLEX", "FIONCLEX")
+_CLONE_THREAD = 0x00010000
+_CLONE_NAMESPACES_AND_PARENT = 0x7E02_8000
+_INT = 0xFFFF_FFFF
+_SOCKET_TYPE = 0xF
+_SET_MODE_FILTER, _ALL_THREADS = 1, 1
+# Stands for the process's id in a compiled filter, so that a launcher compiles once for all its workers.
+_SELF = 0x7E1F_5E1F
+
+Match = tuple[int, int, int]
+"""An argument's position, a mask, and the value that the masked argument must have."""
+
+
+@dataclass(frozen=True)
+class Filter:
+    program: bytes
+    system_call: int
+
+    def install(self) -> None:
+        """Bind every thread of this process."""
+        program = self.program
+        for stand_in, value in ((_SELF, os.getpid()), (-_SELF, -os.getpgrp())):
+            program = program.replace(struct.pack("=i", stand_in), struct.pack("=i", value))
+        buffer = ctypes.create_string_buffer(program, len(program))
+        header = struct.pack("HP", len(program) // 8, ctypes.addressof(buffer))
+        if thread := kernel.syscall(self.system_call, _SET_MODE_FILTER, _ALL_THREADS, header):
+            raise OSError(errno.ESRCH, f"seccomp could not bind thread {thread}")
+
+
+@cache
+def compile_filter(*, processes: bool, sockets: bool, landlock_abi: int) -> Filter:
+    """Raises RuntimeError when libseccomp is not installed."""
+    import pyseccomp
+
+    rules = pyseccomp.SyscallFilter(pyseccomp.ERRNO(errno.EPERM))
+
+    def add(action: int, name: str, *matches: Match) -> None:
+        # A negative number is a call that this architecture, or this libseccomp, does not have.
+        if pyseccomp.resolve_syscall(pyseccomp.Arch.NATIVE, name) >= 0:
+            rules.add_rule(action, name, *(pyseccomp.Arg(at, pyseccomp.MASKED_EQ, *test) for at, *test in matches))
+
+    for names, number in ((_PRETEND, 0), (_ABSENT, errno.ENOSYS), (_UNSUPPORTED, errno.EOPNOTSUPP)):
+        for name in names.split():
+            add(pyseccomp.ERRNO(number), name)
+    for name, matches in _allowed(processes, sockets, landlock_abi):
+        add(pyseccomp.ALLOW, name, *matches)
+    with open(os.memfd_create("seccomp"), "w+b") as file:
+        rules.export_bpf(file)
+        file.seek(0)
+        return Filter(file.read(), pyseccomp.resolve_syscall(pyseccomp.Arch.NATIVE, "seccomp"))
+
+
+def _allowed(processes: bool, sockets: bool, landlock_abi: int) -> Iterator[tuple[str, list[Match]]]:
+    plain = f"{_ALWAYS} {_PROCESSES if processes else ''} {_NETWORK if sockets else ''}"
+    yield from ((name, []) for name in plain.split())
+    yield from (("fcntl", [(1, _INT, command)]) for command in _FCNTL)
+    yield from (("ioctl", [(1, _INT, getattr(termios, command))]) for command in _IOCTL)
+    yield from (("prctl", [(0, _INT, option)]) for option in (kernel.PR_SET_NAME, kernel.PR_GET_NAME))
+    yield from ((name, [(0, _INT, target)]) for name in _ON_SELF.split() for target in (0, _SELF))
+    yield "setrlimit", []
+    thread = 0 if processes else _CLONE_THREAD
+    yield "clone", [(0, _CLONE_NAMESPACES_AND_PARENT | thread, thread)]
+    # Streams only: a datagram pair can send to any socket path.
+    yield "socketpair", [(0, _INT, socket.AF_UNIX), (1, _SOCKET_TYPE, socket.SOCK_STREAM)]
+    for family in (socket.AF_INET, socket.AF_INET6) if sockets else ():
+        for kind in (socket.SOCK_STREAM, socket.SOCK_DGRAM):
+            yield "socket", [(0, _INT, family), (1, _SOCKET_TYPE, kind)]
+    yield from _left_open_by_landlock(landlock_abi)
+
+
+def _left_open_by_landlock(landlock_abi: int) -> Iterator[tuple[str, list[Match]]]:
+    if landlock_abi >= landlock.SIGNAL_ABI:
+        yield from ((name, []) for name in ("kill", "tkill", "tgkill"))
+    else:
+        yield from (("kill", [(0, _INT, target & _INT)]) for target in (0, _SELF, -_SELF))
+        yield "tgkill", [(0, _INT, _SELF)]
+    if landlock_abi >= landlock.TRUNCATE_ABI:
+        yield "truncate", []
+    # O_TRUNC needs write access, which Landlock checks. Access mode 3 asks for neither reading nor writing.
+    for name, flags in (("open", 1), ("openat", 2)):
+        yield name, [(flags, os.O_TRUNC | os.O_ACCMODE, os.O_RDONLY)]
+        yield from ((name, [(flags, os.O_ACCMODE, mode)]) for mode in (os.O_WRONLY, os.O_RDWR))

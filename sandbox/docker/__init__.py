@@ -1,0 +1,1 @@
+"""The Docker backend: warm containers, each with a resident runner."""

@@ -1,0 +1,1 @@
+"""The process that owns config, secrets, permissions and turn state."""

@@ -1,0 +1,1 @@
+"""The config file, the home folder and secret references."""

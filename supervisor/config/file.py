@@ -1,0 +1,146 @@
+"""Reading and changing config.json, safely beside other processes."""
+
+import json
+import os
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from pepe.protocol import limits
+from pepe.protocol.errors import ConfigError
+from pepe.supervisor.config.home import Home
+from pepe.supervisor.config.parse import Raw, read_json, unknown_keys, validate
+from pepe.supervisor.config.schema import VERSION
+from pepe.supervisor.config.view import Config, Scope
+
+_LOCK_WAIT_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class Draft:
+    """The file's JSON as written, to change in place, and what it meant before the change."""
+
+    raw: Raw
+    before: Config
+
+    def section(self, *keys: str) -> Raw:
+        """The object at this path, made if it is missing or null."""
+        found = self.raw
+        for key in keys:
+            if found.get(key) is None:
+                found[key] = {}
+            found = found[key]
+        return found
+
+    def entry(self, scope: Scope) -> Raw:
+        """The object that holds a scope's settings."""
+        if scope.agent:
+            entry = self.section("agents", scope.agent.key or scope.agent.handle)
+            entry["id"] = scope.agent.id
+        elif scope.project:
+            entry = self.section("projects", scope.project.name)
+            entry["id"] = scope.project.id
+        else:
+            entry = self.raw
+        return entry
+
+
+class ConfigFile:
+    def __init__(self, home: Home, warn: Callable[[str], None] = lambda text: None) -> None:
+        self.home = home
+        self._warn = warn
+        self._warned: set[str] = set()
+        self._good: Config | None = None
+        self._stamp: tuple[int, ...] | None = None
+
+    def current(self) -> Config:
+        """The config as it is now. Once one has loaded, a broken file gives a warning and the last good one."""
+        stamp = self._read_stamp()
+        if self._good is None or stamp != self._stamp:
+            try:
+                if self._stamp and not stamp:
+                    raise ConfigError(f"{self.home.config} is gone.")
+                self._good = self._load(self._read())
+            except ConfigError as error:
+                if self._good is None:
+                    raise
+                self._warn(f"{error} The last good config stays in force.")
+            self._stamp = stamp
+        return self._good
+
+    @contextmanager
+    def edit(self) -> Iterator[Draft]:
+        """Lock the file and yield a draft. It is written if the block ends well and the result is valid."""
+        from filelock import FileLock, Timeout
+
+        path = self.home.config.resolve()
+        try:
+            with FileLock(self.home.make(self.home.locks) / "config.lock", timeout=_LOCK_WAIT_SECONDS):
+                raw = self._read()
+                draft = Draft(raw, self._load(raw))
+                if path.exists() and not os.access(path, os.W_OK):
+                    raise ConfigError(f"{path} is read-only. Make it writable, or edit it by hand.")
+                yield draft
+                replace_file(path, self._serialise(draft))
+        except Timeout as error:
+            raise ConfigError(f"Another command has held {path} for {_LOCK_WAIT_SECONDS} s. Try again.") from error
+        except OSError as error:
+            raise ConfigError(f"Cannot write {path}: {error.strerror}. It is unchanged.") from error
+
+    def _serialise(self, draft: Draft) -> bytes:
+        raw = {"version": VERSION, **{key: value for key, value in draft.raw.items() if key != "version"}}
+        try:
+            after = self._load(raw)
+            for agent in after.agents:
+                draft.entry(Scope.of(agent))
+            for project in after.projects:
+                if project.name in after.document.projects:
+                    draft.entry(Scope(project))
+            data = (json.dumps(raw, indent=2, ensure_ascii=False) + "\n").encode(errors="replace")
+            read_json(data, self.home.config)
+        except ConfigError as error:
+            raise ConfigError(f"{error} Nothing was changed.") from None
+        return data
+
+    def _read_stamp(self) -> tuple[int, ...]:
+        try:
+            status = os.stat(self.home.config)
+        except OSError:
+            return ()
+        return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+    def _read(self) -> Raw:
+        try:
+            with open(self.home.config, "rb") as file:
+                return read_json(file.read(limits.CONFIG_BYTES + 1), self.home.config)
+        except FileNotFoundError:
+            return {}
+        except OSError as error:
+            raise ConfigError(f"Cannot read {self.home.config}: {error.strerror}.") from error
+
+    def _load(self, raw: Raw) -> Config:
+        document = validate(raw, self.home.config)
+        for warning in unknown_keys(document):
+            if warning not in self._warned:
+                self._warned.add(warning)
+                self._warn(f"{self.home.config}: {warning}")
+        return Config(document, self.home.config, os.environ)
+
+
+def replace_file(path: Path, data: bytes) -> None:
+    """Put a file of mode 0600 in place in one step, so that a crash leaves the old one or the new."""
+    descriptor, temporary = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
+    try:
+        with open(descriptor, "wb") as file:
+            file.write(data)
+            file.flush()
+            if os.geteuid() == 0 and path.exists():  # an edit under sudo must not lock the owner out
+                os.fchown(descriptor, path.stat().st_uid, path.stat().st_gid)
+            os.fsync(descriptor)
+        os.replace(temporary, path)
+    except BaseException:
+        with suppress(OSError):
+            os.unlink(temporary)
+        raise

@@ -1,0 +1,66 @@
+"""Where things lie in Pepe's home folder."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from pepe.protocol.errors import ConfigError
+
+
+@dataclass(frozen=True)
+class Home:
+    root: Path
+    config: Path
+
+    @classmethod
+    def at(cls, root: str | os.PathLike[str]) -> "Home":
+        resolved = Path(root).expanduser().resolve()
+        return cls(resolved, resolved / "config.json")
+
+    @classmethod
+    def from_environment(cls) -> "Home":
+        """`PEPE_HOME` or `~/.pepe`, with the config file at `PEPE_CONFIG` if that is set."""
+        home = cls.at(os.environ.get("PEPE_HOME") or "~/.pepe")
+        config = os.environ.get("PEPE_CONFIG")
+        return cls(home.root, Path(config).expanduser().absolute()) if config else home
+
+    @property
+    def database(self) -> Path:
+        return self.root / "data" / "pepe.db"
+
+    @property
+    def plugins(self) -> Path:
+        return self.root / "plugins"
+
+    @property
+    def secrets(self) -> Path:
+        return self.root / "secrets"
+
+    @property
+    def locks(self) -> Path:
+        return self.root / "data" / "locks"
+
+    def workspace(self, project: str, agent: str) -> Path:
+        return self.root / "projects" / project / "agents" / agent
+
+    def shared(self, project: str) -> Path:
+        return self.root / "projects" / project / "shared"
+
+    def command_home(self, agent_id: str) -> Path:
+        return self.root / "data" / "homes" / agent_id
+
+    def plugin_data(self, plugin: str) -> Path:
+        """Holds one `ctx.data_dir` for each project id."""
+        return self.root / "data" / "plugins" / plugin
+
+    def plugin_log(self, plugin: str) -> Path:
+        return self.root / "logs" / "plugins" / f"{plugin}.log"
+
+    def make(self, folder: Path) -> Path:
+        """Create a folder in the home. The home itself is private to its owner."""
+        try:
+            self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        except OSError as error:
+            raise ConfigError(f"Cannot create {folder}: {error.strerror}. Is PEPE_HOME a writable folder?") from error
+        return folder

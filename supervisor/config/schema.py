@@ -1,0 +1,189 @@
+"""The shape of config.json, format version 1."""
+
+import re
+from typing import Annotated, Any, Literal
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from pepe.protocol.slots import FailurePolicy
+from pepe.sandbox.command import Backend
+
+VERSION = 1
+DEFAULT_PROJECT = "default"
+NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_-]{0,63}")
+NAME_RULE = "use up to 64 letters, digits, '_' and '-', and do not start with '-'"
+
+
+def _name(value: str) -> str:
+    if not NAME.fullmatch(value):
+        raise ValueError(NAME_RULE)
+    return value
+
+
+def _handle(value: str) -> str:
+    for part in value.split("/", 1):
+        _name(part)
+    return value
+
+
+def _base_url(value: str) -> str:
+    value = value.strip().rstrip("/")
+    if value.startswith(("${", "file:", "exec:")):
+        return value
+    parts = urlsplit(value)
+    if parts.scheme not in ("http", "https") or not parts.hostname or re.search(r"\s", value):
+        raise ValueError("write a whole URL, such as https://api.openai.com/v1")
+    if "${" not in parts.netloc and parts.port == 0:
+        raise ValueError("write a port from 1 to 65535")
+    return value
+
+
+def _without_nulls(value: Any) -> Any:
+    return {key: item for key, item in value.items() if item is not None} if isinstance(value, dict) else value
+
+
+def _network(value: Any) -> bool | str:
+    if isinstance(value, bool):
+        return value
+    if not isinstance(value, str) or not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]*", value):
+        raise ValueError("write true, false or the name of a Docker network")
+    words = {"true": True, "on": True, "yes": True, "false": False, "off": False, "no": False, "none": False}
+    return words.get(value.lower(), value)
+
+
+def _trust(value: Any) -> Any:
+    if isinstance(value, bool) or (isinstance(value, list) and all(isinstance(item, str) for item in value)):
+        return value
+    raise ValueError("write true, false or a list of tool names")
+
+
+def _wrapper_path(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    if value in {backend.value for backend in Backend}:
+        raise ValueError(f'a string here is the path of a wrapper script; write {{"backend": "{value}"}}')
+    return {"backend": "wrapper", "wrapper": value}
+
+
+Name = Annotated[str, AfterValidator(_name)]
+Handle = Annotated[str, AfterValidator(_handle)]
+Text = Annotated[str, Field(min_length=1)]
+Count = Annotated[int, Field(gt=0, le=2**31)]
+Milliseconds = Annotated[int, Field(gt=0, le=86_400_000)]
+Temperature = Annotated[float, Field(ge=0, le=2)]
+NullsDropped = BeforeValidator(_without_nulls)
+Pins = Annotated[dict[str, Name], NullsDropped]
+Timeouts = Annotated[dict[str, Milliseconds], NullsDropped]
+Policies = Annotated[dict[str, Annotated[FailurePolicy, Field(strict=False)]], NullsDropped]
+
+
+class Entry(BaseModel):
+    """An object in the file. `null` means unset, and unknown keys are kept."""
+
+    model_config = ConfigDict(extra="allow", frozen=True, strict=True, defer_build=True, protected_namespaces=())
+
+    @model_validator(mode="before")
+    @classmethod
+    def _unset_nulls(cls, value: Any) -> Any:
+        return _without_nulls(value)
+
+
+class ModelEntry(Entry):
+    base_url: Annotated[str, AfterValidator(_base_url)]
+    model: Text
+    api_key: str | None = None
+    api: Literal["openai-completions"] = "openai-completions"
+    headers: Annotated[dict[str, str], NullsDropped] = Field(default_factory=dict)
+    fallbacks: list[str] = Field(default_factory=list)
+    context_window: Count = 128_000
+    max_tokens: Count | None = None
+    temperature: Temperature | None = None
+    max_tokens_field: Literal["max_tokens", "max_completion_tokens"] | None = None
+    stream_usage: bool = True
+    idle_timeout_ms: Milliseconds = 120_000
+    timeout_ms: Milliseconds = 600_000
+    overflow_phrases: list[Text] = Field(default_factory=list)
+
+
+class SandboxEntry(Entry):
+    backend: Annotated[Backend, Field(strict=False)] | None = None
+    image: Text | None = None
+    network: Annotated[bool | str, BeforeValidator(_network)] | None = None
+    wrapper: Text | None = None
+    memory_mb: Annotated[int, Field(ge=16, le=2**31)] | None = None
+    cpus: Annotated[float, Field(ge=0.01)] | None = None
+    pids: Annotated[int, Field(ge=16, le=2**22)] | None = None
+    host_paths: dict[str, str] | None = None
+
+
+SandboxChoice = Annotated[SandboxEntry, BeforeValidator(_wrapper_path)]
+
+
+class SlotChoices(Entry):
+    slots: Pins = Field(default_factory=dict)
+    slot_timeouts_ms: Timeouts = Field(default_factory=dict)
+    slot_on_failure: Policies = Field(default_factory=dict)
+    tool_timeouts_ms: Timeouts = Field(default_factory=dict)
+
+
+class AgentEntry(SlotChoices):
+    id: Name | None = None
+    description: str = ""
+    model: str | None = None
+    fallbacks: list[str] | None = None
+    system_prompt: str = ""
+    tools: list[str] | None = None
+    auto_approve: list[str] = Field(default_factory=list)
+    trust_untrusted_content: Annotated[bool | list[str], BeforeValidator(_trust)] = False
+    fetch_hosts: list[str] | None = None
+    can_message: list[str] = Field(default_factory=list)
+    can_manage: list[str] | None = None
+    hooks: list[str] | None = None
+    max_iterations: Count | None = None
+    temperature: Temperature | None = None
+    sandbox: SandboxChoice | None = None
+
+
+class ProjectEntry(Entry):
+    id: Name | None = None
+    description: str = ""
+    default_model: str | None = None
+    default_agent: str | None = None
+    default_hooks: list[str] = Field(default_factory=list)
+    default_slots: Pins = Field(default_factory=dict)
+    default_slot_timeouts_ms: Timeouts = Field(default_factory=dict)
+    default_slot_on_failure: Policies = Field(default_factory=dict)
+    default_tool_timeouts_ms: Timeouts = Field(default_factory=dict)
+    sandbox: SandboxChoice | None = None
+
+
+class PluginEntry(Entry):
+    settings: dict[str, Any] = Field(default_factory=dict)
+    trusted_output: bool = False
+    allow_unconfined: bool = False
+
+
+class WorkersEntry(Entry):
+    max_per_plugin: Count = 4
+    max_total: Count = 64
+    memory_mb: Annotated[int, Field(ge=128, le=2**31)] = 512
+    startup_ms: Milliseconds = 60_000
+    idle_ms: Milliseconds = 300_000
+
+
+class SecretsEntry(Entry):
+    expose_env: list[Text] = Field(default_factory=list)
+
+
+class Document(SlotChoices):
+    version: Count = VERSION
+    default_model: str | None = None
+    default_agent: str | None = None
+    models: Annotated[dict[Handle, ModelEntry], NullsDropped] = Field(default_factory=dict)
+    agents: Annotated[dict[Handle, AgentEntry], NullsDropped] = Field(default_factory=dict)
+    projects: Annotated[dict[Name, ProjectEntry], NullsDropped] = Field(default_factory=dict)
+    plugins: Annotated[dict[Name, PluginEntry], NullsDropped] = Field(default_factory=dict)
+    sandbox: SandboxChoice | None = None
+    secrets: SecretsEntry = Field(default_factory=SecretsEntry.model_construct)
+    workers: WorkersEntry = Field(default_factory=WorkersEntry.model_construct)

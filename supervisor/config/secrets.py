@@ -1,0 +1,141 @@
+"""Secret references (`${VAR}`, `file:PATH`, `exec:COMMAND`), and masking the values behind them."""
+
+import asyncio
+import json
+import os
+import re
+import signal
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from urllib.parse import quote, urlsplit
+
+from pepe.protocol.errors import ConfigError
+from pepe.protocol.text import decode
+from pepe.supervisor.config.file import replace_file
+from pepe.supervisor.config.home import Home
+from pepe.supervisor.config.view import Config
+
+MASK = "[secret]"
+_VARIABLE = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)\}")
+_SECRET_HEADER = re.compile("auth|key|token|secret|cookie", re.IGNORECASE)
+# Local servers take placeholders such as "ollama" for a key; masking those would garble ordinary text.
+_SHORTEST_MASKED = 8
+_FILE_BYTES = 65_536
+_EXEC_SECONDS = 30
+_EXEC_CACHE_SECONDS = 300
+
+
+class UnsetSecret(ConfigError):
+    """A reference has no value behind it."""
+
+
+def is_reference(value: str) -> bool:
+    return value.startswith(("file:", "exec:")) or bool(_VARIABLE.search(value))
+
+
+def secret_fields(config: Config) -> Iterator[tuple[str, str]]:
+    """The place and the written value of each field that holds a secret or refers to one."""
+    for connection in config.connections:
+        if connection.entry.api_key:
+            yield f"models.{connection.name}.api_key", connection.entry.api_key
+        for header, value in connection.entry.headers.items():
+            if is_reference(value) or _SECRET_HEADER.search(header):
+                yield f"models.{connection.name}.headers.{header}", value
+
+
+def secret_variables(config: Config) -> set[str]:
+    """The environment variables that the config's secrets refer to."""
+    return {name for _, value in secret_fields(config) for name in _VARIABLE.findall(value)}
+
+
+def keep_in_file(home: Home, name: str, value: str) -> str:
+    """Store a secret in a file of mode 0600 in the home, and return the reference to it."""
+    relative = f"{home.make(home.secrets).name}/{name.replace('/', '.')}"
+    replace_file(home.root / relative, f"{value}\n".encode())
+    return f"file:{relative}"
+
+
+class Secrets:
+    def __init__(self, home: Home) -> None:
+        self._home = home
+        self._known: list[str] = []
+        self._printed: dict[str, tuple[float, str]] = {}
+
+    async def resolve(self, value: str, place: str, *, secret: bool = True) -> str:
+        """The value behind a reference, or a literal as it is. Only for text that the operator wrote."""
+        resolved = await self._run(value[5:], place) if value.startswith("exec:") else self._look_up(value, place)
+        if secret:
+            self._learn_field(value, resolved)
+        return resolved
+
+    def learn_from(self, config: Config) -> None:
+        """Know the config's secrets ahead of their use, as far as that runs no command."""
+        for place, value in secret_fields(config):
+            if not value.startswith("exec:"):
+                with suppress(UnsetSecret):
+                    self._learn_field(value, self._look_up(value, place))
+        for connection in config.connections:
+            with suppress(ValueError):
+                self.learn(urlsplit(connection.entry.base_url).password or "")
+        for name in config.document.secrets.expose_env:
+            self.learn(os.environ.get(name, ""))
+
+    def learn(self, secret: str) -> None:
+        if len(secret) >= _SHORTEST_MASKED and secret not in self._known:
+            spellings = {*self._known, secret, quote(secret, safe="", errors="replace"), json.dumps(secret)[1:-1]}
+            self._known = sorted(spellings, key=len, reverse=True)
+
+    def mask(self, text: str) -> str:
+        for secret in self._known:
+            text = text.replace(secret, MASK)
+        return text
+
+    def _learn_field(self, written: str, resolved: str) -> None:
+        self.learn(resolved.removeprefix("Bearer "))
+        for name in _VARIABLE.findall(written):
+            self.learn(os.environ.get(name, "").strip())
+
+    def _look_up(self, value: str, place: str) -> str:
+        if value.startswith("file:"):
+            return self._read(self._home.root / Path(value[5:].strip()).expanduser(), place)
+
+        def variable(found: re.Match[str]) -> str:
+            if text := os.environ.get(found[1], "").strip():
+                return text
+            raise UnsetSecret(f"{place} needs the environment variable {found[1]}, which is not set. Export it.")
+
+        return _VARIABLE.sub(variable, value)
+
+    def _read(self, path: Path, place: str) -> str:
+        try:
+            with open(path, "rb") as file:
+                text = decode(file.read(_FILE_BYTES)).strip()
+        except OSError as error:
+            raise UnsetSecret(f"{place} needs the file {path}, which cannot be read: {error.strerror}.") from error
+        if not text:
+            raise UnsetSecret(f"{place} needs the file {path}, which is empty.")
+        return text
+
+    async def _run(self, command: str, place: str) -> str:
+        expires, text = self._printed.get(command, (0.0, ""))
+        if time.monotonic() < expires:
+            return text
+        process = await asyncio.create_subprocess_shell(
+            command, stdin=asyncio.subprocess.DEVNULL, stdout=asyncio.subprocess.PIPE, process_group=0
+        )
+        try:
+            output, _ = await asyncio.wait_for(process.communicate(), _EXEC_SECONDS)
+        except TimeoutError:
+            raise UnsetSecret(f"The command for {place} gave no answer in {_EXEC_SECONDS} s.") from None
+        finally:
+            if process.returncode is None:
+                with suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGKILL)
+                await process.wait()
+        text = decode(output).strip()
+        if process.returncode or not text:
+            raise UnsetSecret(f"The command for {place} gave no secret (exit {process.returncode}). Try it by hand.")
+        self._printed[command] = (time.monotonic() + _EXEC_CACHE_SECONDS, text)
+        return text

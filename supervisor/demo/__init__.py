@@ -1,0 +1,1 @@
+"""A tour of the runtime that needs no model."""

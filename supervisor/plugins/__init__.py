@@ -1,0 +1,1 @@
+"""Installed plugins: finding them, calling them, and keeping their health."""

@@ -1,0 +1,1 @@
+"""The seven slots: who occupies each, the builtins, and fallback."""

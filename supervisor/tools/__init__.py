@@ -1,0 +1,1 @@
+"""The builtin tools, and how any tool call becomes a result."""

@@ -1,0 +1,38 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+from pepe.supervisor.config.home import Home
+from support.cli import Pepe
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def anyio_backend():
+    return "asyncio"
+
+
+@pytest.fixture(autouse=True)
+def _no_ambient_settings(monkeypatch, tmp_path):
+    for name in list(os.environ):
+        if name.startswith(("OPENAI_", "OPENROUTER_")) or name == "PEPE_CONFIG" or name.lower().endswith("_proxy"):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("PEPE_HOME", str(tmp_path / "home"))
+
+
+@pytest.fixture
+def home(tmp_path):
+    return Home.at(tmp_path / "home")
+
+
+@pytest.fixture
+def pepe(home, tmp_path):
+    """The installed command, run in an empty folder with its own home."""
+    folder = tmp_path / "work"
+    folder.mkdir(exist_ok=True)
+    command = Pepe(home, folder)
+    yield command
+    command.stop_all()
