@@ -1,0 +1,17 @@
+"""How a model call fails, as its caller sees it."""
+
+from pepe.protocol.errors import PepeError
+
+
+class ModelError(PepeError):
+    """No connection in the chain gave an answer. `connection` names the last one tried; secrets are masked."""
+
+    def __init__(self, connection: str, reason: str, advice: str = "") -> None:
+        ending = "" if reason.endswith((".", "!", "?", "…")) else "."
+        super().__init__(f"The model connection {connection} failed: {reason}{ending} {advice}".rstrip())
+        self.connection = connection
+        self.reason = reason
+
+
+class ContextOverflow(ModelError):
+    """The conversation is too long for the model. A shorter one may succeed."""
