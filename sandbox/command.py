@@ -10,6 +10,9 @@ from pepe.protocol.errors import PepeError
 Notify = Callable[[str], None]
 """Takes one line for the operator, such as the progress of an image pull."""
 
+KILLED = 137
+"""The status after SIGKILL, which is also that of a command whose time ran out."""
+
 
 class SandboxError(PepeError):
     """The sandbox could not run the command. The message gives the remedy."""
