@@ -1,4 +1,4 @@
-"""HTML as tags and text, in time linear in its length. Before 2025, `html.parser` took quadratic time on bad input."""
+"""HTML as tags and text, in time linear in its length. In many Pythons `html.parser` is quadratic on bad input."""
 
 import html
 import re

@@ -54,6 +54,9 @@ def _hidden(tag: Tag) -> bool:
         return True
     if not tag.attributes or tag.name in _UNCLOSED:
         return False
+    # These wait to be shown: a tab that is not the open one, and a part of the page that React streams.
+    if tag.attributes.get("role") == "tabpanel" or tag.attributes.get("id", "").startswith("S:"):
+        return False
     hidden = tag.attributes.get("hidden", "until-found") != "until-found"
     return hidden or _HIDING_STYLE.search(tag.attributes.get("style", "")) is not None
 
