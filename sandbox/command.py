@@ -51,6 +51,10 @@ class Place:
     shared: Path
     home: Path
 
+    @property
+    def folders(self) -> tuple[Path, ...]:
+        return tuple(dict.fromkeys((self.cwd, self.workspace, self.shared, self.home)))
+
 
 @dataclass(frozen=True)
 class Command:

@@ -21,23 +21,27 @@ def descendants() -> dict[int, int]:
     return found
 
 
-def signal_all(leader: int, number: int) -> None:
-    """Signal whole groups: that also reaches a child that is forked meanwhile."""
-    for group in {leader, *descendants().values()} - {os.getpgrp()}:
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(group, number)
+def terminate_all(leader: int) -> None:
+    """`leader` is the first child, which leads a group. Without /proc that group is all that can be found."""
+    for group in set((descendants() or {leader: leader}).values()) - {os.getpgrp()}:
+        _send(-group, signal.SIGTERM)
 
 
-def end_all(leader: int) -> None:
-    """Return once no descendant is left. `leader` is the first child, which starts a session of its own."""
+def kill_all(leader: int) -> None:
+    """Return once no descendant is left."""
     if not os.path.isdir("/proc/self"):
-        signal_all(leader, signal.SIGKILL)
+        _send(-leader, signal.SIGKILL)
     with suppress(ChildProcessError):
         while True:
             while os.waitpid(-1, os.WNOHANG)[0]:
                 pass
-            with suppress(ProcessLookupError, PermissionError):
-                if os.getpgid(leader) == os.getpgrp():  # it has not got as far as setsid
-                    os.kill(leader, signal.SIGKILL)
-            signal_all(leader, signal.SIGKILL)
+            found = descendants() or {leader: leader}
+            # A signal to a group also reaches a child that is forked meanwhile.
+            for target in (*(-group for group in set(found.values()) - {os.getpgrp()}), *found):
+                _send(target, signal.SIGKILL)
             os.waitpid(-1, 0)
+
+
+def _send(target: int, number: int) -> None:
+    with suppress(ProcessLookupError, PermissionError):
+        os.kill(target, number)

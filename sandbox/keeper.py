@@ -60,11 +60,11 @@ class Keeper:
                 self._linger(_LINGER_SECONDS)
                 return self._status
             if self._order["grace"]:
-                family.signal_all(self._child, signal.SIGTERM)
+                family.terminate_all(self._child)
                 self._linger(self._order["grace"])
             return _KILLED
         finally:
-            family.end_all(self._child)
+            family.kill_all(self._child)
 
     def _wait(self, seconds: float | None) -> None:
         for descriptor, events in self._events.poll(None if seconds is None else seconds * 1000):

@@ -34,7 +34,11 @@ async def run_on_host(command: Command, place: Place, *, grace: float = 0) -> Ou
 
 
 async def run_wrapped(command: Command, place: Place, settings: Settings) -> Outcome:
-    wrapped = replace(command, program=find_wrapper(settings), argv=(command.program, *command.argv))
+    wrapper = find_wrapper(settings)
+    for folder in place.folders:
+        if any(path.is_relative_to(folder) for path in (Path(wrapper), Path(wrapper).resolve())):
+            raise SandboxError(f"The sandbox wrapper {wrapper} lies where the agent can rewrite it. Move it elsewhere.")
+    wrapped = replace(command, program=wrapper, argv=(command.program, *command.argv))
     return await run_on_host(wrapped, place, grace=_WRAPPER_GRACE_SECONDS)
 
 
@@ -72,7 +76,7 @@ async def run_kept(
     # Our copy of the write end stays open: the keeper's exit ends the reading, not the end of the pipe.
     loop.add_reader(reading, read)
     try:
-        status = await _keep(marshal.dumps(order), writing, command.timeout_ms)  # type: ignore[arg-type]
+        status = await _keep(marshal.dumps(order), writing, command.timeout_ms)
         read()
     finally:
         loop.remove_reader(reading)

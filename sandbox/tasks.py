@@ -1,7 +1,7 @@
 """Work that must not be left half done."""
 
 import asyncio
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -19,3 +19,8 @@ async def to_the_end(work: Awaitable[T]) -> T:
     if cancelled:
         raise cancelled from None if task.cancelled() else task.exception()
     return task.result()
+
+
+async def in_thread(work: Callable[[], T]) -> T:
+    """A thread cannot be stopped, so clean-up after a cancellation has to wait for it."""
+    return await to_the_end(asyncio.to_thread(work))

@@ -11,6 +11,7 @@ PR_SET_CHILD_SUBREAPER = 36
 PR_SET_NO_NEW_PRIVS = 38
 
 _CAPABILITY_VERSION_3 = 0x20080522
+_AT_FDCWD = -100
 
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -31,6 +32,11 @@ def syscall(number: int, *arguments: int | bytes) -> int:
 
 def prctl(option: int, value: int | bytes = 0) -> int:
     return _call("prctl", option, value, 0, 0, 0)
+
+
+def set_times(path: bytes, times: bytes | int) -> None:
+    """Takes two raw timespecs, or 0 for now. `os.utime` cannot leave one of the times as it is."""
+    _call("utimensat", _AT_FDCWD, path, times, 0)
 
 
 def drop_capabilities() -> None:

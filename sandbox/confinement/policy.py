@@ -47,6 +47,12 @@ def filter_for(policy: Policy) -> seccomp.Filter:
 def confine_files(policy: Policy) -> seccomp.Filter:
     """Apply all but the system call filter, and return that to install. Call this before any thread exists."""
     calls = filter_for(policy)
+    restrict(policy)
+    return calls
+
+
+def restrict(policy: Policy) -> None:
+    """`confine_files` for a caller that brings its own filter."""
     # RLIMIT_AS would count address space that runtimes reserve and never touch.
     caps = {
         resource.RLIMIT_DATA: policy.memory_bytes,
@@ -61,4 +67,3 @@ def confine_files(policy: Policy) -> seccomp.Filter:
     kernel.prctl(kernel.PR_SET_NO_NEW_PRIVS, 1)
     kernel.drop_capabilities()
     landlock.restrict(policy.read, (*policy.write, *DEVICES), execute=policy.processes, version=landlock.abi())
-    return calls

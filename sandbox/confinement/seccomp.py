@@ -41,6 +41,12 @@ _UNSUPPORTED = """
 _PROCESSES = "fork vfork execve execveat"
 _NETWORK = "connect bind listen accept accept4"
 _ON_SELF = "prlimit64 sched_setaffinity sched_getparam sched_getscheduler"
+# For shell commands only. A keeper finds a process in any group, and without capabilities no other id can be taken.
+_COMMANDS = "setsid setpgid setuid setgid setreuid setregid setresuid setresgid"
+_BROKERED_FILES = "chmod fchmod fchmodat utimensat"
+_BROKERED_SIGNALS = "kill tgkill"
+# Newer than many a libseccomp. The number is the same on every architecture.
+_FCHMODAT2 = 452
 
 # Duplicating, flags, and record locks. Not F_SETOWN, F_SETSIG or F_SETLEASE, which reach other processes.
 _FCNTL = (0, 1, 2, 3, 4, 5, 6, 7, 36, 37, 38, 1030, 1032)
@@ -49,12 +55,15 @@ _CLONE_THREAD = 0x00010000
 _CLONE_NAMESPACES_AND_PARENT = 0x7E02_8000
 _INT = 0xFFFF_FFFF
 _SOCKET_TYPE = 0xF
-_SET_MODE_FILTER, _ALL_THREADS = 1, 1
+_SET_MODE_FILTER, _ALL_THREADS, _NEW_LISTENER = 1, 1, 8
+_ALLOW, _NOTIFY, _ERRNO = 0x7FFF_0000, 0x7FC0_0000, 0x0005_0000
 # Stands for the process's id in a compiled filter, so that a launcher compiles once for all its workers.
 _SELF = 0x7E1F_5E1F
 
 Match = tuple[int, int, int]
 """An argument's position, a mask, and the value that the masked argument must have."""
+Rule = tuple[int, str | int, list[Match]]
+"""An action, the call that it is taken for, and what the call's arguments must match."""
 
 
 @dataclass(frozen=True)
@@ -64,36 +73,69 @@ class Filter:
 
     def install(self) -> None:
         """Bind every thread of this process."""
+        if thread := self._load(_ALL_THREADS):
+            raise OSError(errno.ESRCH, f"seccomp could not bind thread {thread}")
+
+    def install_with_listener(self) -> int:
+        """Bind a process that has one thread. Returns the descriptor on which its brokered calls arrive."""
+        return self._load(_NEW_LISTENER)
+
+    def _load(self, flags: int) -> int:
         program = self.program
         for stand_in, value in ((_SELF, os.getpid()), (-_SELF, -os.getpgrp())):
             program = program.replace(struct.pack("=i", stand_in), struct.pack("=i", value))
         buffer = ctypes.create_string_buffer(program, len(program))
         header = struct.pack("HP", len(program) // 8, ctypes.addressof(buffer))
-        if thread := kernel.syscall(self.system_call, _SET_MODE_FILTER, _ALL_THREADS, header):
-            raise OSError(errno.ESRCH, f"seccomp could not bind thread {thread}")
+        return kernel.syscall(self.system_call, _SET_MODE_FILTER, flags, header)
 
 
 @cache
 def compile_filter(*, processes: bool, sockets: bool, landlock_abi: int) -> Filter:
     """Raises RuntimeError when libseccomp is not installed."""
+    allowed = ((_ALLOW, name, matches) for name, matches in _allowed(processes, sockets, landlock_abi))
+    return _compile([*_answered(), *allowed])
+
+
+@cache
+def compile_command_filter(*, sockets: bool, landlock_abi: int) -> Filter:
+    """A worker's filter with child processes, widened for a shell command under a keeper and its broker."""
+    brokered = _BROKERED_FILES.split() + (_BROKERED_SIGNALS.split() if landlock_abi < landlock.SIGNAL_ABI else [])
+    ours: list[Rule] = [(_NOTIFY, name, []) for name in brokered]
+    ours += [(_ALLOW, name, []) for name in _COMMANDS.split()]
+    replaced = {name for _, name, _ in ours}
+    allowed = ((_ALLOW, name, matches) for name, matches in _allowed(True, sockets, landlock_abi))
+    # Rust starts processes over such a pair. Like a stream, it stays tied to its peer.
+    ours.append((_ALLOW, "socketpair", [(0, _INT, socket.AF_UNIX), (1, _SOCKET_TYPE, socket.SOCK_SEQPACKET)]))
+    ours.append((_ERRNO | errno.ENOSYS, _FCHMODAT2, []))
+    return _compile([*ours, *(rule for rule in (*_answered(), *allowed) if rule[1] not in replaced)])
+
+
+@cache
+def brokered_calls() -> dict[int, str]:
+    """The names of the calls that a broker may be handed, by their numbers here."""
     import pyseccomp
 
-    rules = pyseccomp.SyscallFilter(pyseccomp.ERRNO(errno.EPERM))
+    names = f"{_BROKERED_FILES} {_BROKERED_SIGNALS}".split()
+    return {pyseccomp.resolve_syscall(pyseccomp.Arch.NATIVE, name): name for name in names}
 
-    def add(action: int, name: str, *matches: Match) -> None:
+
+def _compile(rules: list[Rule]) -> Filter:
+    import pyseccomp
+
+    compiled = pyseccomp.SyscallFilter(_ERRNO | errno.EPERM)
+    for action, call, matches in rules:
         # A negative number is a call that this architecture, or this libseccomp, does not have.
-        if pyseccomp.resolve_syscall(pyseccomp.Arch.NATIVE, name) >= 0:
-            rules.add_rule(action, name, *(pyseccomp.Arg(at, pyseccomp.MASKED_EQ, *test) for at, *test in matches))
-
-    for names, number in ((_PRETEND, 0), (_ABSENT, errno.ENOSYS), (_UNSUPPORTED, errno.EOPNOTSUPP)):
-        for name in names.split():
-            add(pyseccomp.ERRNO(number), name)
-    for name, matches in _allowed(processes, sockets, landlock_abi):
-        add(pyseccomp.ALLOW, name, *matches)
+        if isinstance(call, int) or pyseccomp.resolve_syscall(pyseccomp.Arch.NATIVE, call) >= 0:
+            compiled.add_rule(action, call, *(pyseccomp.Arg(at, pyseccomp.MASKED_EQ, *test) for at, *test in matches))
     with open(os.memfd_create("seccomp"), "w+b") as file:
-        rules.export_bpf(file)
+        compiled.export_bpf(file)
         file.seek(0)
         return Filter(file.read(), pyseccomp.resolve_syscall(pyseccomp.Arch.NATIVE, "seccomp"))
+
+
+def _answered() -> Iterator[Rule]:
+    for names, number in ((_PRETEND, 0), (_ABSENT, errno.ENOSYS), (_UNSUPPORTED, errno.EOPNOTSUPP)):
+        yield from ((_ERRNO | number, name, []) for name in names.split())
 
 
 def _allowed(processes: bool, sockets: bool, landlock_abi: int) -> Iterator[tuple[str, list[Match]]]:
