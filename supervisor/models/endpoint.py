@@ -1,0 +1,71 @@
+"""A connection with its references resolved: where its requests go, and with which headers."""
+
+import base64
+import hashlib
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from urllib.parse import SplitResult, unquote, urlsplit
+
+from pepe.protocol.errors import ConfigError
+from pepe.supervisor.config.secrets import Secrets, is_reference
+from pepe.supervisor.config.view import Connection
+
+_HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
+_HEADER_VALUE = re.compile(r"[ -~]*")
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    """`origin` stands for this model at this address, and gives away neither."""
+
+    base: SplitResult = field(repr=False)
+    headers: Mapping[str, str] = field(repr=False)
+    origin: str
+
+    @property
+    def host(self) -> str:
+        return self.base.hostname or ""
+
+    def url(self, path: str) -> str:
+        return self.base._replace(path=self.base.path + path).geturl()
+
+
+async def endpoint_of(connection: Connection, secrets: Secrets) -> Endpoint:
+    entry, place = connection.entry, f"models.{connection.name}"
+    base = _split(await secrets.resolve(entry.base_url, f"{place}.base_url", secret=False), f"{place}.base_url")
+    headers = {"user-agent": "pepe", "accept-encoding": "identity"}
+    if base.username is not None:
+        password = unquote(base.password or "")
+        login = base64.b64encode(f"{unquote(base.username)}:{password}".encode()).decode()
+        secrets.learn(password)
+        secrets.learn(login)
+        headers["authorization"] = f"Basic {login}"
+    if entry.api_key:
+        key = _header_value(await secrets.resolve(entry.api_key, f"{place}.api_key"), f"{place}.api_key")
+        headers["authorization"] = f"Bearer {key.removeprefix('Bearer ')}"
+    for name, written in entry.headers.items():
+        if not _HEADER_NAME.fullmatch(name):
+            raise ConfigError(f"{name!r} in {place}.headers cannot name a header. Use letters, digits and '-'.")
+        value = await secrets.resolve(written, f"{place}.headers.{name}", secret=is_reference(written))
+        headers[name.lower()] = _header_value(value, f"{place}.headers.{name}")
+    path = base.path.rstrip("/").removesuffix("/chat/completions")
+    base = base._replace(netloc=base.netloc.rpartition("@")[2], path=path, fragment="")
+    origin = hashlib.sha256(f"{base.netloc}{path} {entry.model}".encode(errors="replace")).hexdigest()[:16]
+    return Endpoint(base, headers, origin)
+
+
+def _split(url: str, place: str) -> SplitResult:
+    try:
+        parts = urlsplit(url.strip())
+        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
+            return parts
+    except ValueError:
+        pass
+    raise ConfigError(f"{place} does not give a whole URL. Use one such as https://api.openai.com/v1.")
+
+
+def _header_value(value: str, place: str) -> str:
+    if not _HEADER_VALUE.fullmatch(value.strip()):
+        raise ConfigError(f"{place} holds a line break or a character outside ASCII. Copy it again.")
+    return value.strip()

@@ -1,0 +1,40 @@
+"""What is asked of a model, and the body that asks it of one provider."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+from pepe.protocol.messages import Message
+from pepe.protocol.text import reminder, well_formed
+from pepe.protocol.tools import ToolSpec
+from pepe.supervisor.config.schema import ModelEntry
+from pepe.supervisor.models.dialect import Dialect
+from pepe.supervisor.models.history import on_the_wire
+from pepe.supervisor.models.lenient import Object
+
+
+@dataclass(frozen=True)
+class Request:
+    messages: Sequence[Message]
+    tools: Sequence[ToolSpec]
+    stream_text: bool
+    temperature: float | None
+    max_tokens: int | None
+
+    def with_hint(self, hint: str) -> Self:
+        return replace(self, messages=[*self.messages, {"role": "user", "content": reminder(hint)}]) if hint else self
+
+    def body(self, entry: ModelEntry, origin: str, dialect: Dialect) -> bytes:
+        """Holds no optional field that nobody asked for, since some provider refuses each of them."""
+        body: Object = {"model": entry.model, "messages": on_the_wire(self.messages, origin, dialect), "stream": True}
+        temperature = entry.temperature if self.temperature is None else self.temperature
+        if self.tools:
+            body["tools"] = [tool.to_json() for tool in self.tools]
+        if dialect.stream_usage:
+            body["stream_options"] = {"include_usage": True}
+        if temperature is not None and dialect.takes_temperature:
+            body["temperature"] = temperature
+        if limits := [limit for limit in (self.max_tokens, entry.max_tokens) if limit]:
+            body[dialect.max_tokens_field] = min(limits)
+        return well_formed(json.dumps(body, ensure_ascii=False, separators=(",", ":"))).encode()
