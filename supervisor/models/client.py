@@ -155,5 +155,5 @@ class Models:
         advice = fault.advice
         if not advice and REMEDIES[fault.kind].fails_over:
             when = f"in {fault.retry_after:.0f} s" if fault.retry_after else "later"
-            advice = f"Try again {when}, or add a fallback: `pepe model add {connection.name} --fallbacks NAME`."
+            advice = f"Try again {when}, or use another connection."
         return ModelError(connection.name, self._reason(fault), advice)

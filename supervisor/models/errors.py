@@ -11,6 +11,7 @@ class ModelError(PepeError):
         super().__init__(f"The model connection {connection} failed: {reason}{ending} {advice}".rstrip())
         self.connection = connection
         self.reason = reason
+        self.advice = advice
 
 
 class ContextOverflow(ModelError):

@@ -1,0 +1,146 @@
+"""`pepe model`: connections to model providers."""
+
+import sys
+from dataclasses import asdict
+from typing import Annotated, Any
+
+import typer
+
+from pepe.cli import terminal
+from pepe.cli.options import AsJson, ForProject, config_file, names
+from pepe.protocol.errors import UsageError
+from pepe.protocol.text import one_line
+from pepe.supervisor.config import connections
+from pepe.supervisor.config.secrets import Secrets
+from pepe.supervisor.config.view import Config, Connection
+
+app = typer.Typer(no_args_is_help=True, help="Add, list and test model connections.")
+
+Name = Annotated[str, typer.Argument(metavar="NAME")]
+NameOrDefault = Annotated[str | None, typer.Argument(metavar="[NAME]")]
+BaseUrl = Annotated[str | None, typer.Option(metavar="URL", help="Such as https://api.openai.com/v1.")]
+ApiKey = Annotated[
+    str | None,
+    typer.Option(
+        metavar="KEY",
+        help="'${VAR}', file:PATH or exec:COMMAND. A key itself, or - to read one from stdin, goes to a private file.",
+    ),
+]
+ModelId = Annotated[str | None, typer.Option(metavar="ID", help="The provider's name for the model.")]
+ContextWindow = Annotated[int | None, typer.Option(min=1, metavar="TOKENS", help="How much the model can read.")]
+
+_NONE = "No model is configured. Add one with `pepe setup`."
+
+
+@app.command()
+def add(
+    name: Name,
+    base_url: BaseUrl = None,
+    api_key: ApiKey = None,
+    model: ModelId = None,
+    fallbacks: Annotated[str | None, typer.Option(metavar="A,B", help="Connections to try when this is down.")] = None,
+    context_window: ContextWindow = None,
+    max_tokens: Annotated[int | None, typer.Option(min=1, metavar="TOKENS", help="The longest reply.")] = None,
+    temperature: Annotated[float | None, typer.Option(min=0, max=2, metavar="NUMBER")] = None,
+    header: Annotated[
+        list[str] | None, typer.Option(metavar="'NAME: VALUE'", help="Send this too; repeatable.")
+    ] = None,
+    default: Annotated[bool, typer.Option("--default", help="Make it the default.")] = False,
+    project: ForProject = None,
+) -> None:
+    """Add a connection, or change only the given fields of one."""
+    given: dict[str, Any] = {
+        "base_url": base_url,
+        "model": model,
+        "fallbacks": None if fallbacks is None else names(fallbacks),
+        "context_window": context_window,
+        "max_tokens": max_tokens,
+        "temperature": temperature,
+        "headers": dict(map(_header, header)) if header else None,
+    }
+    fields = {key: value for key, value in given.items() if value is not None}
+    if api_key is not None:
+        fields["api_key"] = key_given(api_key)
+    connection, new = connections.save_connection(config_file(), name, fields, project=project, default=default)
+    verb = "Added" if new else "Updated"
+    terminal.answer(f"{verb} the connection {connection.name}. Try it with `pepe model test {connection.name}`.")
+
+
+@app.command("list")
+def list_(
+    project: ForProject = None,
+    everywhere: Annotated[bool, typer.Option("--all", help="Those of every project.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """List the connections. No key is shown."""
+    config = config_file().current()
+    found = [
+        connections.describe(config, item, connections.owner_of(config, item.name, project))
+        for item in (config.connections if everywhere else config.visible_connections(config.project(project)))
+    ]
+    if as_json:
+        terminal.answer_json([asdict(item) for item in found])
+    elif found:
+        terminal.table(("name", "model", "base url", "key", "window", "fallbacks", "notes"), map(_row, found))
+    else:
+        terminal.say(_NONE)
+
+
+@app.command()
+def test(name: NameOrDefault = None, project: ForProject = None) -> None:
+    """Ask a connection one short question, with no retry and no fallback."""
+    from pepe.supervisor.models.trial import try_out
+
+    file = config_file()
+    config, secrets = file.current(), Secrets(file.home)
+    secrets.learn_from(config)
+    connection = _named_or_default(config, name, project)
+    trial = try_out(connection, secrets)
+    terminal.answer(f"{connection.name} ({connection.entry.model}) answered in {trial.ms} ms: {one_line(trial.text)}")
+
+
+@app.command()
+def default(name: NameOrDefault = None, project: ForProject = None) -> None:
+    """Choose the connection for agents that name none, or show it."""
+    if name is None:
+        terminal.answer(_named_or_default(config_file().current(), None, project).name)
+    else:
+        terminal.answer(f"The default is now {connections.choose_default(config_file(), name, project).name}.")
+
+
+@app.command()
+def remove(name: Name, project: ForProject = None) -> None:
+    """Remove a connection, and the key file that Pepe made for it."""
+    connection, changed = connections.remove_connection(config_file(), name, project)
+    also = f" It is no longer a fallback of {', '.join(changed)}." if changed else ""
+    terminal.answer(f"Removed the connection {connection.name}.{also}")
+
+
+def key_given(option: str) -> str | None:
+    """The value of `--api-key`. An empty one means no key."""
+    if option != "-":
+        return option.strip() or None
+    if key := sys.stdin.readline().strip():
+        return key
+    raise UsageError("--api-key - found no key on stdin. Pipe one in.")
+
+
+def _header(option: str) -> tuple[str, str]:
+    name, colon, value = option.partition(":")
+    if not colon or len(name.split()) != 1:
+        raise UsageError("Write a header as --header 'NAME: VALUE'.")
+    return name.strip(), value.strip()
+
+
+def _named_or_default(config: Config, name: str | None, project: str | None) -> Connection:
+    if name is not None:
+        return config.connection(name, connections.owner_of(config, name, project))
+    if found := config.default_connection(config.project(project)):
+        return found
+    raise UsageError(_NONE)
+
+
+def _row(item: connections.Description) -> tuple[object, ...]:
+    notes = ", ".join(filter(None, ("default" * item.default, "from the environment" * (item.source != "config"))))
+    fallbacks = ",".join(item.fallbacks) or "-"
+    return item.name, item.model, item.base_url, item.api_key or "-", item.context_window, fallbacks, notes

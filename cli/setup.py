@@ -1,0 +1,216 @@
+"""`pepe setup`: a tested model connection and a sandbox, by questions or by flags."""
+
+import getpass
+import os
+import sys
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Annotated, Any
+
+import typer
+
+from pepe.cli import terminal
+from pepe.cli.model import ApiKey, BaseUrl, ContextWindow, ModelId, key_given
+from pepe.cli.options import config_file
+from pepe.protocol.errors import PepeError, UsageError, suggest
+from pepe.protocol.text import one_line
+from pepe.sandbox.command import Backend, Settings
+from pepe.supervisor.config import connections
+from pepe.supervisor.config.choices import set_sandbox
+from pepe.supervisor.config.parse import validate
+from pepe.supervisor.config.secrets import Secrets
+from pepe.supervisor.config.view import Config, Connection, Scope
+from pepe.supervisor.models.errors import ModelError
+from pepe.supervisor.models.providers import PROVIDERS, Provider
+
+_CUSTOM = "custom"
+_SHOWN_MODELS = 30
+_SANDBOXES = {
+    "docker": "a container for each agent",
+    "confined": "this machine's programs, held to the working folder by the kernel",
+    "host": "no sandbox at all",
+}
+
+
+def command(
+    provider: Annotated[str | None, typer.Option(metavar="NAME", help=f"{', '.join(PROVIDERS)} or {_CUSTOM}.")] = None,
+    base_url: BaseUrl = None,
+    api_key: ApiKey = None,
+    model: ModelId = None,
+    context_window: ContextWindow = None,
+    name: Annotated[str | None, typer.Option(help="What to call the connection. Default: as the provider.")] = None,
+    sandbox: Annotated[
+        str | None, typer.Option(metavar="BACKEND", help="docker, confined, host, or auto for the best one here.")
+    ] = None,
+    network: Annotated[str | None, typer.Option(metavar="on|off|NAME", help="The network for commands.")] = None,
+) -> None:
+    """Connect a model and choose a sandbox. Asks for whatever the flags leave open."""
+    file = config_file()
+    config, secrets = file.current(), Secrets(file.home)
+    secrets.learn_from(config)
+    backend = sandbox and _known("sandbox", sandbox, [*_SANDBOXES, "auto"])
+    reach = None if network is None else _network(config, network)
+    chosen = _known("provider", provider, [*PROVIDERS, _CUSTOM]) if provider else _CUSTOM if base_url else _provider()
+    preset = PROVIDERS.get(chosen, Provider(""))
+    fields: dict[str, Any] = {"base_url": base_url or preset.base_url or _ask("Base URL", "--base-url")}
+    name = name or chosen
+    connections.preview(config, name, {**fields, "model": "-"})  # a bad name or URL fails before a key is typed
+    fields["api_key"] = _key(chosen, preset) if api_key is None else key_given(api_key)
+    fields |= _model(connections.preview(config, name, {**fields, "model": "-"}), secrets, model)
+    if context_window:
+        fields["context_window"] = context_window
+    _test(connections.preview(config, name, fields), secrets)
+    settings = _sandbox(config.sandbox(Scope()), backend, reach)
+    connection, _ = connections.save_connection(file, name, fields, default=True)
+    set_sandbox(file, {"backend": settings.backend.value, "network": settings.network})
+    terminal.answer(f"Saved to {file.home.config}: {connection.name} ({connection.entry.model}) is the default model.")
+    terminal.answer('Next: pepe run "What is in this folder?"')
+
+
+def _provider() -> str:
+    described = {name: preset.base_url for name, preset in PROVIDERS.items()}
+    return _choose("Provider", "--provider or --base-url", {**described, _CUSTOM: "any other Chat Completions server"})
+
+
+def _key(provider: str, preset: Provider) -> str | None:
+    variable = preset.key_variable
+    usual = f"${{{variable}}}" if variable and os.environ.get(variable) else None
+    if not variable and (provider != _CUSTOM or not _attended()):
+        return None
+    if not _attended():
+        return usual or _ask("API key", f"--api-key, or set {variable}")
+    terminal.say("Paste the key, to keep it in a private file, or type a reference: ${VAR}, file:PATH or exec:COMMAND.")
+    enter = f"; Enter for {usual}" if usual else "" if variable else "; Enter for none"
+    while True:
+        try:
+            key = getpass.getpass(f"API key (hidden{enter}): ", sys.stderr).strip() or usual
+        except EOFError:
+            raise _no_answer() from None
+        if key or not variable:
+            return key
+
+
+def _model(connection: Connection, secrets: Secrets, model: str | None) -> dict[str, Any]:
+    """The model, and its context window if the provider lists one."""
+    from pepe.supervisor.models.trial import list_offered
+
+    if not model and not _attended():
+        raise _missing("--model")
+    try:
+        windows = {item.id: item.context_window for item in list_offered(connection, secrets)}
+    except ModelError as error:
+        windows = {}  # some servers list nothing and work all the same; the test decides
+        if not model:
+            terminal.warn(f"The provider's models cannot be listed: {error.reason}")
+    model = model or _pick_model(list(windows))
+    return {"model": model, "context_window": windows[model]} if windows.get(model) else {"model": model}
+
+
+def _pick_model(offered: Sequence[str]) -> str:
+    matching = offered
+    while True:
+        shown = matching[:_SHOWN_MODELS]
+        _show(dict.fromkeys(shown, ""))
+        if len(matching) > len(shown):
+            terminal.say(f"  and {len(matching) - len(shown)} more; type part of a name to narrow the list")
+        typed = _ask("Model", "--model", shown[0] if len(shown) == 1 else None)
+        if picked := typed if typed in offered else _numbered(typed, shown):
+            return picked
+        matching = [name for name in offered if typed.lower() in name.lower()]
+        if not matching and (not offered or _agrees(f"The provider does not list {typed}. Try it anyway?", False)):
+            return typed
+        matching = matching or offered
+
+
+def _test(connection: Connection, secrets: Secrets) -> None:
+    from pepe.supervisor.models.trial import try_out
+
+    terminal.say(f"Testing {connection.entry.model} ...")
+    try:
+        trial = try_out(connection, secrets)
+    except ModelError as error:
+        raise PepeError(f"The test failed, so nothing was saved: {error.reason}\n{error.advice}".rstrip()) from None
+    terminal.say(f"It answered in {trial.ms} ms: {one_line(trial.text, 80)}")
+
+
+def _sandbox(settings: Settings, backend: str | None, network: bool | str | None) -> Settings:
+    from pepe.sandbox.report import inspect
+
+    settings = replace(settings, backend=Backend(backend or settings.backend))
+    if settings.backend is Backend.AUTO:
+        settings = replace(settings, backend=inspect(settings, attended=True).backend or Backend.AUTO)
+    if not backend and _attended():
+        choices = {**_SANDBOXES, settings.backend.value: _SANDBOXES.get(settings.backend, "as it is now")}
+        picked = _choose("Sandbox for commands", "--sandbox", choices, settings.backend.value)
+        settings = replace(settings, backend=Backend(picked))
+    if network is None and _attended() and settings.backend not in (Backend.HOST, Backend.WRAPPER):
+        allowed = _agrees("May commands use the network, to install packages for one?", bool(settings.network))
+        network = allowed and (settings.network or True)
+    if network is not None:
+        settings = replace(settings, network=network)
+    report = inspect(settings, attended=True)
+    terminal.say(f"Sandbox: {report.summary}")
+    for text in (*report.problems, *report.warnings):
+        terminal.warn(text)
+    return settings
+
+
+def _network(config: Config, option: str) -> bool | str | None:
+    entry = validate({"sandbox": {"network": option}}, config.path).sandbox
+    return entry.network if entry else None
+
+
+def _known(kind: str, name: str, known: Sequence[str]) -> str:
+    if name.lower() not in known:
+        raise UsageError(f"There is no {kind} {name!r}.{suggest(name, known)} Choose from {', '.join(known)}.")
+    return name.lower()
+
+
+def _attended() -> bool:
+    return sys.stdin is not None and sys.stdin.isatty()
+
+
+def _missing(flag: str) -> UsageError:
+    return UsageError(f"There is no terminal to ask on, so setup needs {flag}. Nothing was saved.")
+
+
+def _no_answer() -> UsageError:
+    return UsageError("Setup got no answer, and saved nothing.")
+
+
+def _ask(question: str, flag: str, default: str | None = None) -> str:
+    if not _attended():
+        raise _missing(flag)
+    while True:
+        terminal.write(sys.stderr, f"{question} [{default}]: " if default else f"{question}: ")
+        if not (line := sys.stdin.readline()):
+            raise _no_answer()
+        if typed := line.strip() or default:
+            return typed
+
+
+def _agrees(question: str, default: bool) -> bool:
+    answers = {"y": True, "yes": True, "n": False, "no": False}
+    while (typed := _ask(question, "a terminal", "yes" if default else "no").lower()) not in answers:
+        terminal.say("Type yes or no.")
+    return answers[typed]
+
+
+def _choose(question: str, flag: str, choices: dict[str, str], default: str | None = None) -> str:
+    if _attended():
+        _show(choices)
+    while True:
+        typed = _ask(question, flag, default).lower()
+        if picked := typed if typed in choices else _numbered(typed, list(choices)):
+            return picked
+        terminal.say(f"Type a name, or a number from 1 to {len(choices)}.{suggest(typed, choices)}")
+
+
+def _show(choices: dict[str, str]) -> None:
+    width = max(map(len, choices), default=0)
+    for number, (name, description) in enumerate(choices.items(), 1):
+        terminal.say(f"{number:4}  {name:{width}}  {description}".rstrip())
+
+
+def _numbered(typed: str, choices: Sequence[str]) -> str | None:
+    return {str(number): name for number, name in enumerate(choices, 1)}.get(typed)

@@ -1,0 +1,228 @@
+"""Changes to model connections, and describing them without their secrets."""
+
+import json
+import os
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from pepe.protocol.errors import UsageError
+from pepe.supervisor.config.agents import locate, set_default
+from pepe.supervisor.config.file import ConfigFile, Draft
+from pepe.supervisor.config.parse import Raw, validate
+from pepe.supervisor.config.secrets import is_reference, keep_in_file
+from pepe.supervisor.config.view import Config, Connection, Project, Scope, handle_of, split_handle
+
+_OUR_KEY_FILE = re.compile(r"file:secrets/model\.[\w.-]+\.[0-9a-f]{8}")
+_REQUIRED = {"base_url": "--base-url", "model": "--model"}
+
+
+@dataclass(frozen=True)
+class Description:
+    """`api_key` says where the key is, never what it is. `source` is `config` or `environment`."""
+
+    name: str
+    model: str
+    base_url: str
+    api_key: str | None
+    context_window: int
+    max_tokens: int | None
+    fallbacks: list[str]
+    default: bool
+    source: str
+
+
+def describe(config: Config, connection: Connection, project: Project) -> Description:
+    entry, default = connection.entry, None
+    with suppress(UsageError):  # a default that names nothing must not hide the list that would mend it
+        default = config.default_connection(project)
+    address = re.sub(r"(?<=//)[^/]*@|\?.*|(?<=^exec:).*", "", entry.base_url, flags=re.DOTALL)
+    return Description(
+        name=connection.name,
+        model=entry.model,
+        base_url=address,
+        api_key=_whereabouts(entry.api_key) if entry.api_key else None,
+        context_window=entry.context_window,
+        max_tokens=entry.max_tokens,
+        fallbacks=entry.fallbacks,
+        default=connection is default,
+        source="config" if connection.key else "environment",
+    )
+
+
+def owner_of(config: Config, handle: str, project: str | None = None) -> Project:
+    """The project given by `--project`, or else by a handle's first part."""
+    return config.project(project or split_handle(handle)[0])
+
+
+def preview(config: Config, name: str, fields: Mapping[str, Any]) -> Connection:
+    """The connection that `save_connection` would make of these fields. Nothing is written."""
+    draft = Draft({}, config)
+    owner, name = locate(draft, "a model connection", name, None)
+    handle = handle_of(owner.name, name)
+    existing = config.find_connection(handle, owner)
+    entry = _written(existing) if existing and existing.key and existing.name == handle else {}
+    _apply(entry, fields)
+    return Connection(handle, validate({"models": {handle: entry}}, config.path).models[handle])
+
+
+def save_connection(
+    file: ConfigFile, handle: str, fields: Mapping[str, Any], *, project: str | None = None, default: bool = False
+) -> tuple[Connection, bool]:
+    """Add a connection, or change only these fields; None unsets one. Returns it, and whether it is new."""
+    kept = None
+    try:
+        with file.edit() as draft:
+            owner, name = locate(draft, "a model connection", handle, project)
+            handle = handle_of(owner.name, name)
+            first = not any(item.key for item in draft.before.visible_connections(owner))
+            existing = _own(draft.before, handle, owner)
+            _keep_ambient(draft, handle, fields)
+            entry = draft.section("models", existing.key if existing and existing.key else handle)
+            replaced = entry.get("api_key")
+            _apply(entry, fields)
+            _check(draft.before, owner, handle, entry, fields)
+            if (key := fields.get("api_key")) and not is_reference(key):
+                # A fresh name, so that the old key stays in force unless the whole change is written.
+                kept = entry["api_key"] = keep_in_file(file.home, f"model.{handle}.{os.urandom(4).hex()}", key.strip())
+            if default or first:
+                set_default(draft, owner, "default_model", handle)
+    except BaseException:
+        _forget_key(file, kept, {})
+        raise
+    _forget_key(file, replaced, draft.raw)
+    config = file.current()
+    return config.connection(handle, config.project(owner.name)), not (existing and existing.key)
+
+
+def choose_default(file: ConfigFile, handle: str, project: str | None = None) -> Connection:
+    with file.edit() as draft:
+        owner = owner_of(draft.before, handle, project)
+        connection = draft.before.connection(handle, owner)
+        if not connection.key:
+            draft.section("models")[connection.name] = _written(connection)
+        shadowed = draft.before.find_connection(connection.name, owner) is not connection
+        set_default(draft, owner, "default_model", handle if shadowed else connection.name)
+    return connection
+
+
+def remove_connection(file: ConfigFile, handle: str, project: str | None = None) -> tuple[Connection, list[str]]:
+    """Refuses while anyone depends on it. Returns it, and those who lose it as a fallback."""
+    with file.edit() as draft:
+        config, owner = draft.before, owner_of(draft.before, handle, project)
+        connection = config.connection(handle, owner)
+        if not connection.key:
+            variables = f"{connection.name.upper()}_*"
+            raise UsageError(f"The connection {connection.name} comes from the {variables} variables. Unset them.")
+        if owner_of(config, connection.name) is not owner:
+            raise UsageError(f"The connection {connection.name} is shared by all projects. Drop --project.")
+        if users := [scope for scope in _users(config, connection) if scope.agent or _has_others(config, scope)]:
+            raise UsageError(_in_use(connection, users))
+        for scope in _users(config, connection):
+            del draft.entry(scope)["default_model"]
+        changed = list(_drop_from_fallbacks(draft, connection))
+        del draft.raw["models"][connection.key]
+    _forget_key(file, connection.entry.api_key, draft.raw)
+    return connection, changed
+
+
+def _whereabouts(key: str) -> str:
+    if key.startswith("file:") or re.fullmatch(r"\$\{\w+\}", key):
+        return key
+    return "exec:" if key.startswith("exec:") else "inline"
+
+
+def _written(connection: Connection) -> Raw:
+    return connection.entry.model_dump(exclude_unset=True, exclude_none=True)
+
+
+def _apply(entry: Raw, fields: Mapping[str, Any]) -> None:
+    for key, value in fields.items():
+        if key == "headers":
+            named = {name.lower() for name in value}
+            others = {name: text for name, text in (entry.get(key) or {}).items() if name.lower() not in named}
+            value = {**others, **{name: text for name, text in value.items() if text}}
+        if value in (None, [], {}):
+            entry.pop(key, None)
+        else:
+            entry[key] = value
+
+
+def _own(config: Config, handle: str, owner: Project) -> Connection | None:
+    found = config.find_connection(handle, owner)
+    if not found or found.name.lower() != handle.lower():
+        return None
+    if found.name != handle:
+        raise UsageError(f"{handle!r} differs only by case from the connection {found.name}. Use that spelling.")
+    return found
+
+
+def _keep_ambient(draft: Draft, handle: str, fields: Mapping[str, Any]) -> None:
+    """A connection from the environment ends with the first written one, so write it down if it is still needed."""
+    for ambient in (item for item in draft.before.connections if not item.key):
+        if ambient.name == handle:
+            needed = "base_url" not in fields  # its key is not meant for another address
+        else:
+            named = ambient.name in map(str.lower, fields.get("fallbacks") or ())
+            needed = named or any(_users(draft.before, ambient))
+        if needed:
+            draft.section("models")[ambient.name] = _written(ambient)
+
+
+def _check(config: Config, owner: Project, handle: str, entry: Raw, fields: Mapping[str, Any]) -> None:
+    if missing := [flag for key, flag in _REQUIRED.items() if not entry.get(key)]:
+        raise UsageError(f"The connection {handle} needs {' and '.join(missing)}. Or let `pepe setup` ask.")
+    for name in fields.get("fallbacks") or ():
+        if handle_of(*split_handle(name, owner.name)).lower() == handle.lower():
+            raise UsageError(f"The connection {handle} cannot be its own fallback. Name another.")
+        config.connection(name, owner)
+
+
+def _users(config: Config, connection: Connection) -> Iterator[Scope]:
+    """The agents that name it as their model, and the scopes that name it as their default."""
+    naming = [
+        *((Scope.of(agent), agent.entry.model) for agent in config.agents),
+        *((Scope(project), project.entry.default_model) for project in config.projects),
+        (Scope(), config.document.default_model),
+    ]
+    for scope, name in naming:
+        if name and config.find_connection(name, scope.project or config.project()) is connection:
+            yield scope
+
+
+def _has_others(config: Config, scope: Scope) -> bool:
+    """Whether its conversations would move to another provider without anyone having chosen that."""
+    return len(config.visible_connections(scope.project or config.project())) > 1
+
+
+def _in_use(connection: Connection, users: list[Scope]) -> str:
+    roles = ", ".join(f"the {'model' if scope.agent else 'default'} of {scope}" for scope in users)
+    first = users[0]
+    command = f"agent add {first.agent.handle} --model OTHER" if first.agent else f"model default OTHER{first.flags}"
+    return f"The connection {connection.name} is {roles}. Choose another first, as in `pepe {command}`."
+
+
+def _drop_from_fallbacks(draft: Draft, connection: Connection) -> Iterator[str]:
+    config = draft.before
+    holders = [
+        *((f"agent {item.handle}", item.project, draft.entry(Scope.of(item))) for item in config.agents),
+        *(
+            (f"connection {item.name}", owner_of(config, item.name), draft.section("models", item.key))
+            for item in config.connections
+            if item.key and item is not connection
+        ),
+    ]
+    for label, project, entry in holders:
+        before = entry.get("fallbacks") or []
+        after = [name for name in before if config.find_connection(name, project) is not connection]
+        if after != before:
+            entry["fallbacks"] = after
+            yield label
+
+
+def _forget_key(file: ConfigFile, reference: str | None, raw: Raw) -> None:
+    """Delete a key file that Pepe made, unless the config still refers to it."""
+    if reference and _OUR_KEY_FILE.fullmatch(reference) and reference.removeprefix("file:") not in json.dumps(raw):
+        (file.home.root / reference.removeprefix("file:")).unlink(missing_ok=True)
