@@ -74,7 +74,8 @@ def set_(
     file = config_file()
     scope = set_sandbox(file, given, agent=agent, project=project)
     terminal.answer(f"Set for {scope}: " + ", ".join(f"{name} {_shown(value)}" for name, value in given.items()))
-    _say_faults(inspect(file.current().sandbox(scope), attended=True))
+    config = file.current()
+    _say_faults(inspect(config.sandbox(config.scope(agent, project)), attended=True))
 
 
 def _network(flag: bool | None, value: str | None) -> bool | str | None:

@@ -8,12 +8,12 @@ _TAIL = 32_768
 _NO_NETWORK = re.compile(
     r"failure in name resolution|name or service not known|(?:could not|couldn't|unable to) resolve|"
     r"failure resolving|network (?:is )?unreachable|no such host|bad address '|failed to lookup address|"
-    r"name does not resolve|EAI_AGAIN|ENOTFOUND|ENETUNREACH|UnknownHostException|gaierror|dns error",
+    r"name does not resolve|\b(?:EAI_AGAIN|ENOTFOUND|ENETUNREACH)\b|UnknownHostException|gaierror|dns error",
     re.IGNORECASE,
 )
 # Under confinement the socket itself is refused.
 _NO_SOCKET = re.compile(
-    r"(?:socket|connect|urlopen)[^\n]*(?:\n[^\n]*){0,4}operation not permitted|(?:connect|listen) EPERM|"
+    r"(?:socket|connect|urlopen)(?s:.{0,300})operation not permitted|(?:connect|listen) EPERM|"
     r"couldn't connect to server|could not connect to server",
     re.IGNORECASE,
 )

@@ -5,7 +5,7 @@ import marshal
 import os
 import shutil
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -34,15 +34,12 @@ async def run_on_host(command: Command, place: Place, *, grace: float = 0) -> Ou
 
 
 async def run_wrapped(command: Command, place: Place, settings: Settings) -> Outcome:
-    wrapper = find_wrapper(settings)
-    for folder in place.folders:
-        if any(path.is_relative_to(folder) for path in (Path(wrapper), Path(wrapper).resolve())):
-            raise SandboxError(f"The sandbox wrapper {wrapper} lies where the agent can rewrite it. Move it elsewhere.")
+    wrapper = await asyncio.to_thread(find_wrapper, settings, place.folders)
     wrapped = replace(command, program=wrapper, argv=(command.program, *command.argv))
     return await run_on_host(wrapped, place, grace=_WRAPPER_GRACE_SECONDS)
 
 
-def find_wrapper(settings: Settings) -> str:
+def find_wrapper(settings: Settings, writable: Iterable[Path] = ()) -> str:
     remedy = "Name one with `pepe sandbox set --wrapper PATH`."
     if not settings.wrapper:
         raise SandboxError(f"The sandbox backend is `wrapper`, but no wrapper is set. {remedy}")
@@ -50,6 +47,8 @@ def find_wrapper(settings: Settings) -> str:
     # A relative path would lead into the working folder, where a command could replace the wrapper.
     if not found or not os.path.isabs(found):
         raise SandboxError(f"The sandbox wrapper {settings.wrapper} is not the whole path of an executable. {remedy}")
+    if any(path.is_relative_to(folder) for folder in writable for path in (Path(found), Path(found).resolve())):
+        raise SandboxError(f"The sandbox wrapper {found} lies where the agent can rewrite it. Move it elsewhere.")
     return found
 
 

@@ -78,12 +78,13 @@ pepe_is_other() {
     [ "$1" != $$ ] && kill -0 "$1"
 }
 
+# In a trap a bare `return` gives the status from before the trap, so each one here has its number.
 pepe_is_leftover() {
-    pepe_is_other "$1" || return
+    pepe_is_other "$1" || return 1
     while read -r pepe_field pepe_value; do
         if [ "$pepe_field" = PPid: ]; then
             [ "$pepe_value" != $$ ]
-            return
+            return $?
         fi
     done <"/proc/$1/status"
     return 1
