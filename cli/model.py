@@ -86,8 +86,8 @@ def list_(
         terminal.say(_NONE)
 
 
-@app.command()
-def test(name: NameOrDefault = None, project: ForProject = None) -> None:
+@app.command("test")
+def try_(name: NameOrDefault = None, project: ForProject = None) -> None:
     """Ask a connection one short question, with no retry and no fallback."""
     from pepe.supervisor.models.trial import try_out
 

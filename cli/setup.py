@@ -54,8 +54,8 @@ def command(
     preset = PROVIDERS.get(chosen, Provider(""))
     fields: dict[str, Any] = {"base_url": base_url or preset.base_url or _ask("Base URL", "--base-url")}
     name = name or chosen
-    connections.preview(config, name, {**fields, "model": "-"})  # a bad name or URL fails before a key is typed
-    fields["api_key"] = _key(chosen, preset) if api_key is None else key_given(api_key)
+    draft = connections.preview(config, name, {**fields, "model": "-"})  # a bad name or URL fails before a key is typed
+    fields["api_key"] = _key(chosen, preset, _saved_key(config, draft)) if api_key is None else key_given(api_key)
     fields |= _model(connections.preview(config, name, {**fields, "model": "-"}), secrets, model)
     if context_window:
         fields["context_window"] = context_window
@@ -72,15 +72,22 @@ def _provider() -> str:
     return _choose("Provider", "--provider or --base-url", {**described, _CUSTOM: "any other Chat Completions server"})
 
 
-def _key(provider: str, preset: Provider) -> str | None:
+def _saved_key(config: Config, draft: Connection) -> str | None:
+    """The key from an earlier setup, unless it was for another address."""
+    saved = next((item.entry for item in config.connections if item.key and item.name == draft.name), None)
+    return saved.api_key if saved and saved.base_url == draft.entry.base_url else None
+
+
+def _key(provider: str, preset: Provider, saved: str | None) -> str | None:
     variable = preset.key_variable
-    usual = f"${{{variable}}}" if variable and os.environ.get(variable) else None
+    usual = saved or (f"${{{variable}}}" if variable and os.environ.get(variable) else None)
     if not variable and (provider != _CUSTOM or not _attended()):
-        return None
+        return saved
     if not _attended():
         return usual or _ask("API key", f"--api-key, or set {variable}")
     terminal.say("Paste the key, to keep it in a private file, or type a reference: ${VAR}, file:PATH or exec:COMMAND.")
-    enter = f"; Enter for {usual}" if usual else "" if variable else "; Enter for none"
+    fallback = "the saved one" if saved else usual or (None if variable else "none")
+    enter = f"; Enter for {fallback}" if fallback else ""
     while True:
         try:
             key = getpass.getpass(f"API key (hidden{enter}): ", sys.stderr).strip() or usual

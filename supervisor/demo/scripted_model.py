@@ -10,6 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler
 from typing import Any, Literal, Self
+from urllib.parse import urlsplit
 
 Body = dict[str, Any]
 
@@ -173,7 +174,7 @@ class _Handler(BaseHTTPRequestHandler):
             self._send_stream(reply)
 
     def _path_is(self, path: str) -> bool:
-        return self.path.partition("?")[0] == path
+        return urlsplit(self.path).path == path
 
     def _send_head(self, status: int, headers: Mapping[str, str]) -> None:
         self.send_response_only(status)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from pepe.protocol.errors import ConfigError
+from pepe.protocol.errors import ConfigError, PepeError
 from pepe.protocol.events import AssistantDelta, Emit, Failover, Notice, Retry, Usage, ignore
 from pepe.protocol.messages import Message
 from pepe.protocol.text import one_line, well_formed
@@ -54,19 +54,14 @@ class Models:
         """The first whole answer along the chain. Raises ModelError, or ConfigError for a fault on our side."""
         if not chain:
             raise ConfigError("No model is configured. Add one with `pepe setup`.")
-        request = Request(messages, tools, stream_text, temperature, max_tokens)
-        connection, *waiting = self._rests.order(chain)
-        if connection is not chain[0]:
-            emit(Failover(chain[0].name, connection.name, "it failed a moment ago"))
-        while True:
-            try:
-                return await self._persist(connection, request, emit, last=not waiting)
-            except Fault as fault:
-                self._rests.begin(connection, fault)
-                if not waiting or not REMEDIES[fault.kind].fails_over:
-                    raise self._error(connection, fault) from None
-                emit(Failover(connection.name, waiting[0].name, self._reason(fault)))
-                connection = waiting.pop(0)
+        order = self._rests.order(chain)
+        if order[0] is not chain[0]:
+            emit(Failover(chain[0].name, order[0].name, "it failed a moment ago"))
+        try:
+            return await self._walk(order, Request(messages, tools, stream_text, temperature, max_tokens), emit)
+        except PepeError:
+            self._rests.end(chain[0])  # a broken fallback must not keep the first choice from its next chance
+            raise
 
     async def offered(self, connection: Connection) -> list[Offered]:
         """The models that the connection's provider lists, by id."""
@@ -88,6 +83,18 @@ class Models:
         from pepe.supervisor.models.transport import Transport
 
         return Transport()
+
+    async def _walk(self, order: Sequence[Connection], request: Request, emit: Emit) -> Reply:
+        connection, *waiting = order
+        while True:
+            try:
+                return await self._persist(connection, request, emit, last=not waiting)
+            except Fault as fault:
+                self._rests.begin(connection, fault)
+                if not waiting or not REMEDIES[fault.kind].fails_over:
+                    raise self._error(connection, fault) from None
+                emit(Failover(connection.name, waiting[0].name, self._reason(fault)))
+                connection = waiting.pop(0)
 
     async def _persist(self, connection: Connection, request: Request, emit: Emit, *, last: bool) -> Reply:
         """Ask one connection, and again as often as its faults allow."""

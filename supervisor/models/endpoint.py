@@ -13,6 +13,9 @@ from pepe.supervisor.config.view import Connection
 
 _HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
 _HEADER_VALUE = re.compile(r"[ -~]*")
+_KEY_HEADERS = {"authorization": "Bearer {key}"}
+# Anthropic lists its models only in its own API.
+_KEY_HEADERS_BY_HOST = {"api.anthropic.com": {"x-api-key": "{key}", "anthropic-version": "2023-06-01"}}
 
 
 @dataclass(frozen=True)
@@ -43,7 +46,8 @@ async def endpoint_of(connection: Connection, secrets: Secrets) -> Endpoint:
         headers["authorization"] = f"Basic {login}"
     if entry.api_key:
         key = _header_value(await secrets.resolve(entry.api_key, f"{place}.api_key"), f"{place}.api_key")
-        headers["authorization"] = f"Bearer {key.removeprefix('Bearer ')}"
+        for name, template in (_KEY_HEADERS | _KEY_HEADERS_BY_HOST.get(base.hostname or "", {})).items():
+            headers[name] = template.format(key=key.removeprefix("Bearer "))
     for name, written in entry.headers.items():
         if not _HEADER_NAME.fullmatch(name):
             raise ConfigError(f"{name!r} in {place}.headers cannot name a header. Use letters, digits and '-'.")

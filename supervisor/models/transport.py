@@ -45,6 +45,7 @@ class Transport:
         server = f"{endpoint.base.scheme}://{endpoint.base.netloc}"
         warm = self._take_idle(server)
         lane = warm or await self._new_lane(endpoint)
+        reusable = True
         try:
             response = await _send(lane, _request(endpoint, path, body), warm=warm is not None)
             try:
@@ -55,9 +56,16 @@ class Transport:
                 await response.aclose()
         except (httpx.RequestError, ssl.SSLError) as error:
             raise _network_fault(error, server) from None
+        except asyncio.CancelledError:
+            # A cancel can land inside the pool's own cleanup and leave its one connection taken for good.
+            reusable = False
+            raise
         finally:
-            self._idle.append((server, lane))
-            if self._closed or len(self._idle) > _MAX_IDLE_LANES:
+            if reusable and not self._closed:
+                self._idle.append((server, lane))
+            else:
+                await lane.aclose()
+            if len(self._idle) > _MAX_IDLE_LANES:
                 await self._idle.pop(0)[1].aclose()
 
     async def close(self) -> None:

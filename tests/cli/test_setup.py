@@ -1,0 +1,134 @@
+import os
+import pty
+import signal
+
+import pytest
+
+from pepe.sandbox.command import Settings
+from pepe.sandbox.report import inspect
+from pepe.supervisor.demo.scripted_model import ScriptedModel, Status
+
+KEY = "sk-typed-in-secret-0123"
+
+
+@pytest.fixture(autouse=True)
+def _no_engine(monkeypatch, tmp_path):
+    monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/none.sock")
+    monkeypatch.delenv("GROQ_API_KEY", raising=False)
+
+
+class Dialogue:
+    def __init__(self, process, screen):
+        self.process = process
+        self.shown = ""
+        self._screen = screen
+        self._read_to = 0
+
+    def expect(self, text):
+        while (found := self.shown.find(text, self._read_to)) < 0:
+            try:
+                data = os.read(self._screen, 4096)
+            except OSError:
+                data = b""
+            assert data, f"{text!r} never came:\n{self.shown}"
+            self.shown += data.decode()
+        self._read_to = found + len(text)
+
+    def answer(self, question, keys):
+        self.expect(question)
+        os.write(self._screen, keys.encode())
+
+
+@pytest.fixture
+def at_terminal(pepe):
+    screen, line = pty.openpty()
+
+    def start(*arguments):
+        process = pepe.start("setup", *arguments, stdin=line, stdout=line, stderr=line)
+        os.close(line)
+        return Dialogue(process, screen)
+
+    yield start
+    os.close(screen)
+
+
+def test_flags_answer_every_question_and_a_second_run_keeps_the_rest(pepe):
+    listing = Status(200, {"data": [{"id": "m", "context_length": 8192}]})
+    with ScriptedModel(["ready", "ready"], models=listing) as server:
+        flags = ["setup", "--base-url", server.base_url, "--name", "local"]
+        done = pepe(*flags, "--model", "m", "--api-key", KEY, "--sandbox", "host", "--network", "on")
+        first = pepe.config
+        pepe(*flags, "--model", "n", "--context-window", "4096")
+    assert done.stdout.splitlines()[-1].startswith("Next: pepe run")
+    assert (first["default_model"], first["sandbox"]) == ("local", {"backend": "host", "network": True})
+    assert first["models"]["local"]["context_window"] == 8192
+    assert "agents" not in first
+    changed = {**first["models"]["local"], "model": "n", "context_window": 4096}
+    assert pepe.config == {**first, "models": {"local": changed}}
+    assert [headers["authorization"] for headers in server.headers] == [f"Bearer {KEY}"] * 2
+    assert KEY not in pepe.home.config.read_text()
+
+
+def test_a_preset_refers_to_its_usual_variable_and_the_sandbox_is_written_down(pepe):
+    with ScriptedModel(["ready"], models=Status(404)) as server:
+        pepe("setup", "--provider", "groq", "--base-url", server.base_url, "--model", "m", env={"GROQ_API_KEY": KEY})
+    assert pepe.config["models"]["groq"]["api_key"] == "${GROQ_API_KEY}"
+    assert pepe.config["sandbox"] == {"backend": inspect(Settings(), attended=True).backend or "auto", "network": False}
+
+
+def test_a_failed_test_saves_nothing(pepe):
+    with ScriptedModel([Status(401, f"wrong key {KEY}")]) as server:
+        failed = pepe("setup", "--base-url", server.base_url, "--api-key", KEY, "--model", "m", status=1)
+    assert "nothing was saved: HTTP 401: wrong key [secret]" in failed.stderr
+    assert not pepe.home.root.exists()
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("", "needs --provider or --base-url"),
+        ("--provider groq --base-url URL", "needs --api-key, or set GROQ_API_KEY"),
+        ("--base-url URL", "needs --model"),
+        ("--provider grog", "Did you mean 'groq'?"),
+        ("--base-url URL --model m --sandbox jail", "no sandbox 'jail'"),
+        ("--base-url URL --model m --network a/b", "the name of a Docker network"),
+    ],
+)
+def test_without_a_terminal_a_missing_or_wrong_answer_is_bad_usage(pepe, flags, message):
+    with ScriptedModel([]) as server:
+        assert message in pepe("setup", *flags.replace("URL", server.base_url).split(), status=2).stderr
+    assert server.connections == 0
+    assert not pepe.home.root.exists()
+
+
+def test_at_a_terminal_it_asks_and_hides_the_key(pepe, at_terminal):
+    with ScriptedModel(["ready"], models=[*(f"big-{n}" for n in range(40)), "small-a", "small-b"]) as server:
+        dialogue = at_terminal()
+        dialogue.answer("Provider: ", "99\n")
+        dialogue.answer("Provider: ", "custom\n")
+        dialogue.answer("Base URL: ", f"{server.base_url}\n")
+        dialogue.answer("Enter for none): ", f"{KEY}\n")
+        dialogue.expect("and 12 more")
+        dialogue.answer("Model: ", "tiny\n")
+        dialogue.answer("Try it anyway? [no]: ", "\n")
+        dialogue.answer("Model: ", "SMALL\n")
+        dialogue.answer("Model: ", "2\n")
+        dialogue.answer("Sandbox for commands [", "confined\n")
+        dialogue.answer("network", "y\n")
+        dialogue.expect("Next: pepe run")
+    assert dialogue.process.wait() == 0
+    assert KEY not in dialogue.shown
+    assert (server.requests[0]["model"], server.headers[0]["authorization"]) == ("small-b", f"Bearer {KEY}")
+    assert pepe.config["sandbox"] == {"backend": "confined", "network": True}
+
+
+@pytest.mark.parametrize("interrupt", [True, False])
+def test_leaving_at_the_last_question_saves_nothing(pepe, at_terminal, interrupt):
+    with ScriptedModel(["ready"]) as server:
+        dialogue = at_terminal("--base-url", server.base_url, "--api-key", KEY, "--sandbox", "confined")
+        dialogue.answer("Model [scripted]: ", "\n")
+        dialogue.answer("[no]: ", "" if interrupt else "\x04")
+        if interrupt:
+            dialogue.process.send_signal(signal.SIGINT)
+        assert dialogue.process.wait() == (130 if interrupt else 2)
+    assert not pepe.home.root.exists()

@@ -1,0 +1,154 @@
+import asyncio
+import shutil
+import ssl
+import subprocess
+import sys
+import threading
+
+import pytest
+
+from pepe.protocol.errors import ConfigError
+from pepe.supervisor.demo.scripted_model import Raw, Status, chunk, sse
+from pepe.supervisor.models.endpoint import endpoint_of
+from pepe.supervisor.models.errors import ModelError
+from pepe.supervisor.models.listing import Offered
+
+pytestmark = pytest.mark.anyio
+
+
+def test_httpx_is_not_loaded_before_a_call():
+    code = "import sys, pepe.supervisor.models.client; sys.exit('httpx' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+async def test_steps_share_one_connection_even_across_an_error(caller):
+    server = caller.provider("one", Status(503), "two", "three")
+    assert [(await caller.ask()).text for _ in range(3)] == ["one", "two", "three"]
+    assert server.connections == 1
+
+
+async def test_a_kept_connection_that_the_server_closes_is_no_outage(caller):
+    def hang_up(body):
+        raise ConnectionResetError
+
+    caller.provider("one", hang_up, "two")
+    await caller.ask()
+    assert (await caller.ask()).text == "two"
+    assert caller.seen("retry") == []
+
+
+async def test_many_calls_stream_at_the_same_time(caller):
+    everyone = threading.Barrier(120, timeout=60)
+    server = caller.server(lambda body: (everyone.wait(), body["messages"][0]["content"])[1])
+    caller.connect(server.base_url)
+    replies = await asyncio.gather(*(caller.ask([{"role": "user", "content": str(n)}]) for n in range(120)))
+    assert [reply.text for reply in replies] == [str(n) for n in range(120)]
+
+
+@pytest.mark.parametrize("ending", ["/", "/chat/completions", "/chat/completions/", "?api-version=1"])
+async def test_the_address_key_and_headers_may_be_references(caller, monkeypatch, ending):
+    server = caller.server(["ok"])
+    monkeypatch.setenv("URL", server.base_url + ending)
+    monkeypatch.setenv("TEAM", "team-secret")
+    caller.connect("${URL}", api_key="exec:echo printed-key", headers={"X-Team": "${TEAM}", "X-Title": "Plain title"})
+    await caller.ask()
+    assert server.headers[0]["authorization"] == "Bearer printed-key"
+    assert server.headers[0]["x-team"] == "team-secret"
+    assert caller.secrets.mask("team-secret, Plain title") == "[secret], Plain title"
+
+
+async def test_no_key_means_no_authorization_and_a_login_in_the_url_is_basic(caller):
+    server = caller.provider("one", "two")
+    caller.connect(server.base_url.replace("//", "//ann:p%40ss@"))
+    await caller.ask()
+    await caller.ask(chain=caller.chain[1:])
+    assert [headers.get("authorization") for headers in server.headers] == [None, "Basic YW5uOnBAc3M="]
+
+
+async def test_anthropic_also_gets_the_key_in_its_own_header(caller):
+    caller.connect("https://api.anthropic.com/v1", api_key="the-key")
+    assert (await endpoint_of(caller.chain[0], caller.secrets)).headers["x-api-key"] == "the-key"
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        ({"api_key": "sk-one\nsk-two"}, "api_key holds a line break"),
+        ({"api_key": "sk-one…"}, "api_key holds a line break or a character outside ASCII"),
+        ({"headers": {"Bad Name": "sk-one"}}, "cannot name a header"),
+        ({"base_url": "exec:echo sk-one"}, "base_url does not give a whole URL"),
+    ],
+)
+async def test_a_value_that_cannot_be_sent_is_named_and_not_shown(caller, fields, message):
+    caller.connect(**{"base_url": caller.server([]).base_url, **fields})
+    with pytest.raises(ConfigError, match=message) as raised:
+        await caller.ask()
+    assert "sk-one" not in str(raised.value)
+
+
+async def test_a_redirect_is_not_followed(caller):
+    elsewhere = caller.server(["never"])
+    caller.provider(Status(307, headers={"Location": f"{elsewhere.base_url}/chat/completions"}), api_key="secret-key")
+    with pytest.raises(ModelError, match=f"redirects to {elsewhere.base_url}"):
+        await caller.ask()
+    assert elsewhere.connections == 0
+
+
+async def test_an_endless_error_body_is_not_read_to_its_end(caller):
+    caller.provider(Raw(iter(lambda: b"no " * 10_000, None), status=403))
+    with pytest.raises(ModelError, match="HTTP 403: no no") as raised:
+        await caller.ask()
+    assert len(str(raised.value)) < 500
+
+
+async def test_a_proxy_is_used_except_for_loopback(caller, monkeypatch):
+    proxy, direct = caller.server(["by proxy"]), caller.provider("direct")
+    monkeypatch.setenv("http_proxy", proxy.base_url.removesuffix("/v1"))
+    caller.connect(direct.base_url.replace("127.0.0.1", "127.1"))  # the same server, by a name that looks remote
+    assert [(await caller.ask(chain=[connection])).text for connection in caller.chain] == ["direct", "by proxy"]
+
+
+@pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl to make a certificate")
+@pytest.mark.parametrize("trusted", [True, False])
+async def test_https_needs_a_trusted_certificate(caller, tmp_path, monkeypatch, trusted):
+    make = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key -out cert -subj /CN=test"
+    subprocess.run([*make.split(), "-addext", "subjectAltName=IP:127.0.0.1"], cwd=tmp_path, check=True)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(tmp_path / "cert", tmp_path / "key")
+    served = asyncio.Event()
+
+    async def serve(reader, writer):
+        await reader.readuntil(b"include_usage")
+        data = sse(chunk("stop", content="secure"))[0]
+        writer.write(b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n%b" % (len(data), data))
+        await reader.read()
+        writer.transport.abort()
+        served.set()
+
+    async with await asyncio.start_server(serve, "127.0.0.1", 0, ssl=context) as server:
+        caller.connect(f"https://127.0.0.1:{server.sockets[0].getsockname()[1]}/v1")
+        if trusted:
+            monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "cert"))
+            assert (await caller.ask()).text == "secure"
+            await caller.models.close()
+            await served.wait()
+        else:
+            with pytest.raises(ModelError, match=r"is not trusted: self.signed.*SSL_CERT_FILE"):
+                await caller.ask()
+
+
+@pytest.mark.parametrize("wrap", [lambda items: {"data": items}, lambda items: items])
+async def test_models_are_listed_with_their_windows(caller, wrap):
+    listing = wrap([{"id": "b", "context_length": 8192}, {"id": "a"}, {"name": "no id"}, 5])
+    caller.connect(caller.server([], models=Status(200, listing)).base_url)
+    assert await caller.models.offered(caller.chain[0]) == [Offered("a"), Offered("b", 8192)]
+
+
+@pytest.mark.parametrize(
+    ("reply", "message"),
+    [(Status(401, "who?"), "Check its API key"), (Status(200, "<html>"), "not JSON"), (Status(400), "HTTP 400")],
+)
+async def test_a_failed_listing_is_a_model_error(caller, reply, message):
+    caller.connect(caller.server([], models=reply).base_url)
+    with pytest.raises(ModelError, match=message):
+        await caller.models.offered(caller.chain[0])
