@@ -38,7 +38,7 @@ def command(
     api_key: ApiKey = None,
     model: ModelId = None,
     context_window: ContextWindow = None,
-    name: Annotated[str | None, typer.Option(help="What to call the connection. Default: as the provider.")] = None,
+    name: Annotated[str | None, typer.Option("--name", metavar="NAME", help="What to call the connection.")] = None,
     sandbox: Annotated[
         str | None, typer.Option(metavar="BACKEND", help="docker, confined, host, or auto for the best one here.")
     ] = None,
