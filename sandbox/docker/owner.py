@@ -13,9 +13,9 @@ from pathlib import Path
 
 from pepe.sandbox.command import SandboxError
 from pepe.sandbox.docker.engine import Engine
+from pepe.sandbox.docker.heir import OWNER_LABEL, Heir
 
 HOME_LABEL = "pepe.home"
-OWNER_LABEL = "pepe.owner"
 
 
 class Owner:
@@ -35,6 +35,7 @@ class Owner:
             draft.rename(self._file)
         except OSError as error:
             raise SandboxError(f"Cannot write {self._file}: {error.strerror}. Is PEPE_HOME writable?") from error
+        self._heir = Heir(self._file.stem)
 
     def sweep(self, engine: Engine, in_use: Callable[[str], bool]) -> None:
         """Remove the containers of dead owners, in any state, and those of our own that are not in use."""
@@ -53,6 +54,7 @@ class Owner:
             with suppress(OSError):
                 self._file.unlink()
         os.close(self._lock)
+        self._heir.dismiss()
 
 
 def _is_free(file: Path, held: ExitStack) -> bool:

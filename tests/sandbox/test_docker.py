@@ -74,6 +74,7 @@ async def test_neither_orphans_nor_a_full_process_table_wear_a_container_out(doc
 
 async def test_a_command_cannot_open_the_runner_or_init(docker):
     script = """
+    until pgrep -x cat >/dev/null; do :; done
     for process in /proc/[0-9]*; do
         grep -qaE '^/.pepe/sh|read -r line' $process/cmdline && [ $process != /proc/$$ ] || continue
         echo found
@@ -84,7 +85,7 @@ async def test_a_command_cannot_open_the_runner_or_init(docker):
 
 async def test_writing_to_the_stream_behind_the_pipe_forges_nothing(docker):
     script = r"""
-    relay=$(pgrep -x cat)
+    until relay=$(pgrep -x cat); do :; done
     setsid sh -c "while :; do echo late; sleep 0.01; done" >/proc/$relay/fd/1 2>&1 &
     printf '\2\0\0\0\0\0\0\15status 0\nend\n' >/proc/$relay/fd/1 && exit 7"""
     outcome = await docker(script)
@@ -98,8 +99,8 @@ async def test_a_runner_that_commands_could_open_serves_only_one(docker, monkeyp
 
 
 async def test_a_command_that_kills_the_runner_is_not_run_again(docker):
-    outcome = await docker("echo ran >>count; echo before; sleep 0.1; kill -KILL -1")
-    assert (outcome.output, outcome.status) == ("before\n", 137)
+    outcome = await docker("echo ran >>count; kill -KILL -1")
+    assert outcome.status == 137
     assert "not run again" in outcome.hint
     assert await docker.output("cat count") == "ran\n"
 

@@ -1,6 +1,8 @@
 """Which container a command gets, and that none is left behind."""
 
 import asyncio
+import subprocess
+import sys
 from contextlib import closing
 from dataclasses import replace
 
@@ -11,7 +13,7 @@ from pepe.sandbox.docker.engine import Engine
 from pepe.sandbox.docker.owner import Owner
 from pepe.sandbox.docker.pool import Caps, Pool
 from support.engine import containers_of
-from support.waiting import until
+from support.waiting import until, wait_until
 
 pytestmark = [pytest.mark.anyio, pytest.mark.docker]
 
@@ -103,6 +105,20 @@ async def test_cancelling_during_the_start_leaves_nothing(docker, home):
     task.cancel()
     await asyncio.wait([task])
     assert [*containers_of(home.root), *docker.place.cwd.iterdir()] == []
+
+
+def test_a_container_that_never_started_does_not_outlive_a_killed_owner(docker_image, home):
+    code = """
+import sys, pathlib
+from pepe.sandbox.docker.engine import Engine
+from pepe.sandbox.docker.owner import Owner
+owner = Owner(pathlib.Path(sys.argv[1]))
+Engine().api.create_container(sys.argv[2], "true", labels=owner.labels)
+sys.stdin.read()"""
+    with subprocess.Popen([sys.executable, "-c", code, home.root, docker_image], stdin=subprocess.PIPE) as supervisor:
+        wait_until(lambda: containers_of(home.root))
+        supervisor.kill()
+    wait_until(lambda: not containers_of(home.root))
 
 
 async def test_a_sweep_takes_only_the_containers_of_this_installs_dead_owners(docker, docker_image, home):
