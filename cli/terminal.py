@@ -2,6 +2,7 @@
 
 import json
 import sys
+import time
 from collections.abc import Iterable, Sequence
 from typing import Any, TextIO
 
@@ -38,3 +39,7 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     lines += [[printable(" ".join(str(cell).split())) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     answer("\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines))
+
+
+def moment(timestamp: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(timestamp))

@@ -10,6 +10,15 @@ from pepe.protocol.slots import WrongShape
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
 _SPEC_CHARACTERS = 32_768
 
+# No plugin can take these. They include names that no builtin has yet, so that adding one breaks no plugin.
+_RESERVED = """
+    ask_user bash config_get config_set delegate docs doctor edit_file enable_tool end_session fetch_url goal
+    inspect_graph_run list_dir manage_agent manage_channel manage_graph manage_mcp manage_plugin memory_search
+    move_file read_file rename_agent run_graph run_script scan_skill schedule_task send_file send_to_agent
+    set_route skill watch web_search write_file
+"""
+RESERVED_TOOLS = frozenset(_RESERVED.split())
+
 
 @dataclass(frozen=True)
 class ToolSpec:

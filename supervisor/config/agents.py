@@ -1,7 +1,7 @@
 """Changes to agents and projects."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from pepe.protocol.errors import UsageError
@@ -43,6 +43,7 @@ def save_agent(
     all_tools: Sequence[str],
     project: str | None = None,
     default: bool = False,
+    also: Callable[[Draft], None] = lambda draft: None,
 ) -> tuple[Agent, bool]:
     """Add an agent, or change only these fields of one that exists. Returns it, and whether it is new."""
     with file.edit() as draft:
@@ -62,6 +63,7 @@ def save_agent(
             entry["tools"] = list(all_tools)
         for key, value in fields.items():
             entry[key] = {**(entry.get(key) or {}), **value} if key == "slots" else value
+        also(draft)
         if default or first:
             set_default(draft, owner, "default_agent", handle)
     return file.current().agent(handle), existing is None

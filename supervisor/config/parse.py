@@ -17,6 +17,7 @@ from pepe.supervisor.config.schema import VERSION, Document, Entry
 
 Raw = dict[str, Any]
 
+_BLANK_BYTES = 1024
 _SLOT_MAPS = ("slots", "slot_timeouts_ms", "slot_on_failure")
 _MAY_HOLD_SECRETS = {"api_key", "headers", "base_url", "settings"}
 _FIXES = {
@@ -38,23 +39,28 @@ _FIXES = {
 
 
 def read_json(data: bytes, path: Path) -> Raw:
-    if len(data) > limits.CONFIG_BYTES:
-        raise ConfigError(f"{path} is over the limit of {limits.CONFIG_BYTES // limits.MIB} MiB. Make it smaller.")
-    text = decode(data)
-    if not text.strip():
+    if len(data) < _BLANK_BYTES and not decode(data).strip():
         raise ConfigError(f"{path} is empty. Restore it, or delete it to start afresh.")
-    try:
-        raw = json.loads(text, object_pairs_hook=_unique_keys, parse_constant=_refuse_constant)
-        if not isinstance(raw, dict):
-            raise ValueError("the file must hold one object, in { }")
-        _check_values(raw, 1)
-    except json.JSONDecodeError as error:
-        raise ConfigError(f"{path}, line {error.lineno}, column {error.colno}: {_syntax_fix(error)}.") from error
-    except RecursionError as error:
-        raise ConfigError(f"{path}: values are nested more than {limits.NESTING} deep.") from error
-    except ValueError as error:
-        raise ConfigError(f"{path}: {error}.") from error
+    raw = read_value(data, str(path))
+    if not isinstance(raw, dict):
+        raise ConfigError(f"{path} must hold one object, in {{ }}.")
     return raw
+
+
+def read_value(data: bytes, what: str) -> Any:
+    """JSON that a person wrote. `what` names it in an error."""
+    if len(data) > limits.CONFIG_BYTES:
+        raise ConfigError(f"{what} is over the limit of {limits.CONFIG_BYTES // limits.MIB} MiB. Make it smaller.")
+    try:
+        value = json.loads(decode(data), object_pairs_hook=_unique_keys, parse_constant=_refuse_constant)
+        _check_values(value, 1)
+    except json.JSONDecodeError as error:
+        raise ConfigError(f"{what}, line {error.lineno}, column {error.colno}: {_syntax_fix(error)}.") from error
+    except RecursionError as error:
+        raise ConfigError(f"{what}: values are nested more than {limits.NESTING} deep.") from error
+    except ValueError as error:
+        raise ConfigError(f"{what}: {error}.") from error
+    return value
 
 
 def validate(raw: Raw, path: Path) -> Document:
@@ -113,7 +119,7 @@ def _check_values(value: Any, depth: int) -> None:
 def _syntax_fix(error: json.JSONDecodeError) -> str:
     before, rest = error.doc[: error.pos].rstrip(), error.doc[error.pos :]
     fixes = (
-        (not rest.strip(), "the file ends too early; close every { and ["),
+        (not rest.strip(), "it ends too early; close every { and ["),
         (rest.startswith(("//", "/*", "#")), "JSON has no comments; remove this one"),
         (
             "trailing comma" in error.msg or (before.endswith(",") and rest[:1] in "}]"),

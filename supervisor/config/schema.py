@@ -185,5 +185,6 @@ class Document(SlotChoices):
     projects: Annotated[dict[Name, ProjectEntry], NullsDropped] = Field(default_factory=dict)
     plugins: Annotated[dict[Name, PluginEntry], NullsDropped] = Field(default_factory=dict)
     sandbox: SandboxChoice | None = None
+    instant_answer_url: Annotated[str, AfterValidator(_base_url)] | None = None
     secrets: SecretsEntry = Field(default_factory=SecretsEntry.model_construct)
     workers: WorkersEntry = Field(default_factory=WorkersEntry.model_construct)

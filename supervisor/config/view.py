@@ -76,6 +76,10 @@ class Scope:
     def of(cls, agent: Agent) -> "Scope":
         return cls(agent.project, agent)
 
+    def at(self, origin: Origin) -> "Scope":
+        """The scope in which a setting of this origin is written."""
+        return {Origin.AGENT: self, Origin.PROJECT: Scope(self.project)}.get(origin, Scope())
+
     def __str__(self) -> str:
         if self.agent:
             return f"agent {self.agent.handle}"

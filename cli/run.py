@@ -1,0 +1,84 @@
+"""`pepe run`"""
+
+import os
+import select
+import sys
+from typing import Annotated
+
+import typer
+
+from pepe.cli import terminal
+from pepe.cli.asking import TerminalPerson
+from pepe.cli.options import FailOnFallback, ForProject, current_folder, names
+from pepe.cli.running import supervised
+from pepe.cli.watching import Watcher
+from pepe.protocol import limits
+from pepe.protocol.errors import UsageError
+from pepe.protocol.text import decode
+from pepe.supervisor.config.view import Config
+from pepe.supervisor.slots.services import Services
+from pepe.supervisor.turn.request import TurnRequest
+from pepe.supervisor.turn.run import run_turn
+
+_PIPED_BYTES = 10 * limits.MIB
+_QUIET_WAIT_SECONDS = 3
+
+
+def command(
+    words: Annotated[list[str] | None, typer.Argument(metavar="[AGENT] PROMPT", show_default=False)] = None,
+    project: ForProject = None,
+    model: Annotated[str | None, typer.Option(metavar="NAME", help="Use exactly this model connection.")] = None,
+    allow: Annotated[
+        list[str] | None, typer.Option(metavar="TOOL", help="Approve a tool for this run, even after outside content.")
+    ] = None,
+    network: Annotated[bool, typer.Option("--network", help="Give this run's commands the network.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print each event as a line of JSON.")] = False,
+    fail_on_fallback: FailOnFallback = False,
+) -> None:
+    """Take one prompt through an agent. Piped input is added to the prompt."""
+    if len(words or ()) > 2:
+        raise UsageError('Put the prompt in quotes: pepe run [AGENT] "your prompt"')
+    piped = _piped_input()
+
+    async def work(services: Services) -> None:
+        agent, prompt = _agent_and_prompt(services.file.current(), words or [], piped, project)
+        request = TurnRequest(
+            prompt,
+            agent,
+            project,
+            model=model,
+            folder=current_folder(),
+            network=network,
+            allow=names(",".join(allow or ())),
+            person=TerminalPerson.find(),
+        )
+        watcher = Watcher(as_json)
+        await run_turn(services, request, watcher)
+        if fail_on_fallback:
+            watcher.refuse_failures()
+
+    supervised(work)
+
+
+def _agent_and_prompt(config: Config, words: list[str], piped: str, project: str | None) -> tuple[str | None, str]:
+    owner = config.project(project) if project else None
+    named = len(words) == 2 or (len(words) == 1 and config.find_agent(words[0], owner) is not None)
+    prompt = "\n\n".join(part for part in (*words[named:], piped) if part.strip())
+    if not prompt:
+        raise UsageError(f'There is no prompt. Give one, or pipe it in: pepe run {f"{words[0]} " if named else ""}"…"')
+    return words[0] if named else None, prompt
+
+
+def _piped_input() -> str:
+    if sys.stdin is None or os.isatty(0):
+        return ""
+    if not select.select([0], [], [], _QUIET_WAIT_SECONDS)[0]:
+        terminal.say("note: waiting for piped input. If there is none, add </dev/null to the command.")
+    data = sys.stdin.buffer.read(_PIPED_BYTES + 1)
+    if len(data) > _PIPED_BYTES:
+        raise UsageError(
+            f"The piped input is over the limit of {_PIPED_BYTES // limits.MIB} MiB. Name the file instead."
+        )
+    if "\0" in (text := decode(data)):
+        raise UsageError("The piped input is not text.")
+    return text.replace("\r\n", "\n").rstrip("\n")

@@ -1,0 +1,78 @@
+"""msgpack within limits. A legal 16 MiB message can hold millions of values, so they are counted before decoding."""
+
+import codecs
+from typing import Any
+
+import msgpack
+
+from pepe.protocol import limits
+from pepe.protocol.failures import PeerError, Reason
+
+# By type byte: how many bytes hold a length, how many follow in any case, and how many values each unit of length is.
+_Layout = tuple[int, int, int]
+_LAYOUTS: dict[int, _Layout] = {
+    **dict.fromkeys((*range(0x80), 0xC0, 0xC2, 0xC3, *range(0xE0, 0x100)), (0, 0, 0)),
+    **{0xA0 + size: (0, size, 0) for size in range(32)},
+    **{kind: (0, 1 << at, 0) for first in (0xCC, 0xD0) for at, kind in enumerate(range(first, first + 4))},
+    **{kind: (1 << at, 0, 0) for first in (0xC4, 0xD9) for at, kind in enumerate(range(first, first + 3))},
+    **dict.fromkeys(range(0x80, 0x90), (0, 0, 2)),
+    **dict.fromkeys(range(0x90, 0xA0), (0, 0, 1)),
+    0xCA: (0, 4, 0),
+    0xCB: (0, 8, 0),
+    0xDC: (2, 0, 1),
+    0xDD: (4, 0, 1),
+    0xDE: (2, 0, 2),
+    0xDF: (4, 0, 2),
+}
+
+
+def _replace_surrogates(error: UnicodeError) -> tuple[bytes, int]:
+    assert isinstance(error, UnicodeEncodeError)
+    return "\ufffd".encode() * (error.end - error.start), error.end
+
+
+codecs.register_error("pepe-surrogates", _replace_surrogates)
+
+
+def _plain_value(value: Any) -> Any:
+    # Scores and vectors often arrive as numpy's types.
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    raise TypeError(f"a value of type {type(value).__name__} is not a plain value")
+
+
+def encode(value: Any) -> bytes:
+    """Raises TypeError, ValueError or OverflowError for what msgpack cannot hold."""
+    packer = msgpack.Packer(default=_plain_value, unicode_errors="pepe-surrogates", buf_size=1024)
+    return bytes(packer.pack(value))
+
+
+def decode(body: bytes) -> Any:
+    """Decode what a worker sent."""
+    _measure(body)
+    try:
+        return msgpack.unpackb(body, unicode_errors="replace")
+    except (ValueError, TypeError) as error:
+        raise PeerError("its message is not msgpack with string keys", Reason.MALFORMED) from error
+
+
+def _measure(body: bytes) -> None:
+    at, values, left = 0, 1, 1
+    enclosing: list[int] = []
+    while at < len(body) and left:
+        if (layout := _LAYOUTS.get(body[at])) is None:
+            raise PeerError("its message holds a msgpack extension type", Reason.MALFORMED)
+        width, fixed, per_unit = layout
+        length = int.from_bytes(body[at + 1 : at + 1 + width]) if width else body[at] & 0x0F if per_unit else 0
+        at += 1 + width + (0 if per_unit else fixed + length)
+        left -= 1
+        if per_unit:
+            enclosing.append(left)
+            left = length * per_unit
+            values += left
+            if values > limits.MESSAGE_VALUES:
+                raise PeerError(f"its message holds over {limits.MESSAGE_VALUES} values", Reason.OVERSIZED)
+            if len(enclosing) > limits.NESTING:
+                raise PeerError(f"its message is nested over {limits.NESTING} deep", Reason.OVERSIZED)
+        while not left and enclosing:
+            left = enclosing.pop()

@@ -1,0 +1,61 @@
+"""The `ctx` that a plugin's functions can ask for. Public, for type checkers: a plugin needs no import from Pepe."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal, Protocol
+
+from pepe.protocol.messages import Message
+from pepe.protocol.slots import AgentInfo
+
+UsageTier = Literal["normal", "low_compute", "critical", "dead"]
+
+
+class Context(Protocol):
+    """`agent`, `session_key` and `sender` belong to the call in progress, and are None in `setup`."""
+
+    agent: AgentInfo | None
+    project: str
+    session_key: str | None
+    sender: str | None
+    settings: dict[str, Any]
+    data_dir: Path
+
+    def usage_tier(self) -> UsageTier:
+        """How near the project is to its spending cap. A project without a cap is `normal`."""
+
+    def log(self, text: str) -> None:
+        """Add a line to the plugin's log."""
+
+    def memory_files(self) -> dict[str, str]:
+        """The calling agent's memory files, by name. Only for the occupant of its memory slot."""
+
+
+class HarnessContext(Context, Protocol):
+    """Each method blocks until it is done, and raises once the turn has ended."""
+
+    def tools(self) -> list[dict[str, Any]]:
+        """The agent's tools, as Chat Completions definitions."""
+
+    def call_model(self, messages: list[Message], *, tools: bool = True) -> Message:
+        """Ask the turn's model chain, streaming to the user, and return the assistant message."""
+
+    def complete(self, messages: list[Message]) -> str:
+        """Ask the turn's model chain for text, without tools or streaming."""
+
+    def authorize(self, name: str, arguments: Mapping[str, Any]) -> bool:
+        """Ask the gate about an action that the harness would carry out itself."""
+
+    def run_tool(self, name: str, arguments: Mapping[str, Any]) -> str:
+        """Run one of the agent's tools through the gate, and return what a model would be told."""
+
+    def run_tool_calls(self, message: Message) -> list[Message]:
+        """Run an assistant message's tool calls through the gate, and return a result message for each."""
+
+    def compact(self, messages: list[Message]) -> list[Message]:
+        """Pass messages through the compaction slot."""
+
+    def taint(self) -> None:
+        """Tell the gate that the harness has read outside content."""
+
+    def trace(self, text: str) -> None:
+        """Add a `notice` to the trace, and send it to all who observe the turn's events."""

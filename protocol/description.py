@@ -1,0 +1,41 @@
+"""What a plugin offers, as its worker reports it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from pepe.protocol.slots import SLOTS, WrongShape
+from pepe.protocol.text import one_line
+from pepe.protocol.tools import ToolSpec, checked_spec
+
+_TOOLS = 128
+
+
+@dataclass(frozen=True)
+class Description:
+    """`problems` has a sentence for each tool that had to be left out."""
+
+    slot: str | None = None
+    tools: tuple[ToolSpec, ...] = ()
+    problems: tuple[str, ...] = ()
+    has_index: bool = False
+
+    def to_json(self) -> dict[str, Any]:
+        return {**vars(self), "tools": [vars(tool) for tool in self.tools], "problems": list(self.problems)}
+
+    @classmethod
+    def checked(cls, value: dict[str, Any]) -> "Description":
+        slot, offered, reported = value.get("slot"), value.get("tools"), value.get("problems")
+        if slot not in (None, *SLOTS) or not isinstance(offered, list) or not isinstance(reported, list):
+            raise WrongShape("its description is malformed")
+        if len(offered) > _TOOLS:
+            raise WrongShape(f"it offers {len(offered)} tools, over the limit of {_TOOLS}")
+        problems = [one_line(problem, 300) for problem in reported[:_TOOLS] if isinstance(problem, str)]
+        tools: dict[str, ToolSpec] = {}
+        for item in offered:
+            try:
+                spec = checked_spec(item)
+                tools.setdefault(spec.name, spec)
+            except WrongShape as error:
+                name = item.get("name") if isinstance(item, dict) else None
+                problems.append(f"the tool {one_line(name, 70) if isinstance(name, str) else '?'} is off: {error}")
+        return cls(slot, tuple(tools.values()), tuple(problems), value.get("has_index") is True)

@@ -1,0 +1,34 @@
+"""Starting and stopping a supervisor."""
+
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+
+from pepe.sandbox.backends import Sandbox
+from pepe.supervisor.config.file import ConfigFile
+from pepe.supervisor.config.secrets import Secrets
+from pepe.supervisor.models.client import Models
+from pepe.supervisor.plugins.calls import Plugins
+from pepe.supervisor.plugins.catalog import Catalog
+from pepe.supervisor.plugins.health import Health
+from pepe.supervisor.slots.services import Services
+from pepe.supervisor.store.database import Database
+from pepe.supervisor.store.health import HealthRecords
+from pepe.supervisor.store.plugins import PluginRecords
+from pepe.supervisor.store.traces import Traces
+
+
+@asynccontextmanager
+async def supervisor(file: ConfigFile, *, attended: bool = True) -> AsyncIterator[Services]:
+    """Workers, containers and connections start on first need, and none outlives the block."""
+    home, secrets = file.home, Secrets(file.home)
+    secrets.learn_from(file.current())
+    home.make(home.database.parent)
+    async with AsyncExitStack() as stack:
+        database = Database(home.database)
+        stack.push_async_callback(database.close)
+        models, sandbox = Models(secrets), Sandbox(home.root, attended=attended)
+        plugins = Plugins(home, secrets, Health(HealthRecords(database), secrets))
+        for part in (models, sandbox, plugins):
+            stack.push_async_callback(part.close)
+        catalog = Catalog(home, plugins, PluginRecords(database))
+        yield Services(file, secrets, models, sandbox, plugins, catalog, Traces(database))

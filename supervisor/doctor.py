@@ -1,0 +1,209 @@
+"""What is wrong with an installation, and what protection is really in force."""
+
+import asyncio
+import stat
+from collections.abc import AsyncIterator, Iterator
+from dataclasses import dataclass
+from enum import StrEnum
+
+from pepe.protocol.description import Description
+from pepe.protocol.errors import PepeError, UsageError, suggest
+from pepe.protocol.slots import BUILTIN, HARNESS
+from pepe.protocol.text import one_line
+from pepe.sandbox import report
+from pepe.sandbox.confinement import landlock
+from pepe.supervisor.config.file import ConfigFile
+from pepe.supervisor.config.home import Home
+from pepe.supervisor.config.secrets import is_reference, secret_fields
+from pepe.supervisor.config.view import Agent, Config, Scope
+from pepe.supervisor.core import supervisor
+from pepe.supervisor.permissions.gate import FREE, covers
+from pepe.supervisor.slots.pins import pinned_in
+from pepe.supervisor.slots.services import Services
+from pepe.supervisor.slots.status import status, tripped
+from pepe.supervisor.tools.registry import all_tools, listed_by
+from pepe.supervisor.turn.run import missing_hooks
+
+
+class Level(StrEnum):
+    OK = "ok"
+    WARNING = "warning"
+    PROBLEM = "problem"
+
+
+@dataclass(frozen=True)
+class Finding:
+    level: Level
+    area: str
+    text: str
+
+
+Found = tuple[Level, str]
+
+
+async def examine(home: Home) -> list[Finding]:
+    findings: list[Finding] = []
+    file = ConfigFile(home, lambda text: findings.append(Finding(Level.WARNING, "config", text)))
+    try:
+        config = file.current()
+        findings.append(
+            Finding(Level.OK, "config", f"{home.config} {'is valid' if home.config.exists() else 'is not there yet'}")
+        )
+        async with supervisor(file) as services:
+            for area, check in _CHECKS.items():
+                findings += [
+                    Finding(level, area, services.secrets.mask(text)) async for level, text in check(services, config)
+                ]
+    except PepeError as error:
+        findings.append(Finding(Level.PROBLEM, "config", str(error)))
+    return findings
+
+
+async def _models(services: Services, config: Config) -> AsyncIterator[Found]:
+    if not config.connections:
+        yield Level.WARNING, "no model is configured. Run `pepe setup`"
+        return
+    yield Level.OK, f"connections: {', '.join(item.name for item in config.connections)}. `pepe model test` tries one"
+    for connection in config.connections:
+        project = config.project(connection.name.rpartition("/")[0] or None)
+        for name in connection.entry.fallbacks:
+            if config.find_connection(name, project) is None:
+                yield Level.PROBLEM, f"{connection.name} falls back to {name!r}, which is no connection"
+
+
+async def _secrets(services: Services, config: Config) -> AsyncIterator[Found]:
+    urls = ((f"models.{item.name}.base_url", item.entry.base_url) for item in config.connections)
+    for place, value in [*secret_fields(config), *(pair for pair in urls if is_reference(pair[1]))]:
+        if not is_reference(value):
+            yield Level.WARNING, f"{place} is written in the config itself. Use ${{VAR}}, file: or exec:"
+            continue
+        try:
+            await services.secrets.resolve(value, place)
+        except PepeError as error:
+            yield Level.PROBLEM, str(error)
+        else:
+            yield Level.OK, f"{place} is set"
+    root = services.file.home.root
+    if stat.S_IMODE(root.stat().st_mode) & 0o077:
+        yield Level.WARNING, f"other users can look into {root}. Run `chmod 700 {root}`"
+
+
+async def _agents(services: Services, config: Config) -> AsyncIterator[Found]:
+    tools = list(await all_tools(services))
+    for project in config.projects:
+        try:
+            config.default_agent(project)
+            config.default_connection(project)
+        except UsageError as error:
+            yield Level.PROBLEM, f"project {project.name}: {error}"
+    for agent in config.agents:
+        for level, text in _agent(config, agent, tools):
+            yield level, f"{agent.handle}: {text}"
+
+
+def _agent(config: Config, agent: Agent, known: list[str]) -> Iterator[Found]:
+    entry, tools = agent.entry, listed_by(agent)
+    for name in filter(None, (entry.model, *(entry.fallbacks or ()))):
+        if config.find_connection(name, agent.project) is None:
+            yield Level.PROBLEM, f"there is no model connection {name!r}. See `pepe model list`"
+    yield from (
+        (Level.PROBLEM, f"there is no hook {name!r}, so its turns are refused") for name in missing_hooks(agent)
+    )
+    yield from (
+        (Level.PROBLEM, f"nothing offers its tool {name!r}.{suggest(name, known)}")
+        for name in tools
+        if name not in known
+    )
+    gated = [name for name in tools if name in known and name not in FREE]
+    if asking := [name for name in gated if not covers(entry.auto_approve, name)]:
+        yield (
+            Level.WARNING,
+            f"without a terminal these are refused: {', '.join(asking)}. See --auto-approve and --allow",
+        )
+    suspended = [name for name in gated if name not in asking and not covers(entry.trust_untrusted_content, name)]
+    if suspended and {"fetch_url", "web_search"}.intersection(tools):
+        remedy = "See --trust-untrusted-content"
+        yield (
+            Level.WARNING,
+            f"once a run has read the web, these are no longer pre-approved: {', '.join(suspended)}. {remedy}",
+        )
+
+
+async def _plugins(services: Services, config: Config) -> AsyncIterator[Found]:
+    for listing in await services.catalog.listings(config):
+        name = listing.name
+        if listing.error:
+            yield Level.PROBLEM, f"{name} does not load: {one_line(listing.error, 400)}"
+        else:
+            yield Level.OK, f"{name} offers {_offers(listing.offers)}"
+        for problem in listing.offers.problems:
+            yield Level.PROBLEM, f"{name}: {problem}"
+        for project in config.projects:
+            if tripped(services, config, name, project):
+                yield (
+                    Level.PROBLEM,
+                    f"{name} keeps failing in project {project.name}. Once fixed: `pepe slot reset {name}`",
+                )
+        for failure in services.plugins.health.records.failures(name)[:3]:
+            yield (
+                Level.WARNING,
+                f"{name} last failed in {failure.target} with {failure.reason}: {one_line(failure.detail)}",
+            )
+
+
+def _offers(offers: Description) -> str:
+    return (
+        ", ".join([f"the {offers.slot} slot"] * bool(offers.slot) + [tool.name for tool in offers.tools]) or "nothing"
+    )
+
+
+async def _slots(services: Services, config: Config) -> AsyncIterator[Found]:
+    for scope, slot, occupant in pinned_in(config):
+        if problem := (await status(services, config, scope, slot)).problem:
+            yield (
+                Level.PROBLEM,
+                f"{slot.name} for {scope}: {problem}. To unpin it: `pepe slot clear {slot.name}{scope.flags}`",
+            )
+        elif slot is HARNESS and occupant != BUILTIN:
+            yield Level.WARNING, f"harness for {scope} is {occupant}, which runs unconfined inside the supervisor"
+        else:
+            yield Level.OK, f"{slot.name} for {scope} is {occupant}"
+
+
+async def _confinement(services: Services, config: Config) -> AsyncIterator[Found]:
+    try:
+        obstacle = (await services.plugins.pool.launcher()).obstacle
+    except PepeError as error:
+        yield Level.PROBLEM, str(error)
+        return
+    if obstacle is None:
+        yield Level.OK, f"workers are confined by Landlock (ABI {landlock.abi()}), seccomp and rlimits"
+        return
+    yield Level.WARNING, f"workers cannot be confined: {obstacle}. A plugin runs only with --allow-unconfined"
+    for name, entry in config.document.plugins.items():
+        if entry.allow_unconfined:
+            yield Level.WARNING, f"{name} runs unconfined, with your user's rights"
+
+
+async def _sandbox(services: Services, config: Config) -> AsyncIterator[Found]:
+    seen = []
+    for scope in (Scope(), *map(Scope, config.projects), *map(Scope.of, config.agents)):
+        if (settings := config.sandbox(scope)) in seen:
+            continue
+        seen.append(settings)
+        found = await asyncio.to_thread(report.inspect, settings, attended=True)
+        levels = ((Level.OK, () if found.problems else (found.summary,)), (Level.WARNING, found.warnings))
+        for level, texts in (*levels, (Level.PROBLEM, found.problems)):
+            for text in texts:
+                yield level, f"for {scope}: {text}" if scope.project else text
+
+
+_CHECKS = {
+    "models": _models,
+    "secrets": _secrets,
+    "agents": _agents,
+    "plugins": _plugins,
+    "slots": _slots,
+    "confinement": _confinement,
+    "sandbox": _sandbox,
+}

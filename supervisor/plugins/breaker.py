@@ -1,0 +1,62 @@
+"""After three failures in a row a plugin is left alone for a while, then tried with one call."""
+
+import time
+from dataclasses import dataclass
+
+from pepe.protocol.failures import PluginFailure, Reason
+from pepe.supervisor.store.database import Written
+from pepe.supervisor.store.health import BreakerState, HealthRecords
+
+THRESHOLD = 3
+FIRST_PAUSE_SECONDS = 30
+LONGEST_PAUSE_SECONDS = 600
+
+
+@dataclass
+class Breaker:
+    """That of one plugin in one project. Its state is in the store, and holds for one revision of the plugin."""
+
+    records: HealthRecords
+    plugin: str
+    project_id: str
+    _state: BreakerState | None = None
+    _saving: Written | None = None
+    _probing: bool = False
+
+    def is_tripped(self, revision: str) -> bool:
+        # While our own write is on its way, the store is behind us.
+        if self._saving is None or self._saving.done():
+            self._state = self.records.breaker(self.plugin, self.project_id)
+        return self._failures(revision) >= THRESHOLD
+
+    def admit(self, revision: str) -> bool:
+        """Raises while the breaker is open. Returns whether this call is the probe, which `end_probe` must follow."""
+        if not self.is_tripped(revision):
+            return False
+        assert self._state
+        wait = self._state.open_until - time.time()
+        # A pause beyond the longest means that the clock was set back.
+        if self._probing or 0 < wait <= LONGEST_PAUSE_SECONDS:
+            detail = f"it failed {self._state.failures} times in a row, and is tried again in {max(wait, 0):.0f} s"
+            raise PluginFailure(Reason.BREAKER_OPEN, detail, at_fault=False)
+        self._probing = True
+        return True
+
+    def end_probe(self) -> None:
+        self._probing = False
+
+    def succeeded(self) -> None:
+        if self._state:
+            self._state = None
+            self._saving = self.records.clear_breakers(self.plugin, self.project_id)
+
+    def failed(self, revision: str) -> None:
+        if self.is_tripped(revision) and self._state and time.time() < self._state.open_until:
+            return  # a call that began before the breaker opened
+        failures = self._failures(revision) + 1
+        pause = min(FIRST_PAUSE_SECONDS * 2 ** min(failures - THRESHOLD, 10), LONGEST_PAUSE_SECONDS)
+        self._state = BreakerState(revision, failures, time.time() + pause if failures >= THRESHOLD else 0)
+        self._saving = self.records.save_breaker(self.plugin, self.project_id, self._state)
+
+    def _failures(self, revision: str) -> int:
+        return self._state.failures if self._state and self._state.revision == revision else 0

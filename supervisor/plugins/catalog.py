@@ -1,0 +1,124 @@
+"""What the installed plugins offer. A worker finds that out once for each revision of the code."""
+
+import asyncio
+import tempfile
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from pepe.protocol.description import Description
+from pepe.protocol.failures import PluginFailure, Reason
+from pepe.protocol.tools import RESERVED_TOOLS, ToolSpec
+from pepe.supervisor.config.home import Home
+from pepe.supervisor.config.view import Config
+from pepe.supervisor.plugins import source
+from pepe.supervisor.plugins.calls import LOAD, Plugins
+from pepe.supervisor.store.plugins import Described, PluginRecords
+
+PATIENCE_SECONDS = 3
+
+
+@dataclass(frozen=True)
+class Listing:
+    """With an `error` the plugin does not load now, and `offers` is what it last offered."""
+
+    name: str
+    offers: Description
+    error: str | None = None
+
+
+class Catalog:
+    def __init__(self, home: Home, plugins: Plugins, records: PluginRecords) -> None:
+        self.records = records
+        self._home = home
+        self._plugins = plugins
+        self._loads: dict[tuple[str, str], asyncio.Task[Listing]] = {}
+        self._known: dict[str, tuple[str, Listing]] = {}
+
+    async def load(self, found: source.Source, config: Config, *, allow_unconfined: bool = False) -> Description:
+        """Import the code in a worker with a scratch folder. Raises PluginFailure; waits up to the start-up limit."""
+        spec = self._plugins.spec_of(found, config, config.project())
+        scratch = tempfile.TemporaryDirectory(
+            prefix="load-", dir=self._home.make(self._home.plugin_data(found.name)), ignore_cleanup_errors=True
+        )
+        try:
+            allowed = allow_unconfined or spec.allow_unconfined
+            spec = replace(spec, data_dir=Path(scratch.name), settings={}, run_setup=False, allow_unconfined=allowed)
+            return await self._plugins.pool.describe(spec)
+        finally:
+            await asyncio.to_thread(scratch.cleanup)
+
+    async def listing(self, name: str, config: Config, *, recheck: bool = True) -> Listing:
+        """Waits a few seconds at most. Without `recheck`, not at all for code that is known not to load."""
+        try:
+            found = source.find(self._home, name)
+            if name in self._known and self._known[name][0] == found.revision:
+                return self._known[name][1]
+            stored = self.records.described(name)
+            last = Description.checked(stored.description) if stored and stored.description else Description()
+            current = stored if stored and stored.revision == found.revision else None
+            if current and current.error is None:
+                return self._keep(found, Listing(name, last))
+            if (load := self._loads.get((name, found.revision))) is None or (recheck and load.done()):
+                load = self._plugins.background.start(self._describe(found, config, last))
+                self._loads[name, found.revision] = load
+            if current and not recheck:
+                return Listing(name, last, current.error)
+            await self._plugins.pool.launcher()
+        except PluginFailure as failure:
+            return Listing(name, Description(), failure.detail)
+        await asyncio.wait([load], timeout=PATIENCE_SECONDS)
+        if load.done():
+            return load.result()
+        slow = f"it was still loading after {PATIENCE_SECONDS} s; `pepe plugin install {found.path}` waits for it"
+        return self._failed(found, config, last, PluginFailure(Reason.STARTING, slow))
+
+    async def listings(self, config: Config, *, recheck: bool = True) -> list[Listing]:
+        """Every plugin, each with only the tools whose names are its own."""
+        names = source.installed(self._home)
+        found = await asyncio.gather(*(self.listing(name, config, recheck=recheck) for name in names))
+        offered = [(tool.name, item.name) for item in found for tool in item.offers.tools]
+        owners = self.records.tool_owners()
+        released = set(owners.items()).difference(offered)
+        claimed = [pair for pair in offered if pair[0] not in owners or (pair[0], owners[pair[0]]) in released]
+        if released or claimed:
+            await asyncio.wrap_future(self.records.move_tools(released, claimed))
+            owners = self.records.tool_owners()
+        return [_own_tools_only(item, owners) for item in found]
+
+    def remember(self, found: source.Source, description: Description) -> Listing:
+        self.records.save_described(found.name, Described(found.revision, description.to_json(), None))
+        return self._keep(found, Listing(found.name, description))
+
+    def _keep(self, found: source.Source, listing: Listing) -> Listing:
+        self._known[found.name] = found.revision, listing
+        return listing
+
+    async def _describe(self, found: source.Source, config: Config, last: Description) -> Listing:
+        try:
+            return self.remember(found, await self.load(found, config))
+        except PluginFailure as failure:
+            return self._failed(found, config, last, failure)
+
+    def _failed(self, found: source.Source, config: Config, last: Description, failure: PluginFailure) -> Listing:
+        self._plugins.health.remember((found.name, LOAD, config.project().id), failure)
+        if failure.at_fault:
+            self.records.save_described(found.name, Described(found.revision, last.to_json(), failure.detail))
+        return Listing(found.name, last, failure.detail)
+
+
+def taken_by(tool: ToolSpec, plugin: str, owners: dict[str, str]) -> str | None:
+    """Who has this tool's name, if the plugin does not."""
+    if tool.name.lower() in RESERVED_TOOLS or tool.name.startswith("mcp__"):
+        return "a builtin tool"
+    owner = owners.get(tool.name, plugin)
+    return None if owner == plugin else f"the plugin {owner}"
+
+
+def _own_tools_only(listing: Listing, owners: dict[str, str]) -> Listing:
+    tools, problems = [], list(listing.offers.problems)
+    for tool in listing.offers.tools:
+        if owner := taken_by(tool, listing.name, owners):
+            problems.append(f"the tool {tool.name} is off: its name belongs to {owner}")
+        else:
+            tools.append(tool)
+    return replace(listing, offers=replace(listing.offers, tools=tuple(tools), problems=tuple(problems)))

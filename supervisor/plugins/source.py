@@ -1,0 +1,92 @@
+"""Plugins as files in the home. Nothing here runs their code."""
+
+import hashlib
+import os
+import stat
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from pepe.protocol.errors import UsageError, suggest
+from pepe.protocol.failures import PluginFailure, Reason
+from pepe.protocol.slots import BUILTIN
+from pepe.supervisor.config.home import Home
+from pepe.supervisor.config.schema import NAME
+from pepe.workers.importing import ENTRY as ENTRY
+
+MAX_FILES = 2000
+_NOT_CODE = frozenset(("__pycache__", "node_modules", "venv"))
+
+
+@dataclass(frozen=True)
+class Source:
+    """`revision` changes whenever any of the plugin's files does."""
+
+    name: str
+    path: str
+    revision: str
+
+
+def is_name(name: str) -> bool:
+    return bool(NAME.fullmatch(name)) and name.lower() != BUILTIN and not name.startswith("_")
+
+
+def installed(home: Home) -> list[str]:
+    try:
+        entries = os.listdir(home.plugins)
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+    names = {entry.removesuffix(".py") for entry in entries}
+    return sorted(name for name in names if is_name(name) and path_of(home, name))
+
+
+def path_of(home: Home, name: str) -> str | None:
+    base = f"{home.root}/plugins/{name}"
+    if os.path.isfile(f"{base}.py"):
+        return f"{base}.py"
+    return base if os.path.isfile(f"{base}/{ENTRY}") else None
+
+
+def require(home: Home, name: str) -> str:
+    """The path of a plugin that the operator named."""
+    if path := path_of(home, name) if is_name(name) else None:
+        return path
+    raise UsageError(f"No plugin {name!r} is installed.{suggest(name, installed(home))} See `pepe plugin list`.")
+
+
+def find(home: Home, name: str) -> Source:
+    """Raises PluginFailure. This runs before every call, so that an edit takes effect on the next."""
+    if path := path_of(home, name):
+        try:
+            return at(name, path)
+        except OSError as error:
+            raise PluginFailure(Reason.MISSING, f"it cannot be read: {error}", at_fault=False) from error
+    raise PluginFailure(Reason.MISSING, "it is not installed", at_fault=False)
+
+
+def at(name: str, path: str) -> Source:
+    status = os.stat(path)
+    if not stat.S_ISDIR(status.st_mode):
+        return Source(name, path, _stamp(status))
+    stamps = sorted(f"{relative} {_stamp(entry.stat(follow_symlinks=False))}" for relative, entry in files(path))
+    return Source(name, path, hashlib.sha256(os.fsencode("\n".join(stamps))).hexdigest())
+
+
+def files(folder: str) -> Iterator[tuple[str, os.DirEntry[str]]]:
+    """A folder's files, without hidden ones and caches. Links are listed and not followed."""
+    pending, count = [""], 0
+    while pending:
+        prefix = pending.pop()
+        with os.scandir(f"{folder}/{prefix}") as entries:
+            for entry in entries:
+                if entry.name.startswith(".") or entry.name in _NOT_CODE:
+                    continue
+                if (count := count + 1) > MAX_FILES:
+                    raise PluginFailure(Reason.OVERSIZED, f"it has over {MAX_FILES} files", at_fault=False)
+                if entry.is_dir(follow_symlinks=False):
+                    pending.append(f"{prefix}{entry.name}/")
+                else:
+                    yield prefix + entry.name, entry
+
+
+def _stamp(status: os.stat_result) -> str:
+    return f"{status.st_ino}-{status.st_size}-{status.st_mtime_ns}-{status.st_ctime_ns}"

@@ -1,0 +1,26 @@
+"""Who occupies a slot for an agent, with what timeout and failure policy."""
+
+from dataclasses import dataclass
+
+from pepe.protocol.slots import BUILTIN, HARNESS, FailurePolicy, Slot
+from pepe.supervisor.config.view import Chosen, Config, Origin, Scope
+
+
+@dataclass(frozen=True)
+class Choice:
+    occupant: Chosen[str]
+    timeout_ms: Chosen[int]
+    on_failure: Chosen[FailurePolicy]
+
+    @property
+    def plugin(self) -> str | None:
+        return None if self.occupant.value == BUILTIN else self.occupant.value
+
+
+def choose(config: Config, scope: Scope, slot: Slot) -> Choice:
+    on_failure = config.choose(scope, "slot_on_failure", slot.name, FailurePolicy.AUTO)
+    return Choice(
+        config.choose(scope, "slots", slot.name, BUILTIN),
+        config.choose(scope, "slot_timeouts_ms", slot.name, slot.timeout_ms),
+        Chosen(FailurePolicy.ERROR, Origin.DEFAULT) if slot is HARNESS else on_failure,
+    )

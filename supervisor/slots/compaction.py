@@ -1,0 +1,35 @@
+"""The compaction slot: what of a conversation is sent to the model."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from pepe.protocol.messages import Message, public
+from pepe.protocol.slots import COMPACTION
+from pepe.supervisor.config.view import Connection
+from pepe.supervisor.slots.mending import mend
+from pepe.supervisor.slots.occupancy import Answered, Occupancy
+from pepe.supervisor.slots.summary import summarise
+
+
+@dataclass(frozen=True)
+class Compacted:
+    """`added_text` is true when a plugin wrote some of these messages."""
+
+    messages: list[Message]
+    added_text: bool = False
+
+
+async def compact(
+    slots: Occupancy, messages: list[Message], chain: Sequence[Connection], room: int
+) -> Answered[Compacted]:
+    """The builtin acts on messages that take over `room` tokens. A plugin decides for itself."""
+    caller = slots.caller
+
+    async def builtin() -> Compacted:
+        return Compacted(await summarise(slots.services.models, chain, messages, room, caller.emit))
+
+    shown = [public(message) for message in messages] if slots.choice(COMPACTION).plugin else []
+    args = shown, chain[0].info, caller.info, caller.session_key
+    return await slots.ask(
+        COMPACTION, args, builtin, check=lambda value: Compacted(*mend(messages, COMPACTION.check(value)))
+    )

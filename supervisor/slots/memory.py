@@ -1,0 +1,98 @@
+"""The memory slot: searching an agent's memory files, and having an occupant index them."""
+
+import asyncio
+import fcntl
+import hashlib
+import json
+from typing import Any
+
+from pepe.protocol.errors import PepeError
+from pepe.protocol.slots import INDEX_TIMEOUT_MS, MEMORY, MemoryHit, verdict
+from pepe.supervisor.plugins import source
+from pepe.supervisor.plugins.calls import Request
+from pepe.supervisor.slots import memory_files
+from pepe.supervisor.slots.occupancy import Answered, Occupancy
+
+DEFAULT_LIMIT = 20
+# Shorter scraps occur in any text, so a plugin could spell its own message with them.
+_SHORTEST_QUOTE = 16
+
+
+class IndexBusy(PepeError):
+    """Another call or process is indexing with this plugin."""
+
+
+async def files(slots: Occupancy) -> dict[str, str]:
+    return await asyncio.to_thread(memory_files.read_memory, slots.place.workspace)
+
+
+async def search(slots: Occupancy, agent_name: str, query: str, opts: dict[str, Any]) -> Answered[list[MemoryHit]]:
+    limit = opts.get("limit") or DEFAULT_LIMIT
+
+    def scan() -> list[MemoryHit]:
+        return memory_files.search(memory_files.read_memory(slots.place.workspace), query, limit)
+
+    offers = {"memory_files": lambda: files(slots)}
+    answered = await slots.ask(MEMORY, (agent_name, query, opts), lambda: asyncio.to_thread(scan), offers=offers)
+    return Answered(answered.value[:limit], answered.plugin)
+
+
+def is_held(hit: MemoryHit, held: dict[str, str]) -> bool:
+    """Whether a hit only quotes a memory file, and so is not the plugin's own text."""
+    text, entry = held.get(hit["file"]), hit["entry"].strip()
+    if text is None or entry not in text:
+        return False
+    return len(entry) >= _SHORTEST_QUOTE or any(
+        entry in (line.strip(), line.strip().lstrip("-*+# ")) for line in text.split("\n") if entry in line
+    )
+
+
+async def index(slots: Occupancy, plugin: str) -> bool:
+    """Call the occupant's `index`, and return whether it has one. Raises PluginFailure or IndexBusy."""
+    services, agent = slots.services, slots.caller.agent
+    home = services.file.home
+    with open(home.make(home.locks) / f"index-{plugin}-{agent.project.id}.lock", "w") as lock:  # noqa: ASYNC230
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise IndexBusy(f"{plugin} is already indexing in project {agent.project.name}. Try again later.") from None
+        digest = await _digest(slots, plugin)
+        offers = {"memory_files": lambda: files(slots)}
+        request = Request(plugin, "index", "index", (agent.handle,), INDEX_TIMEOUT_MS, verdict, offers=offers)
+        has_index: bool = await services.plugins.call(request, slots.caller)
+        await asyncio.wrap_future(services.catalog.records.save_indexed(plugin, agent.id, digest))
+    return has_index
+
+
+def index_if_changed(slots: Occupancy) -> None:
+    """Bring a pinned occupant's index up to date in the background."""
+    services, agent = slots.services, slots.caller.agent
+
+    async def refresh(plugin: str) -> None:
+        key = plugin, agent.id
+        listing = await services.catalog.listing(plugin, slots.caller.config, recheck=False)
+        if listing.error or not listing.offers.has_index:
+            return
+        # Until nothing is left to do, since the files can change again while it works.
+        while (digest := await _digest(slots, plugin)) not in (
+            services.index_attempts.get(key),
+            services.catalog.records.indexed(*key),
+        ):
+            services.index_attempts[key] = digest
+            try:
+                await index(slots, plugin)
+            except IndexBusy:
+                services.index_attempts.pop(key, None)
+                return
+
+    if plugin := slots.choice(MEMORY).plugin:
+        services.plugins.background.start(refresh(plugin))
+
+
+async def _digest(slots: Occupancy, plugin: str) -> str:
+    def compute() -> str:
+        revision = source.find(slots.services.file.home, plugin).revision
+        state = [revision, slots.caller.config.plugin(plugin).settings, memory_files.read_memory(slots.place.workspace)]
+        return hashlib.sha256(json.dumps(state).encode()).hexdigest()
+
+    return await asyncio.to_thread(compute)

@@ -1,0 +1,133 @@
+"""Asking a slot's occupant, and falling back to the builtin when it fails."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Generic, TypeVar
+
+from pepe.protocol.errors import PepeError
+from pepe.protocol.events import Fallback, PluginFailed, SlotAnswered
+from pepe.protocol.failures import PluginFailure
+from pepe.protocol.slots import (
+    BUILTIN,
+    COMPACTION,
+    MEMORY,
+    MODEL_SELECT,
+    SANDBOX,
+    WEB_SEARCH,
+    FailurePolicy,
+    Slot,
+)
+from pepe.sandbox.command import Place
+from pepe.supervisor.config.view import Scope
+from pepe.supervisor.permissions.taint import Outside
+from pepe.supervisor.plugins.calls import Caller, Request
+from pepe.supervisor.slots.choice import Choice, choose
+from pepe.supervisor.slots.services import Services
+
+T = TypeVar("T")
+
+# The slots that a turn can use, each with the tools that lead to it; none for a slot that every turn asks.
+_USED_BY = {
+    MODEL_SELECT: (),
+    COMPACTION: (),
+    MEMORY: ("memory_search",),
+    WEB_SEARCH: ("web_search",),
+    SANDBOX: ("bash", "run_script"),
+}
+
+
+class SlotError(PepeError):
+    """A slot has no answer. The message holds no words of the plugin's, so it is fit for the model."""
+
+
+@dataclass(frozen=True)
+class Answered(Generic[T]):
+    """`plugin` is None when the builtin answered."""
+
+    value: T
+    plugin: str | None
+
+
+@dataclass(frozen=True)
+class Occupancy:
+    """The slots as one agent sees them during one turn. `network` gives its commands the network, if they lack it."""
+
+    services: Services
+    caller: Caller
+    place: Place
+    network: bool = False
+
+    @cached_property
+    def scope(self) -> Scope:
+        return Scope.of(self.caller.agent)
+
+    def choice(self, slot: Slot) -> Choice:
+        return choose(self.caller.config, self.scope, slot)
+
+    def warm(self) -> None:
+        """Start the occupants that this turn may need."""
+        for slot, tools in _USED_BY.items():
+            if (plugin := self.choice(slot).plugin) and (not tools or set(tools) & set(self.caller.info["tools"])):
+                self._warm(plugin)
+
+    def outside(self, plugin: str) -> Outside | None:
+        """What text written by this plugin does to a run."""
+        if self.caller.config.plugin(plugin).trusted_output:
+            return None
+        return Outside(f"plugin {plugin}", plugin if self.services.plugins.pool.confining else None)
+
+    async def ask(
+        self, slot: Slot, args: Sequence[Any], builtin: Callable[[], Awaitable[T]], **request: Any
+    ) -> Answered[T]:
+        """`request` overrides fields of the call to a plugin. A failure that it excuses is raised as it is."""
+        choice, began = self.choice(slot), time.perf_counter()
+        if choice.plugin is None:
+            return Answered(await self._ask_builtin(slot, builtin, choice.timeout_ms.value), None)
+        call = replace(Request(choice.plugin, "slot", slot.name, args, choice.timeout_ms.value, slot.check), **request)
+        try:
+            answered = Answered(await self.services.plugins.call(call, self.caller), choice.plugin)
+        except PluginFailure as failure:
+            if failure.reason in call.excused:
+                raise
+            self._give_way(slot, choice, failure, elapsed_ms(began))
+            # A timeout that was cut short for the plugin must not fail its stand-in too.
+            answered = Answered(await self._ask_builtin(slot, builtin, max(call.timeout_ms, slot.timeout_ms)), None)
+            if failure.at_fault:
+                self._warm(choice.plugin)
+        self.caller.emit(SlotAnswered(slot.name, answered.plugin or BUILTIN, elapsed_ms(began)))
+        return answered
+
+    def _warm(self, plugin: str) -> None:
+        plugins = self.services.plugins
+        plugins.background.start(plugins.warm(plugin, self.caller.config, self.caller.agent.project))
+
+    def _give_way(self, slot: Slot, choice: Choice, failure: PluginFailure, ms: float) -> None:
+        plugin, policy = choice.occupant.value, choice.on_failure.value
+        risky = slot is SANDBOX and failure.may_have_acted
+        if policy is FailurePolicy.FALLBACK or (policy is FailurePolicy.AUTO and not risky):
+            self.caller.emit(Fallback(slot.name, plugin, failure.reason, failure.detail, ms))
+            return
+        self.caller.emit(PluginFailed(slot.name, plugin, failure.reason, failure.detail, ms))
+        failed = f"The {slot.name} plugin {plugin} failed ({failure.reason})"
+        if risky:
+            raise SlotError(f"{failed}. The command may or may not have run: check before running it again.")
+        raise SlotError(f"{failed}, and the slot is set not to fall back. See `pepe slot list{self.scope.flags}`.")
+
+    async def _ask_builtin(self, slot: Slot, builtin: Callable[[], Awaitable[T]], timeout_ms: int) -> T:
+        began = time.perf_counter()
+        try:
+            # A command carries its own deadline.
+            async with asyncio.timeout(None if slot is SANDBOX else timeout_ms / 1000):
+                value = await builtin()
+        except TimeoutError:
+            remedy = f"`pepe slot timeout {slot.name}` sets that limit"
+            raise SlotError(f"The builtin {slot.name} gave no answer in {timeout_ms} ms; {remedy}.") from None
+        self.services.plugins.health.answered((BUILTIN, slot.name, self.caller.agent.project.id), elapsed_ms(began))
+        return value
+
+
+def elapsed_ms(began: float) -> float:
+    return round((time.perf_counter() - began) * 1000, 3)

@@ -1,0 +1,99 @@
+"""How each slot stands for an agent, a project or the installation."""
+
+import asyncio
+import math
+from dataclasses import dataclass
+
+from pepe.protocol.failures import PluginFailure
+from pepe.protocol.slots import HARNESS, SLOTS, FailurePolicy, Slot
+from pepe.supervisor.config.view import Config, Origin, Project, Scope
+from pepe.supervisor.plugins import source
+from pepe.supervisor.plugins.breaker import THRESHOLD
+from pepe.supervisor.plugins.calls import LOAD
+from pepe.supervisor.plugins.harness_code import HarnessCode
+from pepe.supervisor.slots.choice import Choice, choose
+from pepe.supervisor.slots.services import Services
+from pepe.supervisor.store.health import LastFailure
+
+
+@dataclass(frozen=True)
+class SlotStatus:
+    """`problem` says why the occupant cannot answer, and what happens instead. The figures are the occupant's."""
+
+    slot: str
+    occupant: str
+    occupant_from: Origin
+    default: str
+    timeout_ms: int
+    timeout_from: Origin
+    on_failure: FailurePolicy
+    on_failure_from: Origin
+    problem: str | None
+    breaker_open_in: list[str]
+    calls: int
+    failures: int
+    p95_ms: float | None
+    last_failure: LastFailure | None
+
+
+async def statuses(services: Services, scope: Scope) -> list[SlotStatus]:
+    config = services.file.current()
+    return await asyncio.gather(*(status(services, config, scope, slot) for slot in SLOTS.values()))
+
+
+async def status(services: Services, config: Config, scope: Scope, slot: Slot) -> SlotStatus:
+    choice, records = choose(config, scope, slot), services.plugins.health.records
+    occupant, project_id = choice.occupant.value, scope.project.id if scope.project else None
+    problem = await _problem(services, config, slot, choice)
+    tally = records.tally(occupant, slot.name, project_id)
+    latencies = sorted(tally.latencies_ms)
+    failures = (item for item in records.failures(occupant, project_id) if item.target in (slot.name, LOAD))
+    projects = [scope.project] if scope.project else config.projects
+    return SlotStatus(
+        slot=slot.name,
+        occupant=occupant,
+        occupant_from=choice.occupant.origin,
+        default=slot.builtin,
+        timeout_ms=choice.timeout_ms.value,
+        timeout_from=choice.timeout_ms.origin,
+        on_failure=choice.on_failure.value,
+        on_failure_from=choice.on_failure.origin,
+        problem=problem,
+        breaker_open_in=[item.name for item in projects if choice.plugin and tripped(services, config, occupant, item)],
+        calls=tally.calls,
+        failures=tally.failures,
+        p95_ms=latencies[math.ceil(len(latencies) * 0.95) - 1] if latencies else None,
+        last_failure=next(failures, None),
+    )
+
+
+def tripped(services: Services, config: Config, plugin: str, project: Project) -> bool:
+    state = services.plugins.health.records.breaker(plugin, project.id)
+    if state is None or state.failures < THRESHOLD:
+        return False
+    try:
+        return state.revision == services.plugins.spec(plugin, config, project).revision
+    except PluginFailure:
+        return False
+
+
+async def _problem(services: Services, config: Config, slot: Slot, choice: Choice) -> str | None:
+    if (plugin := choice.plugin) is None:
+        return None
+    path = source.path_of(services.file.home, plugin)
+    listing = await services.catalog.listing(plugin, config)
+    if path is None:
+        cause = "is not installed"
+    elif slot is HARNESS and services.catalog.records.harness_hash(plugin) not in (None, HarnessCode.read(path).sha256):
+        cause = "has changed since it was pinned"
+    elif listing.error:
+        # A harness runs in the supervisor, where it may do what a worker forbids.
+        if slot is HARNESS:
+            return None
+        cause = f"does not load ({listing.error})"
+    elif listing.offers.slot != slot.name:
+        cause = "does not claim this slot"
+    else:
+        return None
+    effect = "every call fails" if choice.on_failure.value is FailurePolicy.ERROR else "using the default instead"
+    return f"{plugin} {cause}; {effect}"

@@ -1,0 +1,136 @@
+"""SQLite in WAL mode. Reads never wait for a lock; writes go in order through one thread."""
+
+import asyncio
+import queue
+import sqlite3
+import threading
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import Any
+
+from pepe.protocol.errors import PepeError
+from pepe.supervisor.store.migrations import MIGRATIONS
+
+_LOCK_WAIT_SECONDS = 30
+
+Transaction = sqlite3.Connection
+Change = Callable[[Transaction], Any]
+Written = Future[Any]
+
+
+class StoreError(PepeError):
+    """The database cannot be read or written."""
+
+
+class Database:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        try:
+            # Made here, so that the file and its journal are private from the start.
+            with suppress(FileExistsError):
+                path.touch(0o600, exist_ok=False)
+            with closing(self._connect()) as connection:
+                self._migrate(connection)
+            self._reader, self._writer = self._connect(), self._connect()
+        except (sqlite3.Error, OSError) as error:
+            raise self._error(error) from error
+        self._changes: queue.SimpleQueue[tuple[Change, Written] | None] = queue.SimpleQueue()
+        self._thread = threading.Thread(target=self._write_all, name="pepe-store", daemon=True)
+        self._thread.start()
+
+    def read(self, sql: str, *values: Any) -> list[Any]:
+        try:
+            return self._reader.execute(sql, values).fetchall()
+        except sqlite3.Error as error:
+            raise self._error(error) from error
+
+    def submit(self, change: Change) -> Written:
+        """Queue a change, which runs in a transaction. The future has its result once that is committed."""
+        written: Written = Future()
+        written.set_running_or_notify_cancel()
+        self._changes.put((change, written))
+        return written
+
+    def write(self, sql: str, *values: Any) -> Written:
+        return self.submit(lambda transaction: transaction.execute(sql, values).rowcount)
+
+    async def close(self) -> None:
+        """Returns when all that was queued is written."""
+        self._changes.put(None)
+        await asyncio.to_thread(self._thread.join)
+        self._reader.close()
+        self._writer.close()
+
+    def _connect(self) -> sqlite3.Connection:
+        connection = sqlite3.connect(self._path, _LOCK_WAIT_SECONDS, isolation_level=None, check_same_thread=False)
+        try:
+            connection.execute("PRAGMA synchronous = NORMAL")
+            connection.execute("PRAGMA foreign_keys = ON")
+        except sqlite3.Error:
+            connection.close()
+            raise
+        return connection
+
+    def _migrate(self, connection: sqlite3.Connection) -> None:
+        if self._version(connection) == len(MIGRATIONS):
+            return
+        deadline = time.monotonic() + _LOCK_WAIT_SECONDS
+        while True:
+            try:
+                connection.execute("PRAGMA journal_mode = WAL")
+                break
+            except sqlite3.OperationalError as error:
+                # This pragma does not wait for another process that is doing the same.
+                if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                    raise
+                time.sleep(0.01)
+        connection.execute("BEGIN IMMEDIATE")
+        for migration in MIGRATIONS[self._version(connection) :]:
+            for statement in migration:
+                connection.execute(statement)
+        connection.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")
+        connection.execute("COMMIT")
+
+    def _version(self, connection: sqlite3.Connection) -> int:
+        version: int = connection.execute("PRAGMA user_version").fetchone()[0]
+        if version > len(MIGRATIONS):
+            raise StoreError(
+                f"{self._path} has format version {version}, and this Pepe reads {len(MIGRATIONS)}. Upgrade Pepe."
+            )
+        return version
+
+    def _write_all(self) -> None:
+        while True:
+            batch = [self._changes.get()]
+            while not self._changes.empty():
+                batch.append(self._changes.get())
+            self._commit([item for item in batch if item])
+            if None in batch:
+                return
+
+    def _commit(self, batch: Sequence[tuple[Change, Written]]) -> None:
+        if not batch:
+            return
+        try:
+            self._writer.execute("BEGIN IMMEDIATE")
+            results = [change(self._writer) for change, _ in batch]
+            self._writer.execute("COMMIT")
+        except Exception as error:
+            began = self._writer.in_transaction
+            with suppress(sqlite3.Error):
+                self._writer.execute("ROLLBACK")
+            for item in batch:
+                # One bad change must not take its neighbours with it.
+                if began and len(batch) > 1:
+                    self._commit([item])
+                else:
+                    item[1].set_exception(self._error(error))
+        else:
+            for (_, written), result in zip(batch, results, strict=True):
+                written.set_result(result)
+
+    def _error(self, error: Exception) -> StoreError:
+        return StoreError(f"Cannot use the database {self._path}: {error}. Check the file and the disk's free space.")

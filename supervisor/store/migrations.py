@@ -1,0 +1,38 @@
+"""The database's format. Its version is the number of migrations applied; a released one is never edited."""
+
+MIGRATIONS: tuple[tuple[str, ...], ...] = (
+    (
+        """CREATE TABLE traces (
+            id TEXT PRIMARY KEY, project_id TEXT NOT NULL, agent_id TEXT NOT NULL, agent TEXT NOT NULL,
+            source TEXT NOT NULL, session_key TEXT, prompt TEXT NOT NULL, started_at DOUBLE PRECISION NOT NULL,
+            ms DOUBLE PRECISION, outcome TEXT NOT NULL, reason TEXT
+        )""",
+        "CREATE INDEX traces_by_time ON traces (started_at)",
+        "CREATE INDEX traces_by_project ON traces (project_id, started_at)",
+        """CREATE TABLE trace_events (
+            trace_id TEXT NOT NULL REFERENCES traces (id) ON DELETE CASCADE, position INTEGER NOT NULL,
+            at_ms DOUBLE PRECISION NOT NULL, event TEXT NOT NULL, PRIMARY KEY (trace_id, position)
+        )""",
+        """CREATE TABLE breakers (
+            plugin TEXT NOT NULL, project_id TEXT NOT NULL, revision TEXT NOT NULL, failures INTEGER NOT NULL,
+            open_until DOUBLE PRECISION NOT NULL, PRIMARY KEY (plugin, project_id)
+        )""",
+        """CREATE TABLE call_tallies (
+            occupant TEXT NOT NULL, target TEXT NOT NULL, project_id TEXT NOT NULL, calls INTEGER NOT NULL,
+            failures INTEGER NOT NULL, latencies_ms TEXT NOT NULL, PRIMARY KEY (occupant, target, project_id)
+        )""",
+        """CREATE TABLE last_failures (
+            plugin TEXT NOT NULL, target TEXT NOT NULL, project_id TEXT NOT NULL, at DOUBLE PRECISION NOT NULL,
+            reason TEXT NOT NULL, detail TEXT NOT NULL, traceback TEXT NOT NULL,
+            PRIMARY KEY (plugin, target, project_id)
+        )""",
+        """CREATE TABLE plugin_descriptions (
+            plugin TEXT PRIMARY KEY, revision TEXT NOT NULL, description TEXT, error TEXT
+        )""",
+        "CREATE TABLE tool_owners (tool TEXT PRIMARY KEY, plugin TEXT NOT NULL)",
+        "CREATE TABLE harness_pins (plugin TEXT PRIMARY KEY, sha256 TEXT NOT NULL)",
+        """CREATE TABLE memory_indexes (
+            plugin TEXT NOT NULL, agent_id TEXT NOT NULL, digest TEXT NOT NULL, PRIMARY KEY (plugin, agent_id)
+        )""",
+    ),
+)

@@ -1,0 +1,63 @@
+"""Which tools exist, and which of them an agent has."""
+
+from collections.abc import Sequence
+
+from pepe.protocol.errors import UsageError, suggest
+from pepe.protocol.events import Notice
+from pepe.supervisor.config.view import Agent
+from pepe.supervisor.plugins.catalog import Listing
+from pepe.supervisor.slots.occupancy import Occupancy
+from pepe.supervisor.slots.services import Services
+from pepe.supervisor.tools import ask, commands, files, lookup
+from pepe.supervisor.tools.plugin_tool import PluginTool
+from pepe.supervisor.tools.tool import BuiltinTool, Tool
+
+_FUNCTIONS = (
+    commands.bash,
+    commands.run_script,
+    files.read_file,
+    files.write_file,
+    files.edit_file,
+    files.move_file,
+    files.list_dir,
+    lookup.fetch_url,
+    lookup.web_search,
+    lookup.memory_search,
+    ask.ask_user,
+)
+BUILTIN_TOOLS: dict[str, Tool] = {function.__name__: BuiltinTool(function) for function in _FUNCTIONS}
+
+
+def listed_by(agent: Agent) -> list[str]:
+    """An agent with no `tools` has the builtins. A plugin's tool reaches only an agent that lists it."""
+    return list(dict.fromkeys(BUILTIN_TOOLS if agent.entry.tools is None else agent.entry.tools))
+
+
+def _with_plugins(listings: Sequence[Listing]) -> dict[str, Tool]:
+    offered = {spec.name: PluginTool(spec, item.name) for item in listings for spec in item.offers.tools}
+    return {**BUILTIN_TOOLS, **offered}
+
+
+async def all_tools(services: Services) -> dict[str, Tool]:
+    return _with_plugins(await services.catalog.listings(services.file.current()))
+
+
+def check_names(names: Sequence[str], known: Sequence[str]) -> None:
+    for name in names:
+        if name not in known:
+            raise UsageError(f"There is no tool {name!r}.{suggest(name, known)} See `pepe tools`.")
+
+
+async def tools_of(slots: Occupancy) -> dict[str, Tool]:
+    """The tools of the turn's agent. One that is missing is left out, with a notice."""
+    caller, plugins = slots.caller, slots.services.plugins
+    names, known = caller.info["tools"], BUILTIN_TOOLS
+    if not known.keys() >= set(names):
+        listings = await slots.services.catalog.listings(caller.config, recheck=False)
+        known = _with_plugins(listings)
+        if missing := [name for name in names if name not in known]:
+            causes = "".join(f" The plugin {item.name} does not load: {item.error}" for item in listings if item.error)
+            caller.emit(Notice(f"{caller.agent.handle} lists tools that nothing offers: {', '.join(missing)}.{causes}"))
+        if any(known[name].plugin for name in names if name in known):
+            plugins.background.start(plugins.pool.launcher())
+    return {name: known[name] for name in names if name in known}

@@ -1,0 +1,28 @@
+"""A result too long for the conversation: the model gets its head and tail, and the whole is saved to a file."""
+
+import os
+import time
+from pathlib import Path
+
+from pepe.protocol.text import clip
+from pepe.sandbox.folder import Folder, FolderError
+
+_FOLDER = "results"
+_PREFIX = "result-"
+_KEPT_FILES = 50
+
+
+def spill(workspace: Path, text: str, limit: int) -> tuple[str, str]:
+    """The preview, and a line that says where the rest is. This blocks."""
+    folder = Folder(workspace)
+    name = f"{_FOLDER}/{_PREFIX}{time.time_ns():x}{os.urandom(2).hex()}.txt"
+    try:
+        folder.write(name, text.encode())
+        earlier = sorted(entry.name for entry in folder.entries(_FOLDER) if entry.name.startswith(_PREFIX))
+        for old in earlier[:-_KEPT_FILES]:
+            folder.remove(f"{_FOLDER}/{old}")
+    except FolderError:
+        return clip(text, limit), f"[The whole result has {len(text)} characters. Ask for a smaller part.]"
+    return clip(
+        text, limit
+    ), f"[The whole result, {len(text)} characters, is in workspace/{name}. Page it with read_file.]"

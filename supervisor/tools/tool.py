@@ -1,0 +1,93 @@
+"""What a tool is, and what it is handed."""
+
+import asyncio
+import inspect
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Protocol
+
+from pepe.protocol.signature import Signature
+from pepe.protocol.tools import ToolSpec
+from pepe.sandbox.reach import Reach
+from pepe.supervisor.permissions.person import Person
+from pepe.supervisor.permissions.taint import Outside
+from pepe.supervisor.slots import sandbox
+from pepe.supervisor.slots.occupancy import Occupancy
+
+RESULT_CHARACTERS = 30_000
+
+
+@dataclass(frozen=True)
+class Output:
+    """With `outside`, the text is wrapped as untrusted and taints the run."""
+
+    text: str
+    error: bool = False
+    outside: Outside | None = None
+
+
+@dataclass
+class ToolContext:
+    """That of one turn. `result_limit` is how many characters of the next result the model will be given."""
+
+    slots: Occupancy
+    person: Person | None
+    result_limit: int = RESULT_CHARACTERS
+    _environment: dict[str, str] | None = None
+
+    @cached_property
+    def reach(self) -> Reach:
+        return Reach(self.slots.place)
+
+    async def command_environment(self) -> dict[str, str]:
+        if self._environment is None:
+            self._environment = await sandbox.environment(self.slots)
+        return self._environment
+
+
+class Tool(Protocol):
+    @property
+    def spec(self) -> ToolSpec: ...
+
+    @property
+    def plugin(self) -> str | None: ...
+
+    def prepare(self, ctx: ToolContext, arguments: dict[str, Any]) -> Callable[[], Awaitable[Output]]:
+        """The call, ready to run. Raises BadArguments, so that nobody is asked to approve a call that cannot work."""
+
+
+class BuiltinTool:
+    """A typed, documented function, as in a plugin. A sync one runs in a thread."""
+
+    plugin = None
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+
+    @cached_property
+    def _signature(self) -> Signature:
+        return Signature(self._function)
+
+    @property
+    def spec(self) -> ToolSpec:
+        return self._signature.spec
+
+    def prepare(self, ctx: ToolContext, arguments: dict[str, Any]) -> Callable[[], Awaitable[Output]]:
+        bound, function = self._signature.bind(arguments), self._function
+        slots = ctx.slots
+        timeout_ms = slots.caller.config.choose(slots.scope, "tool_timeouts_ms", self.spec.name, 0).value
+
+        async def run() -> Output:
+            work = (
+                function(ctx, **bound)
+                if inspect.iscoroutinefunction(function)
+                else asyncio.to_thread(function, ctx, **bound)
+            )
+            try:
+                result = await asyncio.wait_for(work, timeout_ms / 1000 if timeout_ms else None)
+            except TimeoutError:
+                return Output(f"{self.spec.name} was stopped at its limit of {timeout_ms} ms.", error=True)
+            return result if isinstance(result, Output) else Output(result)
+
+        return run

@@ -1,0 +1,84 @@
+"""From a model's tool calls to their results. Every call passes the gate here, and every call gets a result."""
+
+import asyncio
+import json
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from pepe.protocol.errors import PepeError, suggest
+from pepe.protocol.events import ToolCall, ToolDenied, ToolResult
+from pepe.protocol.text import one_line, untrusted, well_formed
+from pepe.protocol.tools import ToolSpec
+from pepe.supervisor.models.reply import Call
+from pepe.supervisor.permissions.gate import Gate
+from pepe.supervisor.permissions.taint import Outside, Taint
+from pepe.supervisor.slots.occupancy import elapsed_ms
+from pepe.supervisor.tools.spill import spill
+from pepe.supervisor.tools.tool import RESULT_CHARACTERS, Output, Tool, ToolContext
+
+_SHORTEST_LIMIT = 400
+
+
+@dataclass(frozen=True)
+class Toolbox:
+    tools: Mapping[str, Tool]
+    ctx: ToolContext
+    gate: Gate
+    taint: Taint
+
+    @property
+    def specs(self) -> list[ToolSpec]:
+        return [tool.spec for tool in self.tools.values()]
+
+    async def run(self, calls: Sequence[Call], room: int = RESULT_CHARACTERS) -> list[ToolResult]:
+        """Run one response's calls in order. Their results share `room` characters."""
+        emit, results = self.ctx.slots.caller.emit, []
+        # The model wrote all of these before it saw any of their results.
+        taint = self.taint.sources
+        for position, call in enumerate(calls):
+            began = time.perf_counter()
+            emit(ToolCall(call.id, call.name, call.arguments))
+            self.ctx.result_limit = max(min(room // (len(calls) - position), RESULT_CHARACTERS), _SHORTEST_LIMIT)
+            try:
+                output = await self._run_one(call, taint)
+                text = await self._present(output)
+            except asyncio.CancelledError:
+                emit(ToolResult(call.id, call.name, "Cancelled; the outcome is unknown.", True, elapsed_ms(began)))
+                for skipped in calls[position + 1 :]:
+                    emit(ToolCall(skipped.id, skipped.name, skipped.arguments))
+                    emit(ToolResult(skipped.id, skipped.name, "Cancelled before it ran.", True, 0.0))
+                raise
+            room -= len(text)
+            results.append(ToolResult(call.id, call.name, text, output.error, elapsed_ms(began)))
+            emit(results[-1])
+        return results
+
+    async def _run_one(self, call: Call, taint: frozenset[Outside]) -> Output:
+        if (tool := self.tools.get(call.name)) is None:
+            have = f"You have: {', '.join(self.tools)}." if self.tools else "You have no tools."
+            return Output(f"There is no tool {one_line(call.name, 80)!r}.{suggest(call.name, self.tools)} {have}", True)
+        if call.problem:
+            return Output(call.problem, error=True)
+        try:
+            arguments = json.loads(call.arguments)
+            run = tool.prepare(self.ctx, arguments)
+            if refusal := await self.gate.refusal(call.name, arguments, taint, tool.plugin):
+                self.ctx.slots.caller.emit(ToolDenied(call.id, call.name, refusal))
+                return Output(refusal, error=True)
+            return await run()
+        except PepeError as error:
+            return Output(self.ctx.slots.services.secrets.mask(str(error)), error=True)
+        except Exception as error:
+            # A fault of our own still must not end the conversation. Its text could be anyone's, so only its type.
+            asyncio.get_running_loop().call_exception_handler({"message": f"{call.name} failed", "exception": error})
+            return Output(f"{call.name} met an internal error ({type(error).__name__}).", error=True)
+
+    async def _present(self, output: Output) -> str:
+        text, where = well_formed(output.text), ""
+        if len(text) > self.ctx.result_limit:
+            text, where = await asyncio.to_thread(spill, self.ctx.slots.place.workspace, text, self.ctx.result_limit)
+        if output.outside:
+            self.taint.add(output.outside)
+            text = untrusted(output.outside.source, text)
+        return ("Error: " if output.error else "") + (f"{text}\n{where}" if where else text)

@@ -1,0 +1,134 @@
+"""What a harness is handed. It calls from its own thread; the work happens on the supervisor's loop."""
+
+import asyncio
+import concurrent.futures
+import copy
+import json
+import os
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any, TypeVar
+
+from pepe.protocol.context import UsageTier
+from pepe.protocol.errors import PepeError
+from pepe.protocol.events import AssistantDelta, Event, Notice
+from pepe.protocol.messages import Message
+from pepe.protocol.slots import AgentInfo, message_list
+from pepe.protocol.text import well_formed
+from pepe.supervisor.models.reply import Call
+from pepe.supervisor.permissions.taint import Outside
+from pepe.supervisor.slots import memory
+from pepe.supervisor.turn.state import Turn, result_message
+
+T = TypeVar("T")
+
+_EVENTS: dict[str, Callable[[str], Event]] = {"assistant_delta": AssistantDelta, "notice": Notice}
+
+
+class Revoked(PepeError):
+    def __init__(self) -> None:
+        super().__init__("The turn has ended, so this harness can no longer act in it.")
+
+
+class TurnHandle:
+    """Implements `pepe.protocol.context.HarnessContext`."""
+
+    def __init__(self, turn: Turn, plugin: str) -> None:
+        caller, home = turn.slots.caller, turn.slots.services.file.home
+        self.agent: AgentInfo | None = copy.deepcopy(caller.info)
+        self.project = caller.agent.project.name
+        self.session_key, self.sender = caller.session_key, caller.sender
+        self.settings = copy.deepcopy(caller.config.plugin(plugin).settings)
+        self.data_dir = home.make(home.plugin_data(plugin) / caller.agent.project.id)
+        self._turn = turn
+        self._plugin = plugin
+        self._loop = asyncio.get_running_loop()
+        self._tasks: set[asyncio.Task[Any]] = set()
+        self._problems: dict[str, str] = {}
+        self._revoked = False
+
+    async def revoke(self) -> None:
+        """End what is under way, and refuse all that follows."""
+        self._revoked = True
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    def on_event(self, event: tuple[str, str]) -> None:
+        if not (
+            isinstance(event, tuple | list) and len(event) == 2 and isinstance(event[1], str) and event[0] in _EVENTS
+        ):
+            raise TypeError(f"on_event takes a pair of {' or '.join(map(repr, _EVENTS))} and a string")
+        self._do(lambda: self._turn.emit(_EVENTS[event[0]](well_formed(event[1]))))
+
+    def trace(self, text: str) -> None:
+        self.on_event(("notice", text))
+
+    def log(self, text: str) -> None:
+        self._do(lambda: self._turn.slots.services.plugins.logs.add(self._plugin, f"{text}\n".encode(errors="replace")))
+
+    def usage_tier(self) -> UsageTier:
+        return self._do(lambda: self._turn.slots.caller.usage_tier)
+
+    def memory_files(self) -> dict[str, str]:
+        return self._wait(lambda: memory.files(self._turn.slots))
+
+    def taint(self) -> None:
+        self._do(lambda: self._turn.toolbox.taint.add(Outside(f"harness {self._plugin}")))
+
+    def tools(self) -> list[dict[str, Any]]:
+        return copy.deepcopy(self._do(lambda: [spec.to_json() for spec in self._turn.toolbox.specs]))
+
+    def call_model(self, messages: list[Message], *, tools: bool = True) -> Message:
+        reply = self._wait(lambda: self._turn.call_model(message_list(messages), tools=tools))
+        self._problems.update({call.id: call.problem for call in reply.calls if call.problem})
+        return reply.message
+
+    def complete(self, messages: list[Message]) -> str:
+        return self._wait(lambda: self._turn.call_model(message_list(messages), tools=False, stream=False)).text
+
+    def authorize(self, name: str, arguments: Mapping[str, Any]) -> bool:
+        toolbox = self._turn.toolbox
+        return self._wait(lambda: toolbox.gate.refusal(name, dict(arguments), toolbox.taint.sources)) is None
+
+    def run_tool(self, name: str, arguments: Mapping[str, Any]) -> str:
+        call = Call(f"call_{os.urandom(6).hex()}", name, json.dumps(dict(arguments)), None)
+        return self._wait(lambda: self._turn.run_tools([call]))[0].output
+
+    def run_tool_calls(self, message: Message) -> list[Message]:
+        calls = [
+            Call(call["id"], call["function"]["name"], call["function"]["arguments"], self._problems.get(call["id"]))
+            for call in message.get("tool_calls") or ()
+        ]
+        return [result_message(result) for result in self._wait(lambda: self._turn.run_tools(calls))]
+
+    def compact(self, messages: list[Message]) -> list[Message]:
+        async def fit() -> list[Message]:
+            return await (await self._turn.window()).fit(message_list(messages))
+
+        return self._wait(fit)
+
+    def _do(self, action: Callable[[], T]) -> T:
+        async def act() -> T:
+            return action()
+
+        return self._wait(act)
+
+    def _wait(self, start: Callable[[], Awaitable[T]]) -> T:
+        async def owned() -> T:
+            # Checked here, on the loop, so that nothing can slip in after `revoke`.
+            if self._revoked:
+                raise Revoked
+            task = asyncio.current_task()
+            assert task
+            self._tasks.add(task)
+            try:
+                return await start()
+            finally:
+                self._tasks.discard(task)
+
+        if self._revoked:
+            raise Revoked
+        try:
+            return asyncio.run_coroutine_threadsafe(owned(), self._loop).result()
+        except concurrent.futures.CancelledError:
+            raise Revoked from None

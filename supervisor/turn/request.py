@@ -1,0 +1,45 @@
+"""What a surface gives to start a turn, and what it gets back."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+from pathlib import Path
+
+from pepe.protocol.messages import Message
+from pepe.supervisor.permissions.person import Person
+
+
+class Stop(StrEnum):
+    ANSWERED = "answered"
+    MAX_ITERATIONS = "max_iterations"
+    REPEATING = "repeating"
+
+
+@dataclass(frozen=True)
+class TurnRequest:
+    prompt: str
+    agent: str | None = None
+    project: str | None = None
+    history: Sequence[Message] = ()
+    """Earlier messages, without a system prompt."""
+    model: str | None = None
+    """Exactly this connection: no fallbacks, and model_select is not asked."""
+    folder: Path | None = None
+    """The working folder, if it is fit to be one; otherwise the agent's workspace."""
+    network: bool = False
+    allow: Collection[str] = ()
+    person: Person | None = None
+    source: str = "cli"
+    session_key: str | None = None
+    session_grants: set[str] = field(default_factory=set)
+    sender: str | None = None
+
+
+@dataclass(frozen=True)
+class TurnResult:
+    """`messages` is the whole conversation after the system prompt, whatever compaction left out of the requests."""
+
+    run_id: str
+    content: str
+    stop: Stop
+    messages: list[Message]

@@ -1,0 +1,86 @@
+"""The one function through which every surface starts a turn."""
+
+import asyncio
+import dataclasses
+import time
+
+from pepe.protocol.errors import ConfigError, PepeError, UsageError
+from pepe.protocol.events import Done, Emit, Error, ignore
+from pepe.protocol.messages import Message
+from pepe.protocol.slots import BUILTIN, HARNESS
+from pepe.protocol.text import well_formed
+from pepe.supervisor.config.view import Agent, Config
+from pepe.supervisor.slots import memory
+from pepe.supervisor.slots.exchanges import prompt_length
+from pepe.supervisor.slots.occupancy import Occupancy, elapsed_ms
+from pepe.supervisor.slots.services import Services
+from pepe.supervisor.tools.registry import listed_by
+from pepe.supervisor.turn.loop import run_loop
+from pepe.supervisor.turn.prompt import system_message
+from pepe.supervisor.turn.request import Stop, TurnRequest, TurnResult
+from pepe.supervisor.turn.state import begin, occupancy
+from pepe.supervisor.turn.trace import Recorder
+
+
+async def run_turn(services: Services, request: TurnRequest, on_event: Emit = ignore) -> TurnResult:
+    """Events end with `done` or `error`. Cancelling the task stops the model, workers and commands."""
+    request = dataclasses.replace(request, prompt=well_formed(request.prompt))
+    config = services.file.current()
+    agent = config.agent(request.agent, request.project)
+    _check(config, agent, request)
+    services.secrets.learn_from(config)
+    recorder = Recorder(services, agent, request, on_event)
+    try:
+        content, stop, messages = await _run(await occupancy(services, config, agent, request, recorder.emit), request)
+    except asyncio.CancelledError:
+        await recorder.finish(Error("The turn was cancelled.", cancelled=True))
+        raise
+    except Exception as error:
+        reason = str(error) if isinstance(error, PepeError) else f"Internal error: {error!r}"
+        await recorder.finish(Error(reason))
+        if isinstance(error, PepeError):
+            error.args = (services.secrets.mask(reason),)
+        raise
+    await recorder.finish(Done(content, stop))
+    return TurnResult(recorder.run_id, content, stop, messages[prompt_length(messages) :])
+
+
+def missing_hooks(agent: Agent) -> list[str]:
+    """Pepe has no hooks. One may be meant to keep personal data from the provider, so a turn without it is refused."""
+    return agent.project.entry.default_hooks if agent.entry.hooks is None else agent.entry.hooks
+
+
+def _check(config: Config, agent: Agent, request: TurnRequest) -> None:
+    if not request.prompt.strip():
+        raise UsageError("The prompt is empty.")
+    if request.model:
+        config.connection(request.model, agent.project)
+    tools = listed_by(agent)
+    if stray := [name for name in request.allow if name not in tools]:
+        raise UsageError(f"{agent.handle} has no tool {stray[0]!r} to allow. It has: {', '.join(tools) or 'none'}.")
+    if hooks := missing_hooks(agent):
+        raise ConfigError(
+            f"{agent.handle} needs the hook {hooks[0]!r}, and there is no such hook. Remove it from {config.path}."
+        )
+
+
+async def _run(slots: Occupancy, request: TurnRequest) -> tuple[str, Stop, list[Message]]:
+    slots.warm()
+    memory.index_if_changed(slots)
+    turn = await begin(slots, request)
+    prompt = system_message(slots.caller.agent, slots.place, turn.toolbox.tools)
+    messages = [prompt, *request.history, {"role": "user", "content": request.prompt}]
+    choice, began = slots.choice(HARNESS), time.perf_counter()
+    if choice.plugin:
+        from pepe.supervisor.turn.harness import run_harness
+
+        content, messages = await run_harness(turn, choice.plugin, messages, choice.timeout_ms.value)
+        return content, Stop.ANSWERED, messages
+    try:
+        async with asyncio.timeout(choice.timeout_ms.value / 1000):
+            content, stop = await run_loop(turn, messages)
+    except TimeoutError:
+        remedy = "`pepe slot timeout harness 2h` raises it"
+        raise PepeError(f"The turn was stopped at its limit of {choice.timeout_ms.value} ms; {remedy}.") from None
+    slots.services.plugins.health.answered((BUILTIN, HARNESS.name, slots.caller.agent.project.id), elapsed_ms(began))
+    return content, stop, messages

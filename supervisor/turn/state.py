@@ -1,0 +1,151 @@
+"""One turn's state, and the steps that the loop or a harness takes with it."""
+
+import asyncio
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from pepe.protocol.errors import ConfigError, PepeError, UsageError
+from pepe.protocol.events import Assistant, Emit, Notice, ToolResult
+from pepe.protocol.messages import Message
+from pepe.protocol.slots import AgentInfo
+from pepe.sandbox.command import Place
+from pepe.sandbox.reach import why_not_offered
+from pepe.supervisor.config.view import Agent, Config, Connection
+from pepe.supervisor.models.errors import ContextOverflow, ModelError
+from pepe.supervisor.models.reply import Call, Reply
+from pepe.supervisor.models.tokens import estimate, estimate_tools
+from pepe.supervisor.permissions.gate import Gate
+from pepe.supervisor.permissions.taint import Taint
+from pepe.supervisor.plugins.calls import Caller
+from pepe.supervisor.slots import memory, model_select
+from pepe.supervisor.slots.occupancy import Occupancy
+from pepe.supervisor.slots.services import Services
+from pepe.supervisor.tools.registry import listed_by, tools_of
+from pepe.supervisor.tools.tool import RESULT_CHARACTERS, ToolContext
+from pepe.supervisor.tools.toolbox import Toolbox
+from pepe.supervisor.turn.request import TurnRequest
+from pepe.supervisor.turn.window import Window
+
+_OVERFLOW_RETRIES = 3
+_MAY_WRITE_MEMORY = {"write_file", "edit_file", "move_file", "bash", "run_script"}
+
+
+@dataclass
+class Turn:
+    request: TurnRequest
+    slots: Occupancy
+    toolbox: Toolbox
+    last_said: str | None = None
+    _window: Window | None = None
+
+    @property
+    def emit(self) -> Emit:
+        return self.slots.caller.emit
+
+    async def window(self) -> Window:
+        """The turn's model chain and its size. model_select is asked on the first need, so once at most."""
+        if self._window is None:
+            chain = await self._select_chain()
+            self._window = Window(self.slots, self.toolbox.taint, chain, estimate_tools(self.toolbox.specs))
+        return self._window
+
+    async def call_model(self, messages: Sequence[Message], *, tools: bool = True, stream: bool = True) -> Reply:
+        window = await self.window()
+        reply = await self.slots.services.models.complete(
+            window.chain,
+            messages,
+            tools=self.toolbox.specs if tools else (),
+            emit=self.emit,
+            stream_text=stream,
+            temperature=self.slots.caller.agent.entry.temperature,
+        )
+        if tools:
+            window.learn(messages, reply.input_tokens)
+        if reply.text and stream:
+            self.last_said = reply.text
+            self.emit(Assistant(reply.text))
+        return reply
+
+    async def next_reply(self, context: list[Message], *, tools: bool = True) -> Reply:
+        """Compact `context` in place as needed, and ask the model."""
+        window = await self.window()
+        context[:] = await window.fit(context)
+        retries = _OVERFLOW_RETRIES
+        while True:
+            try:
+                return await self.call_model(context, tools=tools)
+            except ContextOverflow as error:
+                window.refused(context)
+                shorter = await window.fit(context) if retries else context
+                if estimate(shorter) >= estimate(context):
+                    advice = "Nothing more can be compacted: shorten the prompt, or use fewer tools or a larger model."
+                    raise ModelError(error.connection, error.reason, advice) from error
+                context[:], retries = shorter, retries - 1
+
+    async def run_tools(self, calls: Sequence[Call]) -> list[ToolResult]:
+        results = await self.toolbox.run(calls, self._window.result_characters if self._window else RESULT_CHARACTERS)
+        if any(call.name in _MAY_WRITE_MEMORY for call in calls):
+            memory.index_if_changed(self.slots)
+        return results
+
+    async def _select_chain(self) -> list[Connection]:
+        caller = self.slots.caller
+        config, project = caller.config, caller.agent.project
+        if self.request.model:
+            return [config.connection(self.request.model, project)]
+        answered = await model_select.chain_for(self.slots, caller.info)
+        if answered.value:
+            return [config.connection(name, project) for name in answered.value]
+        if answered.plugin:
+            raise PepeError(f"No model is configured: the model_select plugin {answered.plugin} chose none.")
+        raise ConfigError("No model is configured. Run `pepe setup`, or set OPENAI_API_KEY or OPENROUTER_API_KEY.")
+
+
+def result_message(result: ToolResult) -> Message:
+    return {"role": "tool", "tool_call_id": result.id, "content": result.output}
+
+
+async def occupancy(services: Services, config: Config, agent: Agent, request: TurnRequest, emit: Emit) -> Occupancy:
+    try:
+        models = [connection.name for connection in config.chain(agent)]
+    except UsageError:
+        models = []  # a harness or model_select may need none; the builtin reports it when asked
+    info = AgentInfo(
+        id=agent.id,
+        name=agent.handle,
+        project=agent.project.name,
+        model=models[0] if models else None,
+        models=models,
+        tools=listed_by(agent),
+    )
+    caller = Caller(config, agent, info, emit, request.session_key, request.sender)
+    place, unfit = await asyncio.to_thread(_place, services, agent, request)
+    if unfit:
+        emit(Notice(f"Working in {place.cwd}, not in {request.folder}: {unfit}."))
+    return Occupancy(services, caller, place, request.network)
+
+
+async def begin(slots: Occupancy, request: TurnRequest) -> Turn:
+    caller = slots.caller
+    tools = await tools_of(slots)
+    gate = Gate(
+        slots.services.file, caller.agent, request.person, caller.emit, set(request.allow), request.session_grants
+    )
+    return Turn(request, slots, Toolbox(tools, ToolContext(slots, request.person), gate, Taint(caller.emit)))
+
+
+def _place(services: Services, agent: Agent, request: TurnRequest) -> tuple[Place, str | None]:
+    home = services.file.home
+    workspace = home.make(home.workspace(agent.project.name, agent.name))
+    place = Place(
+        agent.id,
+        workspace,
+        workspace,
+        home.make(home.shared(agent.project.name)),
+        home.make(home.command_home(agent.id)),
+    )
+    if request.folder is None or request.folder.resolve() == workspace:
+        return place, None
+    unfit = why_not_offered(request.folder, pepe_home=home.root, config=home.config)
+    return (place if unfit else dataclasses.replace(place, cwd=request.folder.resolve())), unfit

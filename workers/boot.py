@@ -1,0 +1,23 @@
+"""Run as a script by `python -I -S`: makes Pepe and its libraries importable, then becomes the launcher."""
+
+import os
+import sys
+import types
+
+
+def boot() -> None:
+    descriptor, folder, *packages = sys.argv[1:]
+    sys.path.extend(packages)
+    sys.argv[1:] = []
+    # A checkout and an installed wheel both keep our packages side by side in one folder.
+    namespace = sys.modules["pepe"] = types.ModuleType("pepe")
+    namespace.__path__ = [os.path.dirname(os.path.dirname(os.path.realpath(__file__)))]
+
+    from pepe.workers.forkserver import ForkServer
+
+    ForkServer(int(descriptor), folder).serve()
+    os._exit(0)  # the supervisor is waiting, and there is nothing to flush
+
+
+if __name__ == "__main__":
+    boot()

@@ -1,0 +1,37 @@
+"""Inside a worker: importing a plugin from its source, never from bytecode that may be older."""
+
+import importlib.util
+import sys
+from importlib import machinery
+from pathlib import Path
+from types import CodeType, ModuleType
+
+ENTRY = "plugin.py"
+
+
+class _SourceOnly(machinery.SourceFileLoader):
+    def get_code(self, fullname: str) -> CodeType:
+        return compile(self.get_data(self.path), self.path, "exec", dont_inherit=True)
+
+
+def import_plugin(name: str, path: Path) -> ModuleType:
+    """A folder's other modules can be imported by their plain names, or relatively."""
+    module_name = f"pepe_plugin_{name}"
+    folder = path.is_dir()
+    if folder:
+
+        def find_in_folder(entry: str) -> machinery.FileFinder:
+            if not Path(entry).is_relative_to(path):
+                raise ImportError
+            extensions = (machinery.ExtensionFileLoader, machinery.EXTENSION_SUFFIXES)
+            return machinery.FileFinder(entry, extensions, (_SourceOnly, machinery.SOURCE_SUFFIXES))
+
+        sys.path_hooks.insert(0, find_in_folder)
+        sys.path.insert(0, str(path))
+    loader = _SourceOnly(module_name, str(path / ENTRY if folder else path))
+    spec = machinery.ModuleSpec(module_name, loader, origin=loader.path)
+    spec.has_location = True
+    spec.submodule_search_locations = [str(path)] if folder else None
+    module = sys.modules[module_name] = importlib.util.module_from_spec(spec)
+    loader.exec_module(module)
+    return module

@@ -1,0 +1,143 @@
+"""Inside a worker: confine the process, load the plugin, then answer one call at a time."""
+
+import faulthandler
+import json
+import os
+import signal
+import site
+import sys
+import traceback
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NoReturn
+
+from pepe.protocol import limits, wire
+from pepe.protocol.failures import PluginFailure, Reason
+from pepe.protocol.signature import BadArguments
+from pepe.sandbox.confinement import kernel
+from pepe.sandbox.confinement.policy import Policy, confine_files
+from pepe.workers.context import Line, WorkerContext
+from pepe.workers.importing import import_plugin
+from pepe.workers.plugin import Plugin, explain
+
+
+def become_worker(launcher: int, output: int, endpoint: str, data_dir: str, policy: Policy | None) -> NoReturn:
+    """Runs in the launcher's fork. The order of these steps is what makes the confinement hold."""
+    try:
+        _detach(launcher, output)
+        calls = confine_files(policy) if policy else None
+        line = Line(endpoint)
+        # The first message proves that the connection stands, so sockets can now be forbidden.
+        load = line.receive()
+        if calls:
+            calls.install()
+        _move_in(data_dir)
+        _Runtime(line, load, Path(data_dir)).serve()
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        os._exit(1)
+
+
+def _detach(launcher: int, output: int) -> None:
+    os.setsid()
+    signal.set_wakeup_fd(-1)
+    for number in (signal.SIGCHLD, signal.SIGTERM):
+        signal.signal(number, signal.SIG_DFL)
+    if sys.platform == "linux":
+        kernel.prctl(kernel.PR_SET_PDEATHSIG, signal.SIGKILL)
+    if os.getppid() != launcher:
+        os._exit(1)
+    for target, source in enumerate((os.open(os.devnull, os.O_RDONLY), output, output)):
+        os.dup2(source, target)
+    os.closerange(3, 1 + max(map(int, os.listdir("/proc/self/fd" if sys.platform == "linux" else "/dev/fd"))))
+    sys.stdin = open(0, closefd=False)  # noqa: SIM115
+    sys.stdout, sys.stderr = (open(at, "w", 1, "utf-8", "backslashreplace", closefd=False) for at in (1, 2))  # noqa: SIM115
+    faulthandler.enable(2)
+
+
+def _move_in(data_dir: str) -> None:
+    os.chdir(data_dir)
+    with suppress(FileExistsError):
+        os.mkdir("tmp")
+    os.environ.update(HOME=data_dir, TMPDIR=f"{data_dir}/tmp")
+    sys.dont_write_bytecode = True
+    site.setquit()
+
+
+class _Runtime:
+    def __init__(self, line: Line, load: wire.Fields, data_dir: Path) -> None:
+        self._line = line
+        self._load = load
+        self._ctx = WorkerContext(line, load["project"], json.loads(load["settings"]), data_dir)
+        self._run_async: Callable[[Awaitable[Any]], Any] | None = None
+
+    def serve(self) -> None:
+        try:
+            plugin = Plugin(self._load["plugin"], import_plugin(self._load["plugin"], Path(self._load["path"])))
+            if self._load["setup"]:
+                self._settle(plugin.setup(self._ctx))
+            self._line.send(wire.pack("ready", description=plugin.description.to_json()))
+        except BaseException as error:
+            self._line.send(wire.pack("failed", **explain(error, own_code=self._load["path"])))
+            # The supervisor ends this process once it has the message; an exit could overtake it.
+            self._line.receive()
+            return
+        while True:
+            call = self._line.receive()
+            self._ctx.enter(call)
+            reply = self._answer(plugin, call)
+            self._ctx.leave()
+            self._line.send(reply)
+
+    def _answer(self, plugin: Plugin, call: wire.Fields) -> bytes:
+        try:
+            if call["kind"] == "tool":
+                value = self._settle(plugin.call_tool(call["name"], json.loads(call["args"][0]), self._ctx))
+            elif call["kind"] == "index":
+                self._settle(plugin.index(call["args"], self._ctx))
+                value = plugin.description.has_index
+            else:
+                value = self._settle(plugin.call_slot(call["name"], call["args"], self._ctx))
+            return _result(call, value)
+        except BadArguments as error:
+            return wire.pack("error", id=call["id"], kind="arguments", error=str(error), traceback="")
+        except PluginFailure as error:
+            return wire.pack("error", id=call["id"], kind=error.reason, error=error.detail, traceback="")
+        except BaseException as error:
+            return wire.pack(
+                "error", id=call["id"], kind=Reason.EXCEPTION, **explain(error, own_code=self._load["path"])
+            )
+
+    def _settle(self, value: Any) -> Any:
+        if not isinstance(value, Awaitable):
+            return value
+        if self._run_async is None:
+            import asyncio
+
+            # One loop for the worker's life, so that what `setup` made on it stays usable.
+            self._run_async = asyncio.new_event_loop().run_until_complete
+        return self._run_async(value)
+
+
+def _result(call: wire.Fields, value: Any) -> bytes:
+    try:
+        if call["kind"] == "tool" and not isinstance(value, str):
+            value = json.dumps(value, ensure_ascii=False, default=_json_value)
+        body = wire.pack("result", id=call["id"], value=value)
+    except (TypeError, ValueError, OverflowError, RecursionError) as error:
+        raise PluginFailure(Reason.MALFORMED, f"its answer cannot be sent: {error}") from error
+    if len(body) > limits.MESSAGE_BYTES:
+        limit = limits.MESSAGE_BYTES // limits.MIB
+        raise PluginFailure(Reason.OVERSIZED, f"its answer of {len(body)} bytes is over the limit of {limit} MiB")
+    return body
+
+
+def _json_value(value: Any) -> Any:
+    """Dataclasses, dates, enums, pydantic models and numpy's values."""
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    import pydantic_core
+
+    return pydantic_core.to_jsonable_python(value)
