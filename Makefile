@@ -26,6 +26,7 @@ $(VENV)/.installed: pyproject.toml requirements.lock
 	@test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
 	@$(BIN)/pip install -qq -r requirements.lock >&2
 	@$(BIN)/pip install -qq --no-deps --no-build-isolation -e . >&2
+	@$(BIN)/python -m compileall -q $(PACKAGES) >&2
 	@touch $@
 
 test: install

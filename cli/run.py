@@ -13,8 +13,8 @@ from pepe.cli.options import FailOnFallback, ForProject, current_folder, names
 from pepe.cli.running import supervised
 from pepe.cli.watching import Watcher
 from pepe.protocol import limits
+from pepe.protocol.encoding import decode
 from pepe.protocol.errors import UsageError
-from pepe.protocol.text import decode
 from pepe.supervisor.config.view import Config
 from pepe.supervisor.slots.services import Services
 from pepe.supervisor.turn.request import TurnRequest

@@ -1,43 +1,16 @@
 """Making text from outside safe to store, show and quote."""
 
-import codecs
 import re
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 # C0 and C1 controls except tab and newline, and the marks that reorder text on screen.
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _OUR_TAG = re.compile(r"<(?=\s{0,8}/?\s{0,8}(?:untrusted|system-reminder))", re.IGNORECASE)
-# UTF-32 comes first: its little-endian mark starts with UTF-16's.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-)
 
 
 def well_formed(text: str) -> str:
     """Replace lone surrogates, which JSON allows and UTF-8 does not."""
     return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
-
-
-def encoding_of(data: bytes) -> str:
-    """The codec of a file as people save it: by its byte order mark, else UTF-8, else Western European."""
-    for mark, codec in _MARKS:
-        if data.startswith(mark):
-            return codec
-    for codec in ("utf-8", "cp1252"):
-        try:
-            data.decode(codec)
-        except UnicodeDecodeError:
-            continue
-        return codec
-    return "latin-1"
-
-
-def decode(data: bytes) -> str:
-    return data.decode(encoding_of(data), "replace")
 
 
 def printable(text: str) -> str:

@@ -71,7 +71,7 @@ def why_not_offered(folder: Path, *, pepe_home: Path, config: Path) -> str | Non
         ("the Python that runs Pepe", [Path(sys.executable), Path(sys.base_prefix)], False),
         ("the Python that runs Pepe", _python_folders(), True),
         # A module planted there would be imported by the supervisor.
-        ("a folder that Pepe imports code from (see PYTHONPATH)", [Path(entry) for entry in sys.path], False),
+        ("a folder that Pepe imports code from (see PYTHONPATH)", _import_folders(), False),
     )
     here, *above = _lineage(folder)
     for what, paths, inside_too in guarded:
@@ -126,3 +126,8 @@ def _python_folders() -> list[Path]:
     if sys.prefix != sys.base_prefix:
         folders.append(sys.prefix)
     return [Path(folder) for folder in dict.fromkeys(folders)]
+
+
+def _import_folders() -> list[Path]:
+    # An editable install adds a marker to the path, which reads like a folder in the current one.
+    return [Path(entry) for entry in sys.path if not entry.endswith(".__path_hook__")]

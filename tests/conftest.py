@@ -6,6 +6,8 @@ from hypothesis import settings
 from pepe.supervisor.config.home import Home
 from support.cli import Pepe
 
+pytest_plugins = ["support.engine", "support.rig"]
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
 settings.load_profile("seeded")
 
@@ -16,10 +18,13 @@ def anyio_backend():
 
 
 @pytest.fixture(autouse=True)
-def _no_ambient_settings(monkeypatch, tmp_path):
+def _no_ambient_settings(request, monkeypatch, tmp_path):
     for name in list(os.environ):
         if name.startswith(("OPENAI_", "OPENROUTER_")) or name == "PEPE_CONFIG" or name.lower().endswith("_proxy"):
             monkeypatch.delenv(name)
+    # A test that has not asked for Docker must not find an engine, and pull an image with it.
+    if not request.node.get_closest_marker("docker") and not {"docker_image", "small_image"} & {*request.fixturenames}:
+        monkeypatch.setenv("DOCKER_HOST", "unix:///nonexistent/docker.sock")
     monkeypatch.setenv("PEPE_HOME", str(tmp_path / "home"))
 
 

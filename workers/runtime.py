@@ -6,6 +6,7 @@ import os
 import signal
 import site
 import sys
+import tempfile
 import traceback
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -62,6 +63,7 @@ def _move_in(data_dir: str) -> None:
     with suppress(FileExistsError):
         os.mkdir("tmp")
     os.environ.update(HOME=data_dir, TMPDIR=f"{data_dir}/tmp")
+    tempfile.tempdir = None  # the launcher's choice, which this fork has inherited
     sys.dont_write_bytecode = True
     site.setquit()
 

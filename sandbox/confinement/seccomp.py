@@ -6,7 +6,7 @@ import os
 import socket
 import struct
 import termios
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 
@@ -22,7 +22,7 @@ _ALWAYS = """
     poll ppoll select pselect6 epoll_create epoll_create1 epoll_ctl epoll_wait epoll_pwait epoll_pwait2
     eventfd eventfd2 timerfd_create timerfd_settime timerfd_gettime signalfd signalfd4
     futex futex_waitv set_robust_list set_tid_address rseq arch_prctl sched_yield getcpu
-    sched_get_priority_max sched_get_priority_min sched_getaffinity getpriority
+    sched_get_priority_max sched_get_priority_min sched_getaffinity sched_getparam sched_getscheduler getpriority
     rt_sigaction rt_sigprocmask rt_sigreturn rt_sigsuspend rt_sigpending rt_sigtimedwait sigaltstack restart_syscall
     alarm pause setitimer getitimer timer_create timer_settime timer_gettime timer_getoverrun timer_delete
     nanosleep clock_nanosleep clock_gettime clock_getres gettimeofday time times getrusage getrlimit sysinfo uname
@@ -31,7 +31,11 @@ _ALWAYS = """
     sendto recvfrom sendmsg recvmsg sendmmsg recvmmsg shutdown getsockname getpeername getsockopt setsockopt
 """
 # Landlock does not cover modes, owners or times, and a process that left its group could not be killed with it.
-_PRETEND = "chmod fchmod fchmodat chown fchown lchown fchownat utime utimes utimensat futimesat setsid setpgid"
+# Each libzmq thread sets its scheduling as it starts, which may be after the filter, and aborts if refused.
+_PRETEND = """
+    chmod fchmod fchmodat chown fchown lchown fchownat utime utimes futimesat setsid setpgid
+    sched_setscheduler sched_setparam
+"""
 # Callers take these errors to mean "use the older way", and the older way's arguments can be checked.
 _ABSENT = "clone3 openat2 memfd_create pidfd_open io_uring_setup"
 _UNSUPPORTED = """
@@ -40,7 +44,7 @@ _UNSUPPORTED = """
 """
 _PROCESSES = "fork vfork execve execveat"
 _NETWORK = "connect bind listen accept accept4"
-_ON_SELF = "prlimit64 sched_setaffinity sched_getparam sched_getscheduler"
+_ON_SELF = "prlimit64 sched_setaffinity"
 # For shell commands only. A keeper finds a process in any group, and without capabilities no other id can be taken.
 _COMMANDS = "setsid setpgid setuid setgid setreuid setregid setresuid setresgid"
 _BROKERED_FILES = "chmod fchmod fchmodat utimensat"
@@ -53,16 +57,16 @@ _FCNTL = (0, 1, 2, 3, 4, 5, 6, 7, 36, 37, 38, 1030, 1032)
 _IOCTL = ("TCGETS", "TIOCGWINSZ", "TIOCGPGRP", "FIONREAD", "FIONBIO", "FIOCLEX", "FIONCLEX")
 _CLONE_THREAD = 0x00010000
 _CLONE_NAMESPACES_AND_PARENT = 0x7E02_8000
-_INT = 0xFFFF_FFFF
+_INT, _POINTER = 2**32 - 1, 2**64 - 1
 _SOCKET_TYPE = 0xF
 _SET_MODE_FILTER, _ALL_THREADS, _NEW_LISTENER = 1, 1, 8
 _ALLOW, _NOTIFY, _ERRNO = 0x7FFF_0000, 0x7FC0_0000, 0x0005_0000
 # Stands for the process's id in a compiled filter, so that a launcher compiles once for all its workers.
 _SELF = 0x7E1F_5E1F
 
-Match = tuple[int, int, int]
-"""An argument's position, a mask, and the value that the masked argument must have."""
-Rule = tuple[int, str | int, list[Match]]
+Match = tuple[int, int, int] | tuple[int]
+"""An argument's position, a mask, and the value that the masked argument must have. A position alone: not zero."""
+Rule = tuple[int, str | int, Sequence[Match]]
 """An action, the call that it is taken for, and what the call's arguments must match."""
 
 
@@ -126,7 +130,8 @@ def _compile(rules: list[Rule]) -> Filter:
     for action, call, matches in rules:
         # A negative number is a call that this architecture, or this libseccomp, does not have.
         if isinstance(call, int) or pyseccomp.resolve_syscall(pyseccomp.Arch.NATIVE, call) >= 0:
-            compiled.add_rule(action, call, *(pyseccomp.Arg(at, pyseccomp.MASKED_EQ, *test) for at, *test in matches))
+            tests = ((at, pyseccomp.MASKED_EQ, *test) if test else (at, pyseccomp.NE, 0) for at, *test in matches)
+            compiled.add_rule(action, call, *(pyseccomp.Arg(*test) for test in tests))
     with open(os.memfd_create("seccomp"), "w+b") as file:
         compiled.export_bpf(file)
         file.seek(0)
@@ -136,9 +141,12 @@ def _compile(rules: list[Rule]) -> Filter:
 def _answered() -> Iterator[Rule]:
     for names, number in ((_PRETEND, 0), (_ABSENT, errno.ENOSYS), (_UNSUPPORTED, errno.EOPNOTSUPP)):
         yield from ((_ERRNO | number, name, []) for name in names.split())
+    # Setting a path's times to "now" must fail: if it succeeded, Path.touch would take a missing file to exist.
+    yield _ERRNO, "utimensat", [(2,)]
+    yield _ERRNO, "utimensat", [(1, _POINTER, 0)]
 
 
-def _allowed(processes: bool, sockets: bool, landlock_abi: int) -> Iterator[tuple[str, list[Match]]]:
+def _allowed(processes: bool, sockets: bool, landlock_abi: int) -> Iterator[tuple[str, Sequence[Match]]]:
     plain = f"{_ALWAYS} {_PROCESSES if processes else ''} {_NETWORK if sockets else ''}"
     yield from ((name, []) for name in plain.split())
     yield from (("fcntl", [(1, _INT, command)]) for command in _FCNTL)
@@ -156,7 +164,7 @@ def _allowed(processes: bool, sockets: bool, landlock_abi: int) -> Iterator[tupl
     yield from _left_open_by_landlock(landlock_abi)
 
 
-def _left_open_by_landlock(landlock_abi: int) -> Iterator[tuple[str, list[Match]]]:
+def _left_open_by_landlock(landlock_abi: int) -> Iterator[tuple[str, Sequence[Match]]]:
     if landlock_abi >= landlock.SIGNAL_ABI:
         yield from ((name, []) for name in ("kill", "tkill", "tgkill"))
     else:

@@ -1,6 +1,7 @@
 """From the bytes of a config file to a checked document, with errors that name the place and the fix."""
 
 import json
+import math
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -10,9 +11,10 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from pepe.protocol import limits
+from pepe.protocol.encoding import decode
 from pepe.protocol.errors import ConfigError, suggest
 from pepe.protocol.slots import SLOTS
-from pepe.protocol.text import decode, one_line, well_formed
+from pepe.protocol.text import one_line, well_formed
 from pepe.supervisor.config.schema import VERSION, Document, Entry
 
 Raw = dict[str, Any]
@@ -27,8 +29,8 @@ _FIXES = {
     "string_type": "write text in double quotes",
     "string_too_short": "write a value, or remove the key",
     "list_type": 'write a list, such as ["a", "b"]',
-    "dict_type": 'write an object, such as {"key": "value"}',
-    "model_type": 'write an object, such as {"key": "value"}',
+    "dict_type": 'write an object, such as {{"key": "value"}}',
+    "model_type": 'write an object, such as {{"key": "value"}}',
     "greater_than": "write a number above {gt}",
     "greater_than_equal": "write a number of at least {ge}",
     "less_than_equal": "write a number of at most {le}",
@@ -109,6 +111,8 @@ def _refuse_constant(name: str) -> NoReturn:
 def _check_values(value: Any, depth: int) -> None:
     if isinstance(value, str) and well_formed(value) != value:
         raise ValueError(f"{well_formed(value)[:20]!r} holds half of a \\u escape pair; remove it")
+    if isinstance(value, float) and math.isinf(value):
+        raise ValueError("a number is too large; write a smaller one")
     if isinstance(value, dict | list):
         if depth > limits.NESTING:
             raise RecursionError

@@ -11,8 +11,8 @@ from contextlib import suppress
 from pathlib import Path
 from urllib.parse import quote, urlsplit
 
+from pepe.protocol.encoding import decode
 from pepe.protocol.errors import ConfigError
-from pepe.protocol.text import decode
 from pepe.supervisor.config.file import replace_file
 from pepe.supervisor.config.home import Home
 from pepe.supervisor.config.view import Config

@@ -7,9 +7,9 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
+from pepe.protocol.encoding import decode
 from pepe.protocol.limits import MIB
 from pepe.protocol.slots import MemoryHit
-from pepe.protocol.text import decode
 from pepe.sandbox.folder import Folder, Missing
 
 NAMES = ("MEMORY.md", "USER.md", "people.md")

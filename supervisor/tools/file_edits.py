@@ -5,8 +5,8 @@ import heapq
 import re
 from itertools import chain, repeat
 
+from pepe.protocol.encoding import Encoding
 from pepe.protocol.errors import ToolError
-from pepe.supervisor.tools.file_text import Encoding
 
 _LINE_END = re.compile(r"\r\n|\r|\n")
 _WORD = re.compile(r"\w+")

@@ -5,6 +5,7 @@ import os
 import threading
 from typing import Protocol
 
+from pepe.protocol.encoding import Encoding, sniff
 from pepe.protocol.errors import ToolError
 from pepe.protocol.limits import MIB
 from pepe.protocol.text import printable, well_formed
@@ -12,7 +13,6 @@ from pepe.sandbox.folder import Entry, Kind, quoted, size_text
 from pepe.sandbox.reach import Reach
 from pepe.supervisor.tools.file_edits import replace_once
 from pepe.supervisor.tools.file_pages import page
-from pepe.supervisor.tools.file_text import Encoding, sniff
 
 READ_BYTES = 1024 * MIB
 WRITE_BYTES = 10 * MIB

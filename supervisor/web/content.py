@@ -3,7 +3,8 @@
 import codecs
 import re
 
-from pepe.protocol.text import decode, well_formed
+from pepe.protocol.encoding import decode
+from pepe.protocol.text import well_formed
 from pepe.supervisor.web.errors import WebError
 
 # By the start of the media type, or of the bytes. The names are ours, since an error may not quote the server.

@@ -5,9 +5,10 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
+from pepe.protocol.encoding import decode
 from pepe.protocol.errors import ToolError
 from pepe.protocol.slots import WebHit
-from pepe.protocol.text import decode, well_formed
+from pepe.protocol.text import well_formed
 from pepe.supervisor.web import body
 from pepe.supervisor.web.errors import WebError, bad_status
 

@@ -18,6 +18,7 @@ class Pepe:
     def __init__(self, home, folder):
         self.home = home
         self.folder = folder
+        self.launch_with = []
         self._started = []
 
     def __call__(self, *arguments, status=0, stdin=None, env=None):
@@ -34,7 +35,7 @@ class Pepe:
         """Start in a session of its own, so that it has no terminal unless the test gives it one."""
         defaults = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         process = subprocess.Popen(
-            [EXECUTABLE, *map(str, arguments)],
+            [*self.launch_with, EXECUTABLE, *map(str, arguments)],
             cwd=self.folder,
             env={**os.environ, "PEPE_HOME": str(self.home.root), **(env or {})},
             text=True,

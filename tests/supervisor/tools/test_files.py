@@ -11,13 +11,13 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
+from pepe.protocol.encoding import Encoding
 from pepe.protocol.errors import ToolError
 from pepe.protocol.signature import Signature
 from pepe.sandbox.command import Place
 from pepe.sandbox.reach import Reach
 from pepe.supervisor.tools import file_pages, files
 from pepe.supervisor.tools.file_edits import replace_once
-from pepe.supervisor.tools.file_text import Encoding
 from pepe.supervisor.tools.files import edit_file, list_dir, move_file, read_file, write_file
 
 TEXT = "café menu\nprice: 3\nnaïve end\n"

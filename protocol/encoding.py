@@ -41,14 +41,25 @@ class Encoding:
         return text.translate(_STRAY_LETTERS)
 
 
+def decode(data: bytes) -> str:
+    """The text of a file as people save it: with a byte order mark, in UTF-8, or in a Western European code page."""
+    encoding = _encoding(data)
+    errors = "replace" if encoding.wide else encoding.lossless
+    return encoding.shown(data.removeprefix(encoding.mark).decode(encoding.codec, errors))
+
+
 def sniff(data: bytes) -> Encoding | None:
     """The encoding of a file, from all of it or from its start. None for a binary file."""
-    marked = (Encoding(codec, mark) for mark, codec in _MARKS if data.startswith(mark))
-    encoding = next(marked, None) or Encoding(_unmarked(data))
+    encoding = _encoding(data)
     sample = data[:_SAMPLE_BYTES].decode(encoding.codec, "replace")
     if data.startswith(b"%PDF-") or "\0" in sample or len(_BINARY_CONTROL.findall(sample)) > 2 + len(sample) // 8:
         return None
     return encoding
+
+
+def _encoding(data: bytes) -> Encoding:
+    marked = (Encoding(codec, mark) for mark, codec in _MARKS if data.startswith(mark))
+    return next(marked, None) or Encoding(_unmarked(data))
 
 
 def _unmarked(data: bytes) -> str:

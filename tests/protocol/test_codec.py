@@ -1,0 +1,65 @@
+from contextlib import suppress
+
+import msgpack
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from pepe.protocol import codec, limits, wire
+from pepe.protocol.failures import PeerError
+
+SCALARS = st.none() | st.booleans() | st.integers(-(2**63), 2**64 - 1) | st.floats(allow_nan=False) | st.binary()
+TEXTS = st.text() | st.sampled_from(["x" * 40, "x" * 300, "x" * 70_000])
+VALUES = st.recursive(
+    SCALARS | TEXTS, lambda inner: st.lists(inner, max_size=20) | st.dictionaries(st.text(), inner), max_leaves=30
+)
+
+
+def nested(depth):
+    return b"\x91" * depth + b"\x00"
+
+
+@given(VALUES)
+def test_plain_values_survive(value):
+    assert codec.decode(codec.encode(value)) == value
+
+
+@given(VALUES, st.sampled_from([msgpack.ExtType(1, b"x"), msgpack.Timestamp(1), [0] * limits.MESSAGE_VALUES]))
+def test_nothing_can_hide_a_forbidden_value_behind_it(value, forbidden):
+    with pytest.raises(PeerError):
+        codec.decode(msgpack.packb([value, forbidden]))
+
+
+@given(st.binary(max_size=60), st.sampled_from(wire.Phase))
+def test_garbage_is_only_ever_the_peers_error(data, phase):
+    with suppress(PeerError):
+        assert codec.decode(data) is not ...
+    with pytest.raises(PeerError):
+        wire.from_worker(data, phase, 1)
+
+
+def test_the_limits_are_exact():
+    assert len(codec.decode(msgpack.packb([0] * (limits.MESSAGE_VALUES - 1)))) == limits.MESSAGE_VALUES - 1
+    assert codec.decode(nested(limits.NESTING))
+    for body in (msgpack.packb([0] * limits.MESSAGE_VALUES), nested(limits.NESTING + 1), b"\xdd\xff\xff\xff\xff"):
+        with pytest.raises(PeerError) as caught:
+            codec.decode(body)
+        assert caught.value.reason == "oversized"
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        {"v": 2, "type": "result", "id": 1, "value": 0},
+        {"v": True, "type": "result", "id": 1, "value": 0},
+        {"v": 1, "type": ["result"], "id": 1, "value": 0},
+        {"v": 1, "type": "result", "id": True, "value": 0},
+        {"v": 1, "type": "result", "id": 1},
+        {"v": 1, "type": "error", "id": 1, "kind": "exception", "error": 5, "traceback": ""},
+        {1: 1},
+    ],
+)
+def test_a_message_must_match_the_table(message):
+    assert wire.from_worker(wire.pack("result", id=1, value=0), wire.Phase.CALLING, 1)["value"] == 0
+    with pytest.raises(PeerError):
+        wire.from_worker(msgpack.packb(message), wire.Phase.CALLING, 1)

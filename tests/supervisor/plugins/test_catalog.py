@@ -1,0 +1,59 @@
+import pytest
+
+from pepe.supervisor.demo.scripted_model import call
+from pepe.supervisor.plugins import catalog
+from pepe.supervisor.tools.registry import all_tools
+
+pytestmark = pytest.mark.anyio
+
+
+def offering(*tools):
+    functions = "".join(f"def {tool}() -> str: return __name__\n" for tool in tools)
+    return f"{functions}tools = [{', '.join(tools)}]"
+
+
+async def owners(rig):
+    return {name: tool.plugin for name, tool in (await all_tools(rig.services)).items() if tool.plugin}
+
+
+async def test_a_plugin_cannot_take_a_builtins_name(rig):
+    rig.plugin("thief", offering("read_file", "send_to_agent", "honest"))
+    assert await owners(rig) == {"honest": "thief"}
+    [listing] = await rig.services.catalog.listings(rig.services.file.current())
+    assert "read_file is off: its name belongs to a builtin tool" in listing.offers.problems[0]
+
+
+async def test_a_tool_name_stays_with_the_plugin_that_had_it_first(rig):
+    rig.plugin("aaa", offering("other"))
+    holder = rig.plugin("zzz", offering("wanted"))
+    await owners(rig)
+    rig.plugin("aaa", offering("other", "wanted"))
+    assert await owners(rig) == {"other": "aaa", "wanted": "zzz"}
+    holder.unlink()
+    assert await owners(rig) == {"other": "aaa", "wanted": "aaa"}
+
+
+async def test_only_the_tool_with_a_bad_schema_is_turned_off(rig):
+    code = "import socket\ndef good(x: int): pass\ndef bad(x: socket.socket): pass\ntools = [good, bad, lambda: 1]"
+    rig.plugin("mixed", code)
+    assert await owners(rig) == {"good": "mixed"}
+
+
+@pytest.mark.parametrize("tools", [None, ["read_file"]])
+async def test_a_plugins_tool_reaches_only_agents_that_list_it(rig, tools):
+    rig.plugin("extra", offering("extra"))
+    rig.agent(tools=tools, auto_approve=["*"])
+    rig.script(call("extra"), "done")
+    await rig.run()
+    assert "extra" not in [tool["function"]["name"] for tool in rig.model.requests[0]["tools"]]
+    assert "There is no tool 'extra'" in rig.results[0]
+
+
+async def test_a_plugin_that_never_loads_leaves_the_turn_its_other_tools(rig, monkeypatch):
+    monkeypatch.setattr(catalog, "PATIENCE_SECONDS", 0.1)
+    rig.plugin("stuck", "while True: pass")
+    rig.agent(tools=["list_dir", "unseen"])
+    rig.script("answered")
+    assert (await rig.run()).content == "answered"
+    assert [tool["function"]["name"] for tool in rig.model.requests[0]["tools"]] == ["list_dir"]
+    assert "stuck does not load: it was still loading" in rig.of("notice")[0].text

@@ -1,0 +1,62 @@
+import asyncio
+import hashlib
+import sqlite3
+import stat
+from contextlib import closing
+
+import pytest
+
+from pepe.supervisor.store import database
+from pepe.supervisor.store.database import Database, StoreError
+from pepe.supervisor.store.migrations import MIGRATIONS
+
+pytestmark = pytest.mark.anyio
+
+PIN = "INSERT INTO harness_pins VALUES (?, ?)"
+
+
+def test_a_released_migration_is_never_edited():
+    statements = " ".join(" ".join(MIGRATIONS[0]).split())
+    assert hashlib.sha256(statements.encode()).hexdigest()[:16] == "38d0c98b97649d3e"
+
+
+async def test_a_later_migration_keeps_the_data_and_an_older_pepe_then_refuses(tmp_path, monkeypatch):
+    first = Database(tmp_path / "db")
+    first.write(PIN, "p", "hash")
+    await first.close()
+    with monkeypatch.context() as patch:
+        patch.setattr(database, "MIGRATIONS", (*MIGRATIONS, ("ALTER TABLE harness_pins ADD COLUMN more TEXT",)))
+        later = Database(tmp_path / "db")
+        assert later.read("SELECT * FROM harness_pins") == [("p", "hash", None)]
+        await later.close()
+    with pytest.raises(StoreError, match="Upgrade Pepe"):
+        Database(tmp_path / "db")
+    assert stat.S_IMODE((tmp_path / "db").stat().st_mode) == 0o600
+
+
+async def test_one_bad_write_does_not_take_its_neighbours(tmp_path):
+    store = Database(tmp_path / "db")
+    with closing(sqlite3.connect(tmp_path / "db")) as other:
+        other.execute("BEGIN IMMEDIATE")
+        writes = [store.write(PIN, name, "hash") for name in "abbc"]
+        assert store.read("SELECT * FROM harness_pins") == []
+    outcomes = await asyncio.gather(*map(asyncio.wrap_future, writes), return_exceptions=True)
+    assert [isinstance(outcome, StoreError) for outcome in outcomes] == [False, False, True, False]
+    assert len(store.read("SELECT * FROM harness_pins")) == 3
+    await store.close()
+
+
+def test_a_file_that_is_no_database_is_named_and_left_alone(tmp_path):
+    (tmp_path / "db").write_text("my notes " * 100)
+    with pytest.raises(StoreError, match="not a database"):
+        Database(tmp_path / "db")
+    assert (tmp_path / "db").read_text() == "my notes " * 100
+
+
+async def test_a_turn_whose_trace_cannot_be_stored_fails(rig):
+    rig.script("an answer")
+    with closing(sqlite3.connect(rig.home.database)) as other:
+        other.execute("CREATE TRIGGER no_room BEFORE INSERT ON trace_events BEGIN SELECT RAISE(FAIL, 'disk full'); END")
+    with pytest.raises(StoreError, match="disk full"):
+        await rig.run()
+    assert rig.events[-1].type == "error"

@@ -1,0 +1,122 @@
+import shutil
+
+import pytest
+
+from pepe.protocol.errors import PepeError
+from pepe.supervisor.demo.scripted_model import Status, call
+from support.rig import EXAMPLES
+
+pytestmark = pytest.mark.anyio
+
+TOO_LONG = Status(400, {"error": {"message": "This model's maximum context length is 4096 tokens."}})
+
+
+def history(count, words=100, word="word"):
+    return [{"role": ("user", "assistant")[at % 2], "content": f"{at} {f'{word} ' * words}"} for at in range(count)]
+
+
+def is_summary(body):
+    return body["messages"][0]["content"].startswith("You condense")
+
+
+def model(rig, *steps, summary="THE SUMMARY", window=8000):
+    remaining = iter(steps)
+    rig.script(*[lambda body: summary if is_summary(body) else next(remaining)] * 99, context_window=window)
+    rig.agent(system_prompt="THE PROMPT", tools=["read_file"])
+
+
+def sent(rig):
+    return [body["messages"] for body in rig.model.requests if not is_summary(body)]
+
+
+async def test_nothing_is_compacted_below_sixty_percent(rig):
+    model(rig, "ok")
+    await rig.run(history=history(30))
+    assert len(rig.model.requests) == 1
+    assert not rig.of("compaction")
+
+
+async def test_above_it_the_middle_is_summarised_and_both_ends_stay_word_for_word(rig):
+    model(rig, "ok")
+    earlier = history(40)
+    result = await rig.run("the question", history=earlier)
+    [[prompt, summary, *tail]] = sent(rig)
+    assert prompt["content"].startswith("THE PROMPT")
+    assert "THE SUMMARY" in summary["content"]
+    assert tail[-11:] == [*earlier[-10:], {"role": "user", "content": "the question"}]
+    assert earlier[0]["content"] in rig.model.requests[0]["messages"][1]["content"]
+    assert result.messages[:40] == earlier
+    assert "THE SUMMARY" not in "".join(event.text for event in rig.of("assistant_delta"))
+    assert rig.of("compaction")[0].tokens_after < 0.4 * 8000
+
+
+async def test_cjk_text_counts_for_what_it_costs(rig):
+    model(rig, "ok")
+    await rig.run(history=history(30, words=50, word="漢字漢字"))
+    assert rig.of("compaction")
+
+
+async def test_a_long_tool_loop_keeps_the_request_and_the_whole_trace(rig):
+    for number in range(12):
+        (rig.workspace / str(number)).write_text(f"file {number} " + "text " * 600)
+    model(rig, *(call("read_file", path=str(number)) for number in range(12)), "ok")
+    result = await rig.run("read them all")
+    assert rig.of("compaction")
+    assert "file 0 " not in str(sent(rig)[-1])
+    assert all(messages[1]["content"].endswith("read them all") for messages in sent(rig))
+    outputs = [event["output"] for event in rig.services.traces.events(result.run_id) if event["type"] == "tool_result"]
+    assert outputs == [(rig.workspace / str(number)).read_text() for number in range(12)]
+
+
+async def test_a_history_many_windows_long_is_summarised_in_parts_that_fit(rig):
+    model(rig, "ok")
+    await rig.run(history=history(300))
+    assert len(rig.model.requests) > 5
+    assert max(len(str(body["messages"])) for body in rig.model.requests) < 8000 * 4
+
+
+@pytest.mark.parametrize("summary", [Status(400, "no"), " "])
+async def test_a_failed_summary_loses_nothing_and_is_not_tried_at_every_step(rig, summary):
+    model(rig, call("read_file", path="a"), call("read_file", path="b"), "ok", summary=summary)
+    await rig.run(history=history(40))
+    assert [len(messages) for messages in sent(rig)] == [42, 44, 46]
+    [notice] = rig.of("notice")
+    assert "was not compacted" in notice.text
+
+
+async def test_an_overflow_from_the_provider_compacts_and_retries(rig):
+    model(rig, TOO_LONG, "ok", window=128_000)
+    assert (await rig.run(history=history(40))).content == "ok"
+    first, second = sent(rig)
+    assert len(second) < len(first) / 2
+
+
+async def test_an_overflow_that_compaction_cannot_cure_is_a_clear_error(rig):
+    model(rig, TOO_LONG)
+    with pytest.raises(PepeError, match="Nothing more can be compacted"):
+        await rig.run("word " * 9000)
+    assert len(rig.model.requests) == 1
+
+
+async def test_tail_only_compaction_drops_the_middle_without_a_model_call(rig):
+    shutil.copy(EXAMPLES / "tail_only_compaction.py", rig.home.make(rig.home.plugins))
+    rig.configure(slots={"compaction": "tail_only_compaction"})
+    model(rig, "ok")
+    earlier = history(20, words=1)
+    await rig.run(history=earlier)
+    [[prompt, marker, *tail]] = sent(rig)
+    assert prompt["content"].startswith("THE PROMPT")
+    assert marker["content"].startswith("<system-reminder>\nOlder messages were removed")
+    assert tail[:-1] == earlier[-11:]
+    assert (rig.of("compaction")[0].by, rig.of("tainted")[0].source) == (
+        "tail_only_compaction",
+        "plugin tail_only_compaction",
+    )
+
+
+async def test_a_plugin_that_leaves_too_much_is_followed_by_the_builtin(rig):
+    rig.plugin("idle", 'slot = "compaction"\ndef compact(messages, m, a, s): return messages', pin="compaction")
+    model(rig, "ok")
+    await rig.run(history=history(80))
+    assert rig.of("compaction")[0].by == "builtin"
+    assert not rig.of("tainted")
