@@ -37,20 +37,31 @@ def measure(*, plugin: bool) -> dict[str, float]:
     return {"seconds": statistics.median(seconds), "mb": statistics.median(peaks) / 1e6}
 
 
+def libraries_alone() -> float:
+    """Median seconds for an interpreter that only imports what every run needs."""
+    code = "import anyio._backends._asyncio, httpcore, httpx, os, sqlite3, typer; from pydantic import BaseModel"
+    command = [sys.executable, "-c", f"import sys; sys.modules['httpx._main'] = None; {code}; os._exit(0)"]
+    return statistics.median(_timed(command, {})[0] for _ in range(_RUNS))
+
+
 def _script(body: Body) -> Step:
     return "Nothing found." if body["messages"][-1]["role"] == "tool" else call("memory_search", query="tea")
 
 
 def _run(home: Home) -> tuple[float, float]:
     command = [str(Path(sys.executable).with_name("pepe")), "run", "--fail-on-fallback", "Any tea?"]
+    return _timed(command, {"PEPE_HOME": str(home.root), "PEPE_CONFIG": ""}, "Nothing found.\n")
+
+
+def _timed(command: list[str], env: dict[str, str], answer: str = "") -> tuple[float, float]:
     done = subprocess.run(
         [sys.executable, "-S", "-c", _TIMER, *command],
-        env={**os.environ, "PEPE_HOME": str(home.root), "PEPE_CONFIG": "", "PYTHONDONTWRITEBYTECODE": ""},
+        env={**os.environ, "PYTHONDONTWRITEBYTECODE": "", **env},
         stdin=subprocess.DEVNULL,
         capture_output=True,
         text=True,
     )
-    if done.returncode or not done.stdout.startswith("Nothing found.\n"):
+    if done.returncode or not done.stdout.startswith(answer):
         raise RuntimeError(f"the run failed: {done.stdout}{done.stderr}")
     seconds, peak = map(float, done.stdout.splitlines()[-1].split())
     return seconds, peak

@@ -31,6 +31,7 @@ def main() -> None:
     for name, plugin in (("cold `pepe run`", False), ("cold `pepe run` with a plugin", True)):
         cold = cold_run.measure(plugin=plugin)
         rows += [_row(name, cold["seconds"], "s", 0.6), _row(f"{name}, memory", cold["mb"], "MB", 70)]
+    rows.append(_row("importing its libraries alone", cold_run.libraries_alone(), "s"))
     terminal.table(("work", "measured", "aim", ""), rows)
 
 

@@ -1,5 +1,6 @@
 """The entry point: builds the command tree, and turns errors into a message and an exit code."""
 
+import gc
 import importlib
 import os
 import sys
@@ -59,6 +60,10 @@ def build(nouns: tuple[str, ...] = NOUNS) -> typer.Typer:
 def main() -> None:
     # httpx loads its own command line, with click and rich, whenever they are installed.
     sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
+    # Left alone, pydantic reads every installed package's metadata to find plugins of its own, and runs them.
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
+    # Importing makes many objects and no garbage, so the usual threshold of 700 would only cost time.
+    gc.set_threshold(100_000)
     asked = tuple(noun for noun in NOUNS if sys.argv[1:2] == [noun])
     try:
         build(asked or NOUNS)(prog_name="pepe")
@@ -71,3 +76,5 @@ def main() -> None:
     except OSError as error:
         terminal.say(f"error: {error}")
         sys.exit(1)
+    finally:
+        gc.freeze()  # spares the interpreter a last collection on its way out

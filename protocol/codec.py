@@ -24,6 +24,9 @@ _LAYOUTS: dict[int, _Layout] = {
     0xDE: (2, 0, 2),
     0xDF: (4, 0, 2),
 }
+_KNOWN_TYPES = bytes(_LAYOUTS.keys())
+_SCALAR_TYPES = bytes(kind for kind, (_, _, per_unit) in _LAYOUTS.items() if not per_unit)
+_SHORT_BYTES = 16_384
 
 
 def _replace_surrogates(error: UnicodeError) -> tuple[bytes, int]:
@@ -49,11 +52,20 @@ def encode(value: Any) -> bytes:
 
 def decode(body: bytes) -> Any:
     """Decode what a worker sent."""
-    _measure(body)
+    if not _plainly_within_limits(body):
+        _measure(body)
     try:
         return msgpack.unpackb(body, unicode_errors="replace")
     except (ValueError, TypeError) as error:
         raise PeerError("its message is not msgpack with string keys", Reason.MALFORMED) from error
+
+
+def _plainly_within_limits(body: bytes) -> bool:
+    """A short message in which few bytes could open a container, and none an extension, needs no walk."""
+    if len(body) > _SHORT_BYTES:
+        return False
+    suspects = body.translate(None, _SCALAR_TYPES)
+    return len(suspects) <= limits.NESTING and not suspects.translate(None, _KNOWN_TYPES)
 
 
 def _measure(body: bytes) -> None:

@@ -1,6 +1,6 @@
 """The supervisor's end of ZMTP 3.0, for single-frame messages.
 
-libzmq buffers a multipart message without bound until it ends. So the supervisor takes raw bytes from a STREAM
+libzmq buffers a multipart message without bound until it ends. So the supervisor takes raw bytes from the
 socket and frames them here, where each size is checked before its bytes are kept.
 """
 

@@ -1,5 +1,6 @@
 """Run as a script by `python -I -S`: makes Pepe and its libraries importable, then becomes the launcher."""
 
+import gc
 import os
 import sys
 import types
@@ -7,6 +8,7 @@ import types
 
 def boot() -> None:
     descriptor, folder, *packages = sys.argv[1:]
+    gc.disable()  # until the imports are done
     sys.path.extend(packages)
     sys.argv[1:] = []
     # A checkout and an installed wheel both keep our packages side by side in one folder.

@@ -2,20 +2,17 @@
 
 import asyncio
 import os
+import socket
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Protocol
 
-import zmq
-
-from pepe.protocol import zmtp
+from pepe.protocol import limits, zmtp
 from pepe.protocol.failures import PeerError
 
-# libzmq hands over at most 8 KiB a chunk, so this bounds both what it buffers and how long one worker holds the loop.
-_CHUNKS = 64
-_UNREAD_MESSAGES = 8
-_EVENTS, _POLLIN, _NOBLOCK = int(zmq.EVENTS), int(zmq.POLLIN), int(zmq.NOBLOCK)
-_MORE = int(zmq.NOBLOCK | zmq.SNDMORE)
+# One read for each turn of the loop, so that no worker can hold it.
+_READ_BYTES = 65_536
+_UNREAD_BYTES = 2 * limits.MESSAGE_BYTES
 
 
 class Listener(Protocol):
@@ -25,78 +22,89 @@ class Listener(Protocol):
 
 
 class Channel:
+    """Listens at `path` for one connection, that of the worker's ZeroMQ socket."""
+
     def __init__(self, path: str, listener: Listener, on_error: Callable[[PeerError], None]) -> None:
         self._path = path
         self._listener = listener
         self._on_error = on_error
         self._loop = asyncio.get_running_loop()
         self._decoder = zmtp.Decoder()
-        self._peer = b""
+        self._unsent = bytearray()
         self._closed = False
-        self._socket: zmq.Socket[bytes] = zmq.Context.instance().socket(zmq.STREAM)
-        try:
-            for option, value in ((zmq.LINGER, 0), (zmq.RCVHWM, _CHUNKS), (zmq.SNDHWM, _UNREAD_MESSAGES)):
-                self._socket.setsockopt(option, value)
-            self._socket.bind(f"ipc://{path}")
-        except zmq.ZMQError as error:
-            self._socket.close()
-            raise OSError(error.errno, error.strerror) from error
-        self._descriptor: int = self._socket.fileno()
-        self._loop.add_reader(self._descriptor, self._drain)
-        self._loop.call_soon(self._drain)
+        self._socket = socket.create_server(path, family=socket.AF_UNIX, backlog=1)
+        self._socket.setblocking(False)
+        self._loop.add_reader(self._socket, self._accept)
 
     def send(self, body: bytes) -> None:
         self._write(zmtp.frame(body))
-        # The descriptor signals edges only, and a send can swallow one.
-        if not self._closed and self._has_input():
-            self._loop.call_soon(self._drain)
 
     def close(self) -> None:
         if not self._closed:
             self._closed = True
-            self._loop.remove_reader(self._descriptor)
-            self._socket.close()
-            self._unlink()
+            self._release_socket()
 
-    def _unlink(self) -> None:
+    def _release_socket(self) -> None:
+        self._loop.remove_reader(self._socket)
+        self._loop.remove_writer(self._socket)
+        self._socket.close()
         with suppress(OSError):
             os.unlink(self._path)
 
-    def _has_input(self) -> bool:
-        return bool(int(self._socket.get(_EVENTS)) & _POLLIN)
+    def _accept(self) -> None:
+        try:
+            connection, _ = self._socket.accept()
+        except BlockingIOError:
+            return
+        except OSError:
+            self._hang_up()
+            return
+        self._release_socket()
+        self._socket = connection
+        connection.setblocking(False)
+        self._loop.add_reader(connection, self._read)
+        self._write(zmtp.HANDSHAKE)
+
+    def _hang_up(self) -> None:
+        self.close()
+        self._listener.disconnected()
 
     def _write(self, data: bytes) -> None:
         if self._closed:
             return
-        try:
-            self._socket.send(self._peer, _MORE)
-            self._socket.send(data, _NOBLOCK)
-        except zmq.Again:
+        waiting = bool(self._unsent)
+        self._unsent += data
+        if len(self._unsent) > _UNREAD_BYTES:
             self._on_error(PeerError("it does not read what it is sent"))
-        except zmq.ZMQError:
-            self._listener.disconnected()
+        elif not waiting and not self._flush():
+            self._loop.add_writer(self._socket, self._writable)
 
-    def _drain(self) -> None:
-        for _ in range(_CHUNKS):
-            if self._closed or not self._has_input():
-                return
-            peer, data = self._socket.recv(_NOBLOCK), self._socket.recv(_NOBLOCK)
-            try:
-                self._take(peer, data)
-            except PeerError as error:
-                self._on_error(error)
-        self._loop.call_soon(self._drain)
+    def _writable(self) -> None:
+        if self._flush() and not self._closed:
+            self._loop.remove_writer(self._socket)
 
-    def _take(self, peer: bytes, data: bytes) -> None:
-        if not self._peer:
-            self._peer = peer
-            self._unlink()
-            self._write(zmtp.HANDSHAKE)
-        elif peer != self._peer:
-            raise PeerError("a second connection reached its socket")
-        elif not data:
-            self._listener.disconnected()
-        else:
+    def _flush(self) -> bool:
+        """Whether nothing is left to send."""
+        try:
+            del self._unsent[: self._socket.send(self._unsent)]
+        except BlockingIOError:
+            return False
+        except OSError:
+            self._hang_up()
+            return True
+        return not self._unsent
+
+    def _read(self) -> None:
+        try:
+            data = self._socket.recv(_READ_BYTES)
+        except BlockingIOError:
+            return
+        except OSError:
+            data = b""
+        if not data:
+            self._hang_up()
+            return
+        try:
             was_ready = self._decoder.ready
             bodies = self._decoder.feed(data)
             if self._decoder.ready and not was_ready:
@@ -104,3 +112,5 @@ class Channel:
             for body in bodies:
                 if not self._closed:
                     self._listener.received(body)
+        except PeerError as error:
+            self._on_error(error)

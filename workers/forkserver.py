@@ -45,6 +45,7 @@ class ForkServer:
             self._report(event="ready", obstacle=policy.obstacle())
             # Frozen objects are never touched by the collector, so their pages stay shared with every fork.
             gc.freeze()
+            gc.enable()
             while True:
                 for descriptor, _ in poller.poll():
                     if descriptor == woken:

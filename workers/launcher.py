@@ -23,6 +23,7 @@ from pepe.workers import paths
 # A socket's path holds about 100 bytes.
 _LONGEST_FOLDER = 60
 _WAIT_SECONDS = 10
+_START_SECONDS = 60
 
 OnEnd = Callable[[PluginFailure], None]
 
@@ -59,6 +60,7 @@ class Launcher:
                 start_new_session=True,
             )
         self._loop.add_reader(self._socket, self._read_reports)
+        self._loop.call_later(_START_SECONDS, self._kill_unless_ready)
 
     def reserve(self) -> tuple[int, str]:
         """A new worker's id, and the path of its socket."""
@@ -77,10 +79,13 @@ class Launcher:
 
     async def close(self) -> None:
         """Returns when the launcher and every worker are gone."""
-        if not self.ready.is_set():
-            self._process.kill()
+        self._kill_unless_ready()
         self._hang_up("the supervisor is stopping")
         await asyncio.to_thread(self._finish)
+
+    def _kill_unless_ready(self) -> None:
+        if not self.ready.is_set():
+            self._process.kill()
 
     def _finish(self) -> None:
         try:

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -55,8 +56,23 @@ class Pool:
         """Whether workers are known to be confined on this machine."""
         return any(launcher.ready.is_set() and launcher.obstacle is None for launcher in self._launchers)
 
+    def prepare(self) -> None:
+        """Have the launcher start now, beside whatever the caller does next. A failure shows when it is needed."""
+        with suppress(PluginFailure):
+            self._current_launcher()
+
     async def launcher(self) -> Launcher:
         """The running launcher. Its start is Pepe's own cost, so it is outside every plugin's deadline."""
+        launcher = self._current_launcher()
+        while len(self._launchers) > 1:
+            await self._launchers.pop(0).close()
+        if not launcher.ready.is_set():
+            await launcher.ready.wait()
+        if launcher.failure:
+            raise _retired(launcher.failure)
+        return launcher
+
+    def _current_launcher(self) -> Launcher:
         if self._closed:
             raise _retired("the supervisor is stopping")
         if not self._launchers or self._launchers[-1].failure:
@@ -64,13 +80,7 @@ class Pool:
                 self._launchers.append(Launcher())
             except OSError as error:
                 raise _retired(f"the worker launcher cannot start: {error}") from error
-            while len(self._launchers) > 1:
-                await self._launchers.pop(0).close()
-        launcher = self._launchers[-1]
-        await launcher.ready.wait()
-        if launcher.failure:
-            raise _retired(launcher.failure)
-        return launcher
+        return self._launchers[-1]
 
     async def warm(self, spec: Spec) -> None:
         """Have a worker start, if there is none, without waiting for it."""

@@ -10,6 +10,8 @@ from pepe.supervisor.store.health import BreakerState, HealthRecords
 THRESHOLD = 3
 FIRST_PAUSE_SECONDS = 30
 LONGEST_PAUSE_SECONDS = 600
+# How long a clean record is believed before the store is asked whether another process has seen failures.
+_TRUSTED_SECONDS = 0.1
 
 
 @dataclass
@@ -22,11 +24,13 @@ class Breaker:
     _state: BreakerState | None = None
     _saving: Written | None = None
     _probing: bool = False
+    _clear_until: float = 0.0
 
     def is_tripped(self, revision: str) -> bool:
         # While our own write is on its way, the store is behind us.
-        if self._saving is None or self._saving.done():
+        if (self._state or time.monotonic() > self._clear_until) and (self._saving is None or self._saving.done()):
             self._state = self.records.breaker(self.plugin, self.project_id)
+            self._clear_until = time.monotonic() + _TRUSTED_SECONDS
         return self._failures(revision) >= THRESHOLD
 
     def admit(self, revision: str) -> bool:

@@ -75,7 +75,7 @@ class Plugins:
 
     @cached_property
     def pool(self) -> "Pool":
-        # Loaded on need, so that a run without plugins never pays for ZeroMQ.
+        # Loaded on need, so that a run without plugins never pays for it.
         from pepe.workers.pool import Pool
 
         return Pool(self._failed_unseen)

@@ -8,6 +8,7 @@ from pathlib import Path
 from pepe.protocol.description import Description
 from pepe.protocol.failures import PluginFailure, Reason
 from pepe.protocol.tools import RESERVED_TOOLS, ToolSpec
+from pepe.sandbox.tasks import to_the_end
 from pepe.supervisor.config.home import Home
 from pepe.supervisor.config.view import Config
 from pepe.supervisor.plugins import source
@@ -45,7 +46,7 @@ class Catalog:
             spec = replace(spec, data_dir=Path(scratch.name), settings={}, run_setup=False, allow_unconfined=allowed)
             return await self._plugins.pool.describe(spec)
         finally:
-            await asyncio.to_thread(scratch.cleanup)
+            await to_the_end(asyncio.to_thread(scratch.cleanup))
 
     async def listing(self, name: str, config: Config, *, recheck: bool = True) -> Listing:
         """Waits a few seconds at most. Without `recheck`, not at all for code that is known not to load."""

@@ -4,6 +4,7 @@ import hashlib
 import os
 import stat
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 
 from pepe.protocol.errors import UsageError, suggest
@@ -55,11 +56,15 @@ def require(home: Home, name: str) -> str:
 
 def find(home: Home, name: str) -> Source:
     """Raises PluginFailure. This runs before every call, so that an edit takes effect on the next."""
-    if path := path_of(home, name):
-        try:
+    single = f"{home.root}/plugins/{name}.py"
+    try:
+        with suppress(FileNotFoundError):
+            if stat.S_ISREG((status := os.stat(single)).st_mode):
+                return Source(name, single, _stamp(status))
+        if path := path_of(home, name):
             return at(name, path)
-        except OSError as error:
-            raise PluginFailure(Reason.MISSING, f"it cannot be read: {error}", at_fault=False) from error
+    except OSError as error:
+        raise PluginFailure(Reason.MISSING, f"it cannot be read: {error}", at_fault=False) from error
     raise PluginFailure(Reason.MISSING, "it is not installed", at_fault=False)
 
 

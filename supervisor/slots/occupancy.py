@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Generic, TypeVar
 
@@ -59,13 +59,16 @@ class Occupancy:
     caller: Caller
     place: Place
     network: bool = False
+    _choices: dict[str, Choice] = field(default_factory=dict)
 
     @cached_property
     def scope(self) -> Scope:
         return Scope.of(self.caller.agent)
 
     def choice(self, slot: Slot) -> Choice:
-        return choose(self.caller.config, self.scope, slot)
+        if slot.name not in self._choices:
+            self._choices[slot.name] = choose(self.caller.config, self.scope, slot)
+        return self._choices[slot.name]
 
     def warm(self) -> None:
         """Start the occupants that this turn may need."""
@@ -86,7 +89,13 @@ class Occupancy:
         choice, began = self.choice(slot), time.perf_counter()
         if choice.plugin is None:
             return Answered(await self._ask_builtin(slot, builtin, choice.timeout_ms.value), None)
-        call = replace(Request(choice.plugin, "slot", slot.name, args, choice.timeout_ms.value, slot.check), **request)
+        call = Request(
+            choice.plugin,
+            "slot",
+            slot.name,
+            args,
+            **{"timeout_ms": choice.timeout_ms.value, "check": slot.check, **request},
+        )
         try:
             answered = Answered(await self.services.plugins.call(call, self.caller), choice.plugin)
         except PluginFailure as failure:
@@ -102,6 +111,7 @@ class Occupancy:
 
     def _warm(self, plugin: str) -> None:
         plugins = self.services.plugins
+        plugins.pool.prepare()
         plugins.background.start(plugins.warm(plugin, self.caller.config, self.caller.agent.project))
 
     def _give_way(self, slot: Slot, choice: Choice, failure: PluginFailure, ms: float) -> None:

@@ -59,5 +59,5 @@ async def tools_of(slots: Occupancy) -> dict[str, Tool]:
             causes = "".join(f" The plugin {item.name} does not load: {item.error}" for item in listings if item.error)
             caller.emit(Notice(f"{caller.agent.handle} lists tools that nothing offers: {', '.join(missing)}.{causes}"))
         if any(known[name].plugin for name in names if name in known):
-            plugins.background.start(plugins.pool.launcher())
+            plugins.pool.prepare()
     return {name: known[name] for name in names if name in known}

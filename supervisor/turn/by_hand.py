@@ -3,10 +3,12 @@
 import dataclasses
 import json
 from collections.abc import Awaitable, Callable, Iterator
+from contextlib import suppress
 from typing import Any
 
 from pepe.protocol.errors import UsageError, suggest
 from pepe.protocol.events import Emit, ToolResult
+from pepe.protocol.failures import PluginFailure
 from pepe.protocol.messages import Message, public, text_of
 from pepe.protocol.slots import HARNESS, Slot, WrongShape, message_list
 from pepe.protocol.text import well_formed
@@ -54,6 +56,7 @@ async def call_tool(services: Services, request: TurnRequest, name: str, argumen
     tools = await all_tools(services)
     check_names([name], list(tools))
     turn = await begin(await slots_for(services, request, emit), dataclasses.replace(request, allow=[name]))
+    await _await_launcher(services, tools[name].plugin)
     toolbox = dataclasses.replace(turn.toolbox, tools=tools)
     return (await toolbox.run([Call("by_hand", name, well_formed(json.dumps(arguments, ensure_ascii=False)), None)]))[0]
 
@@ -66,7 +69,15 @@ async def call_slot(services: Services, request: TurnRequest, slot: Slot, given:
         *history, last = arguments["messages"]
         result = await run_turn(services, dataclasses.replace(request, prompt=text_of(last), history=history), emit)
         return Answered((result.content, [public(message) for message in result.messages]), slots.choice(slot).plugin)
+    await _await_launcher(services, slots.choice(slot).plugin)
     return await _CALLS[slot.name](slots, arguments)
+
+
+async def _await_launcher(services: Services, plugin: str | None) -> None:
+    """So that the time shown is the plugin's, and not that of Pepe's own start. A failure comes up in the call."""
+    if plugin:
+        with suppress(PluginFailure):
+            await services.plugins.pool.launcher()
 
 
 def _checked(slot: Slot, given: Any) -> Arguments:

@@ -41,7 +41,11 @@ def test_garbage_is_only_ever_the_peers_error(data, phase):
 def test_the_limits_are_exact():
     assert len(codec.decode(msgpack.packb([0] * (limits.MESSAGE_VALUES - 1)))) == limits.MESSAGE_VALUES - 1
     assert codec.decode(nested(limits.NESTING))
-    for body in (msgpack.packb([0] * limits.MESSAGE_VALUES), nested(limits.NESTING + 1), b"\xdd\xff\xff\xff\xff"):
+    for body in (
+        msgpack.packb([0] * limits.MESSAGE_VALUES),
+        nested(limits.NESTING + 1),
+        b"\xdd\xff\xff\xff\xff" + bytes(20_000),
+    ):
         with pytest.raises(PeerError) as caught:
             codec.decode(body)
         assert caught.value.reason == "oversized"
