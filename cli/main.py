@@ -71,7 +71,7 @@ def main() -> None:
         terminal.say(f"error: {error}")
         sys.exit(error.exit_code)
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        terminal.discard_output()
         sys.exit(1)
     except OSError as error:
         terminal.say(f"error: {error}")

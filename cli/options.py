@@ -39,6 +39,7 @@ def current_folder() -> Path | None:
     try:
         return Path.cwd()
     except FileNotFoundError:
+        terminal.say("note: The current folder no longer exists, so the agent works in its workspace.")
         return None
 
 

@@ -9,7 +9,9 @@ from pepe.cli import terminal
 from pepe.cli.options import AsJson
 from pepe.cli.running import supervised
 from pepe.protocol.text import one_line
+from pepe.supervisor.config.home import Home
 from pepe.supervisor.plugins import install as installing
+from pepe.supervisor.plugins import source
 from pepe.supervisor.slots.pins import pinned_in
 from pepe.supervisor.slots.services import Services
 
@@ -25,15 +27,20 @@ def install(
     ] = False,
 ) -> None:
     """Check that a plugin loads, then copy it into the home. This replaces one of the same name."""
+    home = Home.from_environment()
+    before = {name: source.find(home, name).revision for name in source.installed(home)}
     listing = supervised(
         lambda services: installing.install(
             services.file, services.catalog, path, force=force, allow_unconfined=allow_unconfined
         )
     )
+    now = source.find(home, listing.name)
     offers = listing.offers
     for problem in (*offers.problems, *([f"it does not load: {listing.error}"] if listing.error else [])):
         terminal.warn(f"{listing.name}: {problem}")
-    terminal.say(f"Installed {listing.name}.")
+    terminal.say(f"Installed {listing.name} as {now.path}; edits to that take effect on the next call.")
+    if before.get(listing.name, now.revision) != now.revision:
+        terminal.say(f"The version that it replaced is in {home.plugins / '.previous'}.")
     if offers.slot:
         terminal.say(f"It can occupy a slot: pepe slot set {offers.slot} {listing.name}")
     if offers.tools:
@@ -44,6 +51,10 @@ def install(
 def list_(as_json: AsJson = False) -> None:
     """List the installed plugins and what they offer."""
     listings = supervised(lambda services: services.catalog.listings(services.file.current()))
+    for entry in source.strays(Home.from_environment()):
+        terminal.warn(
+            f"{entry} is skipped: a plugin is NAME.py or NAME/plugin.py, named with letters, digits, _ and -."
+        )
     if as_json:
         plugins = [
             {

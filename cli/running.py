@@ -7,6 +7,7 @@ import sys
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
+from pepe.cli import terminal
 from pepe.cli.options import config_file
 from pepe.supervisor.core import supervisor
 from pepe.supervisor.slots.services import Services
@@ -19,6 +20,7 @@ def supervised(work: Callable[[Services], Awaitable[T]]) -> T:
         async with supervisor(config_file()) as services:
             return await work(services)
 
+    terminal.reserve_stdout()
     return interruptible(inside)
 
 

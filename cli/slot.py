@@ -21,6 +21,7 @@ from pepe.cli.options import (
 from pepe.cli.running import supervised
 from pepe.cli.watching import Watcher, duration
 from pepe.protocol.errors import UsageError, suggest
+from pepe.protocol.failures import Reason
 from pepe.protocol.slots import BUILTIN, FailurePolicy, slot_named
 from pepe.protocol.text import one_line
 from pepe.supervisor.config.view import Origin
@@ -113,7 +114,9 @@ def set_(
 def clear(slot: str, agent: ForAgent = None, project: ForProject = None) -> None:
     """Remove a pin. A wider pin, or else the builtin, then answers."""
     file, named = config_file(), slot_named(slot)
-    scope = pins.set_term(file, "slots", named, None, agent, project)
+    scope, unmarked = pins.unpin(file, named, agent, project)
+    if unmarked:
+        terminal.say(f"{unmarked} is no longer marked trusted_output.")
     config = file.current()
     occupant = choose(config, config.scope(agent, project), named).occupant
     pinned = "" if occupant.origin is Origin.DEFAULT else f", as pinned by the {occupant.origin}"
@@ -169,6 +172,7 @@ def call(
     agent: ForAgent = None,
     project: ForProject = None,
     fail_on_fallback: FailOnFallback = False,
+    warm: Annotated[bool, typer.Option("--warm", help="Let the worker finish starting before the clock does.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Also print who answered, and any failure.")] = False,
 ) -> None:
     """Call a slot as a turn would, and print its answer as JSON."""
@@ -179,7 +183,7 @@ def call(
         request = TurnRequest(
             "", agent, project, folder=current_folder() if named.name in ("sandbox", "harness") else None
         )
-        answered = await call_slot(services, request, named, given, watcher)
+        answered = await call_slot(services, request, named, given, watcher, warm=warm)
         by, ms = answered.plugin or BUILTIN, watcher.answered_in_ms or elapsed_ms(began)
         if as_json:
             fallback = next((event.to_json() for event in watcher.failures), None)
@@ -187,7 +191,11 @@ def call(
         else:
             terminal.answer_json(answered.value)
             terminal.say(f"answered by {by} in {duration(ms)}")
+        if any(event.reason == Reason.STARTING for event in watcher.failures):
+            terminal.say("note: Each command starts its own workers. Add --warm to leave that time out.")
         if fail_on_fallback:
+            if not (answered.plugin or watcher.failures):
+                terminal.warn(f"no plugin is pinned to {slot} here, so none was checked.")
             watcher.refuse_failures()
 
     supervised(work)

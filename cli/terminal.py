@@ -1,12 +1,36 @@
 """All that the commands print. Answers go to stdout and the rest to stderr, with control characters spelt out."""
 
 import json
+import os
 import sys
 import time
 from collections.abc import Iterable, Sequence
 from typing import Any, TextIO
 
+from pepe.protocol.errors import UsageError
 from pepe.protocol.text import printable
+
+_answers: TextIO | None = None
+
+
+def answers() -> TextIO:
+    if stream := _answers or sys.stdout:
+        return stream
+    raise UsageError("Standard output is closed, so the answer has nowhere to go.")
+
+
+def reserve_stdout() -> None:
+    """Keep stdout for our answers. What a harness or its children print then goes to stderr."""
+    global _answers
+    if _answers is None:
+        _answers = open(os.dup(answers().fileno()), "w", encoding=sys.stdout.encoding)  # noqa: SIM115
+        os.dup2(2, 1)
+
+
+def discard_output() -> None:
+    """For when the reader has left, so that later writes do not fail too."""
+    for descriptor in (answers().fileno(), 1, 2):
+        os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
 
 
 def write(stream: TextIO, text: str) -> None:
@@ -18,11 +42,12 @@ def write(stream: TextIO, text: str) -> None:
 
 
 def answer(text: str) -> None:
-    write(sys.stdout, text + "\n")
+    write(answers(), text + "\n")
 
 
 def say(text: str) -> None:
-    write(sys.stderr, text + "\n")
+    if sys.stderr:
+        write(sys.stderr, text + "\n")
 
 
 def warn(text: str) -> None:

@@ -3,7 +3,7 @@
 import asyncio
 import json
 import os
-import sys
+import stat
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -58,7 +58,9 @@ class Watcher:
     failures: list[Fallback | PluginFailed] = field(default_factory=list)
     answered_in_ms: float | None = None
     _task: "asyncio.Task[Any] | None" = field(default_factory=asyncio.current_task)
-    _streamed: bool = False
+    # A file is read when the run is over, so it gets only whole responses, and no text that a failover voided.
+    _live: bool = field(default_factory=lambda: not stat.S_ISREG(os.fstat(terminal.answers().fileno()).st_mode))
+    _streamed: list[str] = field(default_factory=list)
     _line_open: bool = False
     _denied: str | None = None
 
@@ -74,8 +76,7 @@ class Watcher:
                 self._show(event)
         except BrokenPipeError:
             # The reader has left, as `head` does, so the work is of use to nobody.
-            for stream in (sys.stdout, sys.stderr):
-                os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+            terminal.discard_output()
             if self._task:
                 self._task.cancel()
 
@@ -86,14 +87,19 @@ class Watcher:
             raise PepeError(f"--fail-on-fallback: a plugin failed: {', '.join(named)}.")
 
     def _show(self, event: Event) -> None:
+        if event.type in ("failover", "retry"):
+            self._streamed.clear()
         if isinstance(event, AssistantDelta):
-            self._streamed = True
-            self._answer(event.text)
-        elif isinstance(event, Assistant):
-            if not self._streamed:
+            if self._live:
+                self._streamed.append(event.text)
                 self._answer(event.text)
-            self._streamed = False
+        elif isinstance(event, Assistant):
             self._end_line()
+            # A harness can stream one thing and return another.
+            if not "".join(self._streamed).rstrip().endswith(event.text.strip()):
+                self._answer(event.text)
+                self._end_line()
+            self._streamed.clear()
         elif event.type in ("done", "error"):
             self._end_line()
         elif event.type in LINES:
@@ -106,7 +112,7 @@ class Watcher:
     def _answer(self, text: str) -> None:
         # The two halves of a CRLF can arrive apart.
         if text := text.removesuffix("\r"):
-            terminal.write(sys.stdout, text)
+            terminal.write(terminal.answers(), text)
             self._line_open = not text.endswith("\n")
 
     def _end_line(self) -> None:

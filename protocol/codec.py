@@ -55,9 +55,16 @@ def decode(body: bytes) -> Any:
     if not _plainly_within_limits(body):
         _measure(body)
     try:
-        return msgpack.unpackb(body, unicode_errors="replace")
+        return msgpack.unpackb(body, unicode_errors="replace", object_hook=_with_text_keys)
     except (ValueError, TypeError) as error:
         raise PeerError("its message is not msgpack with string keys", Reason.MALFORMED) from error
+
+
+def _with_text_keys(found: dict[Any, Any]) -> dict[str, Any]:
+    # msgpack's own check lets bytes through.
+    if bytes in map(type, found):
+        raise TypeError("a key is bytes")
+    return found
 
 
 def _plainly_within_limits(body: bytes) -> bool:

@@ -50,6 +50,10 @@ async def run_confined(command: Command, place: Place, settings: Settings) -> Ou
 def _confinement(place: Place, settings: Settings, scratch: str) -> dict[str, object]:
     """The arguments of the keeper's broker. Filters are compiled here, where that is done only once."""
     check(settings)
+    if holder := next(
+        (path for path in _READABLE if place.home.resolve().is_relative_to(os.path.realpath(path))), None
+    ):
+        raise SandboxError(f"The `confined` sandbox could read Pepe's home, which lies in {holder}. Move PEPE_HOME.")
     rules = policy.Policy(
         read=_READABLE,
         write=tuple(os.path.realpath(folder) for folder in place.folders),

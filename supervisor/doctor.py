@@ -139,7 +139,7 @@ async def _plugins(services: Services, config: Config) -> AsyncIterator[Found]:
         for problem in listing.offers.problems:
             yield Level.PROBLEM, f"{name}: {problem}"
         for project in config.projects:
-            if tripped(services, config, name, project):
+            if tripped(services, name, project):
                 yield (
                     Level.PROBLEM,
                     f"{name} keeps failing in project {project.name}. Once fixed: `pepe slot reset {name}`",

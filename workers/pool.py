@@ -89,6 +89,12 @@ class Pool:
         if not group.workers and len(self._group_of) < spec.limits.max_total:
             self._start(group)
 
+    async def ready(self, spec: Spec) -> None:
+        """Returns once a worker is idle. Raises PluginFailure."""
+        await self.launcher()
+        group = self._group(spec)
+        self._release(group, await self._acquire(group))
+
     async def describe(self, spec: Spec) -> Description:
         """Load the plugin in a worker of its own, which is then ended."""
         await self.launcher()
@@ -202,9 +208,13 @@ class Pool:
                 waiter.set_exception(worker.ended)
             elif worker.ended.at_fault:
                 self._on_unseen_failure(worker.spec, worker.ended)
-        needy, self._held_back = [*self._held_back, group], {}
-        for each in needy:
-            self._grow(each)
+        self._held_back.setdefault(group)
+        self._grow_held_back()
+
+    def _grow_held_back(self) -> None:
+        needy, self._held_back = self._held_back, {}
+        for group in needy:
+            self._grow(group)
 
     def _release(self, group: _Group, worker: Worker) -> None:
         if worker.ended:
@@ -220,8 +230,7 @@ class Pool:
             group.idle[worker] = None
             self._idle_since[worker] = self._loop.time()
             self._sweep = self._sweep or self._loop.call_later(worker.spec.limits.idle_ms / 1000, self._end_idle)
-            if self._held_back:
-                self._grow(self._held_back.popitem()[0])
+            self._grow_held_back()
 
     def _end_idle(self) -> None:
         self._sweep = None

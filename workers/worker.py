@@ -65,7 +65,7 @@ class Worker:
             if message["type"] == "result":
                 return message["value"]
             if message["type"] == "error":
-                raise _reported(message)
+                raise _reported(message, call)
             body = await _respond(call, message)
         failure = PeerError(f"it made over {_REQUESTS_PER_CALL} requests in one call", Reason.FLOOD)
         self.end(failure)
@@ -153,8 +153,8 @@ def _failure(reason: Reason, message: wire.Fields) -> PluginFailure:
     return PluginFailure(reason, detail, traceback=traceback, at_fault=reason is not Reason.MISSING)
 
 
-def _reported(message: wire.Fields) -> PepeError:
-    if message["kind"] == "arguments":
+def _reported(message: wire.Fields, call: Call) -> PepeError:
+    if message["kind"] == "arguments" and call.fields["kind"] == "tool":
         return BadArguments(clip(message["error"], 2000))
     return _failure(Reason(message["kind"]) if message["kind"] in _REPORTABLE else Reason.MALFORMED, message)
 

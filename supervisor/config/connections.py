@@ -12,7 +12,7 @@ from pepe.protocol.errors import UsageError
 from pepe.supervisor.config.agents import locate, set_default
 from pepe.supervisor.config.file import ConfigFile, Draft
 from pepe.supervisor.config.parse import Raw, validate
-from pepe.supervisor.config.secrets import is_reference, keep_in_file
+from pepe.supervisor.config.secrets import is_reference, is_secret_name, keep_in_file
 from pepe.supervisor.config.view import Config, Connection, Project, Scope, handle_of, split_handle
 
 _OUR_KEY_FILE = re.compile(r"file:secrets/model\.[\w.-]+\.[0-9a-f]{8}")
@@ -72,7 +72,7 @@ def save_connection(
     file: ConfigFile, handle: str, fields: Mapping[str, Any], *, project: str | None = None, default: bool = False
 ) -> tuple[Connection, bool]:
     """Add a connection, or change only these fields; None unsets one. Returns it, and whether it is new."""
-    kept = None
+    kept: list[str] = []
     try:
         with file.edit() as draft:
             owner, name = locate(draft, "a model connection", handle, project)
@@ -81,18 +81,28 @@ def save_connection(
             existing = _own(draft.before, handle, owner)
             _keep_ambient(draft, handle, fields)
             entry = draft.section("models", existing.key if existing and existing.key else handle)
-            replaced = entry.get("api_key")
+            replaced = _secret_values(entry)
             _apply(entry, fields)
             _check(draft.before, owner, handle, entry, fields)
-            if (key := fields.get("api_key")) and not is_reference(key):
-                # A fresh name, so that the old key stays in force unless the whole change is written.
-                kept = entry["api_key"] = keep_in_file(file.home, f"model.{handle}.{os.urandom(4).hex()}", key.strip())
+            given = [(entry, "api_key")] if fields.get("api_key") else []
+            given += [
+                (entry["headers"], name)
+                for name, text in fields.get("headers", {}).items()
+                if text and is_secret_name(name)
+            ]
+            for holder, key in given:
+                if not is_reference(holder[key]):
+                    # A fresh name, so that the old key stays in force unless the whole change is written.
+                    holder[key] = keep_in_file(file.home, f"model.{handle}.{os.urandom(4).hex()}", holder[key].strip())
+                    kept.append(holder[key])
             if default or first:
                 set_default(draft, owner, "default_model", handle)
     except BaseException:
-        _forget_key(file, kept, {})
+        for reference in kept:
+            _forget_key(file, reference, {})
         raise
-    _forget_key(file, replaced, draft.raw)
+    for reference in replaced:
+        _forget_key(file, reference, draft.raw)
     config = file.current()
     return config.connection(handle, config.project(owner.name)), not (existing and existing.key)
 
@@ -124,8 +134,13 @@ def remove_connection(file: ConfigFile, handle: str, project: str | None = None)
             del draft.entry(scope)["default_model"]
         changed = list(_drop_from_fallbacks(draft, connection))
         del draft.raw["models"][connection.key]
-    _forget_key(file, connection.entry.api_key, draft.raw)
+    for reference in _secret_values(_written(connection)):
+        _forget_key(file, reference, draft.raw)
     return connection, changed
+
+
+def _secret_values(entry: Raw) -> list[str]:
+    return [value for value in (entry.get("api_key"), *(entry.get("headers") or {}).values()) if value]
 
 
 def _whereabouts(key: str) -> str:

@@ -66,11 +66,14 @@ def _wrapper_path(value: Any) -> Any:
     return {"backend": "wrapper", "wrapper": value}
 
 
+Whole = Annotated[
+    int, BeforeValidator(lambda value: int(value) if type(value) is float and value.is_integer() else value)
+]
 Name = Annotated[str, AfterValidator(_name)]
 Handle = Annotated[str, AfterValidator(_handle)]
 Text = Annotated[str, Field(min_length=1)]
-Count = Annotated[int, Field(gt=0, le=2**31)]
-Milliseconds = Annotated[int, Field(gt=0, le=86_400_000)]
+Count = Annotated[Whole, Field(gt=0, le=2**31)]
+Milliseconds = Annotated[Whole, Field(gt=0, le=86_400_000)]
 Temperature = Annotated[float, Field(ge=0, le=2)]
 NullsDropped = BeforeValidator(_without_nulls)
 Pins = Annotated[dict[str, Name], NullsDropped]
@@ -111,9 +114,9 @@ class SandboxEntry(Entry):
     image: Text | None = None
     network: Annotated[bool | str, BeforeValidator(_network)] | None = None
     wrapper: Text | None = None
-    memory_mb: Annotated[int, Field(ge=16, le=2**31)] | None = None
+    memory_mb: Annotated[Whole, Field(ge=16, le=2**31)] | None = None
     cpus: Annotated[float, Field(ge=0.01)] | None = None
-    pids: Annotated[int, Field(ge=16, le=2**22)] | None = None
+    pids: Annotated[Whole, Field(ge=16, le=2**22)] | None = None
     host_paths: dict[str, str] | None = None
 
 
@@ -167,7 +170,7 @@ class PluginEntry(Entry):
 class WorkersEntry(Entry):
     max_per_plugin: Count = 4
     max_total: Count = 64
-    memory_mb: Annotated[int, Field(ge=128, le=2**31)] = 512
+    memory_mb: Annotated[Whole, Field(ge=128, le=2**31)] = 512
     startup_ms: Milliseconds = 60_000
     idle_ms: Milliseconds = 300_000
 

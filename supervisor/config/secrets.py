@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from urllib.parse import quote, urlsplit
+from urllib.parse import parse_qsl, quote, urlsplit
 
 from pepe.protocol.encoding import decode
 from pepe.protocol.errors import ConfigError
@@ -19,7 +19,7 @@ from pepe.supervisor.config.view import Config
 
 MASK = "[secret]"
 _VARIABLE = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)\}")
-_SECRET_HEADER = re.compile("auth|key|token|secret|cookie", re.IGNORECASE)
+_SECRET_NAME = re.compile("auth|key|token|secret|cookie|sig|code", re.IGNORECASE)
 # Local servers take placeholders such as "ollama" for a key; masking those would garble ordinary text.
 _SHORTEST_MASKED = 8
 _FILE_BYTES = 65_536
@@ -35,13 +35,18 @@ def is_reference(value: str) -> bool:
     return value.startswith(("file:", "exec:")) or bool(_VARIABLE.search(value))
 
 
+def is_secret_name(name: str) -> bool:
+    """Whether a header or URL parameter of this name is likely to carry a secret."""
+    return bool(_SECRET_NAME.search(name))
+
+
 def secret_fields(config: Config) -> Iterator[tuple[str, str]]:
     """The place and the written value of each field that holds a secret or refers to one."""
     for connection in config.connections:
         if connection.entry.api_key:
             yield f"models.{connection.name}.api_key", connection.entry.api_key
         for header, value in connection.entry.headers.items():
-            if is_reference(value) or _SECRET_HEADER.search(header):
+            if is_reference(value) or is_secret_name(header):
                 yield f"models.{connection.name}.headers.{header}", value
 
 
@@ -52,6 +57,8 @@ def secret_variables(config: Config) -> set[str]:
 
 def keep_in_file(home: Home, name: str, value: str) -> str:
     """Store a secret in a file of mode 0600 in the home, and return the reference to it."""
+    if found := re.fullmatch(r"\$([A-Z_][A-Z0-9_]*)", value):
+        raise ConfigError(f"That looks like a variable's name, not a secret. Write '${{{found[1]}}}', with braces.")
     relative = f"{home.make(home.secrets).name}/{name.replace('/', '.')}"
     replace_file(home.root / relative, f"{value}\n".encode())
     return f"file:{relative}"
@@ -64,10 +71,15 @@ class Secrets:
         self._printed: dict[str, tuple[float, str]] = {}
 
     async def resolve(self, value: str, place: str, *, secret: bool = True) -> str:
-        """The value behind a reference, or a literal as it is. Only for text that the operator wrote."""
+        """The value behind a reference, or a literal as it is. Only for text that the operator wrote.
+
+        Without `secret` it is a URL, of which only a password and key-like parameters are secret.
+        """
         resolved = await self._run(value[5:], place) if value.startswith("exec:") else self._look_up(value, place)
         if secret:
             self._learn_field(value, resolved)
+        else:
+            self._learn_url(resolved)
         return resolved
 
     def learn_from(self, config: Config) -> None:
@@ -77,8 +89,8 @@ class Secrets:
                 with suppress(UnsetSecret):
                     self._learn_field(value, self._look_up(value, place))
         for connection in config.connections:
-            with suppress(ValueError):
-                self.learn(urlsplit(connection.entry.base_url).password or "")
+            with suppress(UnsetSecret):
+                self._learn_url(self._look_up(connection.entry.base_url, "base_url"))
         for name in config.document.secrets.expose_env:
             self.learn(os.environ.get(name, ""))
 
@@ -96,6 +108,14 @@ class Secrets:
         self.learn(resolved.removeprefix("Bearer "))
         for name in _VARIABLE.findall(written):
             self.learn(os.environ.get(name, "").strip())
+
+    def _learn_url(self, url: str) -> None:
+        with suppress(ValueError):
+            parts = urlsplit(url)
+            self.learn(parts.password or "")
+            for name, value in parse_qsl(parts.query):
+                if is_secret_name(name):
+                    self.learn(value)
 
     def _look_up(self, value: str, place: str) -> str:
         if value.startswith("file:"):

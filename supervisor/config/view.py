@@ -217,6 +217,11 @@ class Config:
         near = suggest(reference, (connection.name for connection in self.visible_connections(project)))
         raise UsageError(f"There is no model connection {reference!r}.{near} See `pepe model list`.")
 
+    def name_in(self, project: Project, connection: Connection) -> str:
+        """What a project must call a connection, since one of its own can hide a shared one of that name."""
+        hidden = self.find_connection(connection.name, project) is not connection
+        return f"{DEFAULT_PROJECT}/{connection.name}" if hidden else connection.name
+
     def visible_connections(self, project: Project) -> list[Connection]:
         return [item for item in self.connections if self.find_connection(item.name, project) is item]
 

@@ -14,7 +14,7 @@ from pepe.protocol.errors import PepeError
 from pepe.protocol.events import Emit
 from pepe.protocol.failures import PluginFailure, Reason
 from pepe.protocol.slots import AgentInfo, WrongShape
-from pepe.supervisor.config.home import Home
+from pepe.supervisor.config.file import ConfigFile
 from pepe.supervisor.config.secrets import Secrets
 from pepe.supervisor.config.view import Agent, Config, Project
 from pepe.supervisor.plugins import source
@@ -66,11 +66,12 @@ class Request:
 
 
 class Plugins:
-    def __init__(self, home: Home, secrets: Secrets, health: Health) -> None:
+    def __init__(self, file: ConfigFile, secrets: Secrets, health: Health) -> None:
         self.health = health
         self.background = Background()
-        self._home = home
-        self.logs = Logs(home, secrets)
+        self._file = file
+        self._home = file.home
+        self.logs = Logs(file.home, secrets)
         self._specs: dict[tuple[str, str], tuple[Config, source.Source, Spec]] = {}
 
     @cached_property
@@ -84,7 +85,7 @@ class Plugins:
         """Raises PluginFailure, which is then on record, or BadArguments for a tool."""
         key = request.plugin, request.target, caller.agent.project.id
         try:
-            spec = self.spec(request.plugin, caller.config, caller.agent.project)
+            spec = self.spec(request.plugin, caller.agent.project)
             if request.kind == "index":
                 value, ms = await self._deliver(spec, request, caller)
             else:
@@ -96,14 +97,15 @@ class Plugins:
         self.health.answered(key, ms)
         return value
 
-    async def warm(self, plugin: str, config: Config, project: Project) -> None:
+    async def warm(self, plugin: str, project: Project) -> None:
         """Start a worker ahead of need, unless the plugin keeps failing."""
-        spec = self.spec(plugin, config, project)
+        spec = self.spec(plugin, project)
         if not self.health.breaker(plugin, project.id).is_tripped(spec.revision):
             await self.pool.warm(spec)
 
-    def spec(self, plugin: str, config: Config, project: Project) -> Spec:
-        found = source.find(self._home, plugin)
+    def spec(self, plugin: str, project: Project) -> Spec:
+        """Under the newest config, not a turn's own: all turns share the workers."""
+        found, config = source.find(self._home, plugin), self._file.current()
         cached = self._specs.get((plugin, project.id))
         if cached is None or cached[0] is not config or cached[1] != found:
             cached = self._specs[plugin, project.id] = config, found, self.spec_of(found, config, project)

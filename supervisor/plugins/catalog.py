@@ -2,12 +2,14 @@
 
 import asyncio
 import tempfile
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pepe.protocol.description import Description
 from pepe.protocol.failures import PluginFailure, Reason
 from pepe.protocol.tools import RESERVED_TOOLS, ToolSpec
+from pepe.sandbox.erase import erase
 from pepe.sandbox.tasks import to_the_end
 from pepe.supervisor.config.home import Home
 from pepe.supervisor.config.view import Config
@@ -38,15 +40,14 @@ class Catalog:
     async def load(self, found: source.Source, config: Config, *, allow_unconfined: bool = False) -> Description:
         """Import the code in a worker with a scratch folder. Raises PluginFailure; waits up to the start-up limit."""
         spec = self._plugins.spec_of(found, config, config.project())
-        scratch = tempfile.TemporaryDirectory(
-            prefix="load-", dir=self._home.make(self._home.plugin_data(found.name)), ignore_cleanup_errors=True
-        )
+        scratch = Path(tempfile.mkdtemp(prefix="load-", dir=self._home.make(self._home.plugin_data(found.name))))
         try:
             allowed = allow_unconfined or spec.allow_unconfined
-            spec = replace(spec, data_dir=Path(scratch.name), settings={}, run_setup=False, allow_unconfined=allowed)
+            spec = replace(spec, data_dir=scratch, settings={}, run_setup=False, allow_unconfined=allowed)
             return await self._plugins.pool.describe(spec)
         finally:
-            await to_the_end(asyncio.to_thread(scratch.cleanup))
+            with suppress(OSError):
+                await to_the_end(asyncio.to_thread(erase, scratch))
 
     async def listing(self, name: str, config: Config, *, recheck: bool = True) -> Listing:
         """Waits a few seconds at most. Without `recheck`, not at all for code that is known not to load."""
@@ -79,7 +80,9 @@ class Catalog:
         found = await asyncio.gather(*(self.listing(name, config, recheck=recheck) for name in names))
         offered = [(tool.name, item.name) for item in found for tool in item.offers.tools]
         owners = self.records.tool_owners()
-        released = set(owners.items()).difference(offered)
+        # A plugin that fails to load keeps its names, or another could take them and their approvals.
+        unsure = {item.name for item in found if item.error}
+        released = {pair for pair in owners.items() if pair[1] not in unsure}.difference(offered)
         claimed = [pair for pair in offered if pair[0] not in owners or (pair[0], owners[pair[0]]) in released]
         if released or claimed:
             await asyncio.wrap_future(self.records.move_tools(released, claimed))
@@ -98,6 +101,8 @@ class Catalog:
         try:
             return self.remember(found, await self.load(found, config))
         except PluginFailure as failure:
+            if not failure.at_fault:
+                self._loads.pop((found.name, found.revision), None)  # so that the next turn tries again
             return self._failed(found, config, last, failure)
 
     def _failed(self, found: source.Source, config: Config, last: Description, failure: PluginFailure) -> Listing:

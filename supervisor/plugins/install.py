@@ -4,13 +4,13 @@ import asyncio
 import os
 import shutil
 import tempfile
-from contextlib import suppress
 from pathlib import Path
 
 from pepe.protocol import limits
 from pepe.protocol.description import Description
 from pepe.protocol.errors import UsageError
 from pepe.protocol.failures import PluginFailure, Reason
+from pepe.sandbox.erase import erase
 from pepe.supervisor.config.file import ConfigFile
 from pepe.supervisor.config.home import Home
 from pepe.supervisor.plugins import source
@@ -25,6 +25,8 @@ async def install(file: ConfigFile, catalog: Catalog, given: Path, *, force: boo
     name, origin = _identify(home, given)
     current = source.path_of(home, name)
     in_place = current is not None and origin.samefile(current)
+    if not in_place:
+        _check_target(home.plugins / origin.name, current, force)
     if current is None:
         await asyncio.wrap_future(catalog.records.forget(name))
     with tempfile.TemporaryDirectory(prefix=".install-", dir=home.make(home.plugins)) as staging:
@@ -59,10 +61,10 @@ async def remove(file: ConfigFile, catalog: Catalog, name: str, *, keep_data: bo
         with file.edit() as draft:
             draft.section("plugins").pop(name, None)
     while path := source.path_of(home, name):
-        _delete(Path(path))
+        erase(Path(path))
     log = home.plugin_log(name)
     for leftover in () if keep_data else (home.plugin_data(name), log, log.with_suffix(".log.1")):
-        await asyncio.to_thread(_delete, leftover)
+        await asyncio.to_thread(erase, leftover)
     await asyncio.wrap_future(catalog.records.forget(name))
 
 
@@ -103,25 +105,26 @@ def _copy(origin: Path, target: Path) -> Path:
     return target
 
 
+def _check_target(target: Path, current: str | None, force: bool) -> None:
+    if os.path.lexists(target) and str(target) != current:
+        raise UsageError(f"{target} is in the way, and is no plugin. Move it elsewhere first.")
+    if current and os.path.isdir(current) and not force and any(name[0] == "." for name in os.listdir(current)):
+        raise UsageError(f"{current} holds files that Pepe did not put there. Move them out, or add --force.")
+
+
 def _swap(candidate: Path, target: Path, current: str | None) -> None:
-    if current is None or (current == str(target) and not target.is_dir()):
-        os.replace(candidate, target)
+    if current is None:
+        os.rename(candidate, target)
         return
-    retired = candidate.with_name(".replaced")
+    retired = target.with_name(".previous") / os.path.basename(current)
+    retired.parent.mkdir(exist_ok=True)
+    erase(retired)
     os.rename(current, retired)
     try:
         os.rename(candidate, target)
     except OSError:
         os.rename(retired, current)
         raise
-
-
-def _delete(path: Path) -> None:
-    if path.is_dir() and not path.is_symlink():
-        shutil.rmtree(path)
-    else:
-        with suppress(FileNotFoundError):
-            path.unlink()
 
 
 def _check_tool_names(name: str, description: Description, owners: dict[str, str]) -> None:

@@ -40,6 +40,12 @@ def installed(home: Home) -> list[str]:
     return sorted(name for name in names if is_name(name) and path_of(home, name))
 
 
+def strays(home: Home) -> list[str]:
+    """What lies in the plugins folder, is not hidden, and is no plugin."""
+    plugins = {path_of(home, name) for name in installed(home)}
+    return sorted(str(path) for path in home.plugins.glob("[!._]*") if str(path) not in plugins)
+
+
 def path_of(home: Home, name: str) -> str | None:
     base = f"{home.root}/plugins/{name}"
     if os.path.isfile(f"{base}.py"):

@@ -2,12 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
+from pepe.protocol.events import Notice
 from pepe.protocol.messages import Message, public
-from pepe.protocol.slots import COMPACTION
+from pepe.protocol.slots import COMPACTION, WrongShape
 from pepe.supervisor.config.view import Connection
+from pepe.supervisor.models.tokens import estimate
 from pepe.supervisor.slots.mending import mend
-from pepe.supervisor.slots.occupancy import Answered, Occupancy
+from pepe.supervisor.slots.occupancy import Answered, BuiltinTimeout, Occupancy
 from pepe.supervisor.slots.summary import summarise
 
 
@@ -28,8 +31,17 @@ async def compact(
     async def builtin() -> Compacted:
         return Compacted(await summarise(slots.services.models, chain, messages, room, caller.emit))
 
+    def mended(value: Any) -> Compacted:
+        compacted = Compacted(*mend(messages, COMPACTION.check(value)))
+        if estimate(compacted.messages) > max(estimate(messages), room):
+            raise WrongShape("its answer makes the conversation longer, and too long for the model")
+        return compacted
+
     shown = [public(message) for message in messages] if slots.choice(COMPACTION).plugin else []
-    args = shown, chain[0].info, caller.info, caller.session_key
-    return await slots.ask(
-        COMPACTION, args, builtin, check=lambda value: Compacted(*mend(messages, COMPACTION.check(value)))
-    )
+    try:
+        return await slots.ask(
+            COMPACTION, (shown, chain[0].info, caller.info, caller.session_key), builtin, check=mended
+        )
+    except BuiltinTimeout as error:
+        caller.emit(Notice(f"The conversation was not compacted, and stays whole. {error}"))
+        return Answered(Compacted(messages), None)

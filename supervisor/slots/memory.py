@@ -2,12 +2,15 @@
 
 import asyncio
 import fcntl
+import functools
 import hashlib
 import json
+from pathlib import Path
 from typing import Any
 
 from pepe.protocol.errors import PepeError
 from pepe.protocol.slots import INDEX_TIMEOUT_MS, MEMORY, MemoryHit, verdict
+from pepe.sandbox.folder import FolderError
 from pepe.supervisor.plugins import source
 from pepe.supervisor.plugins.calls import Request
 from pepe.supervisor.slots import memory_files
@@ -37,13 +40,21 @@ async def search(slots: Occupancy, agent_name: str, query: str, opts: dict[str, 
     return Answered(answered.value[:limit], answered.plugin)
 
 
-def is_held(hit: MemoryHit, held: dict[str, str]) -> bool:
-    """Whether a hit only quotes a memory file, and so is not the plugin's own text."""
-    text, entry = held.get(hit["file"]), hit["entry"].strip()
-    if text is None or entry not in text:
+def only_quotes(hits: list[MemoryHit], workspace: Path) -> bool:
+    """Whether hits only quote the memory files, and so hold no text of the plugin's own. This blocks."""
+    try:
+        held = memory_files.read_memory(workspace)
+    except FolderError:
         return False
-    return len(entry) >= _SHORTEST_QUOTE or any(
-        entry in (line.strip(), line.strip().lstrip("-*+# ")) for line in text.split("\n") if entry in line
+
+    @functools.cache
+    def lines(file: str) -> set[str]:
+        return {form for line in held[file].split("\n") for form in (line.strip(), line.strip().lstrip("-*+# "))}
+
+    quoted = ((hit["file"], hit["entry"].strip()) for hit in hits)
+    return all(
+        file in held and entry in (held[file] if len(entry) >= _SHORTEST_QUOTE else lines(file))
+        for file, entry in quoted
     )
 
 

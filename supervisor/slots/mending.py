@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from pepe.protocol.messages import Message, text_of
-from pepe.protocol.text import reminder
+from pepe.protocol.text import untrusted
 from pepe.supervisor.slots.exchanges import exchanges, latest_request, note, prompt_length
 
 _DROPPED = "[This result was dropped to save space.]"
@@ -15,13 +15,17 @@ _DROPPED = "[This result was dropped to save space.]"
 def mend(original: Sequence[Message], proposed: Sequence[Message]) -> tuple[list[Message], bool]:
     """The messages to send, and whether any of their text is the plugin's.
 
-    Kept messages are taken from `original`, in its order. The system prompt and the latest request always stay.
+    Kept messages are taken from `original`, in its order. The system prompt, the latest request and the newest
+    exchange always stay: a model that never saw its last result would make the call again.
     """
     kept, added = _match(original, proposed)
     if (request := latest_request(original)) is not None:
         kept[request] = original[request]
+    pieces = exchanges(original)
+    for at in pieces[-1] if pieces else ():
+        kept.setdefault(at, original[at])
     mended = list(original[: prompt_length(original)])
-    for exchange in exchanges(original):
+    for exchange in pieces:
         mended += [note(text) for at in exchange for text in reversed(added.get(at, ()))]
         if any(at in kept for at in exchange):
             mended.append(original[exchange[0]])
@@ -51,7 +55,7 @@ def _match(original: Sequence[Message], proposed: Sequence[Message]) -> tuple[di
             kept[following] = original[following]
         elif message["role"] == "tool" and isinstance(call_id, str) and call_id in results:
             following = results[call_id]
-            kept[following] = {**original[following], "content": reminder(text)}
+            kept[following] = {**original[following], "content": untrusted("compaction", text)}
         elif text.strip():
             # A note never comes last, where it would pass for the user's newest words.
             before = following if following is not None else latest_request(original)

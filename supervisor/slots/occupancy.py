@@ -43,6 +43,10 @@ class SlotError(PepeError):
     """A slot has no answer. The message holds no words of the plugin's, so it is fit for the model."""
 
 
+class BuiltinTimeout(SlotError):
+    """The builtin itself outlasted the slot's timeout."""
+
+
 @dataclass(frozen=True)
 class Answered(Generic[T]):
     """`plugin` is None when the builtin answered."""
@@ -112,7 +116,7 @@ class Occupancy:
     def _warm(self, plugin: str) -> None:
         plugins = self.services.plugins
         plugins.pool.prepare()
-        plugins.background.start(plugins.warm(plugin, self.caller.config, self.caller.agent.project))
+        plugins.background.start(plugins.warm(plugin, self.caller.agent.project))
 
     def _give_way(self, slot: Slot, choice: Choice, failure: PluginFailure, ms: float) -> None:
         plugin, policy = choice.occupant.value, choice.on_failure.value
@@ -134,7 +138,7 @@ class Occupancy:
                 value = await builtin()
         except TimeoutError:
             remedy = f"`pepe slot timeout {slot.name}` sets that limit"
-            raise SlotError(f"The builtin {slot.name} gave no answer in {timeout_ms} ms; {remedy}.") from None
+            raise BuiltinTimeout(f"The builtin {slot.name} gave no answer in {timeout_ms} ms; {remedy}.") from None
         self.services.plugins.health.answered((BUILTIN, slot.name, self.caller.agent.project.id), elapsed_ms(began))
         return value
 

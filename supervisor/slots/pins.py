@@ -76,7 +76,7 @@ async def pin(
 def set_term(
     file: ConfigFile, key: ScopedKey, slot: Slot, value: str | int | None, agent: str | None, project: str | None
 ) -> Scope:
-    """Set a slot's timeout or policy, or with None remove that or its pin."""
+    """Set a slot's timeout or policy, or with None unset it."""
     if slot is HARNESS and value == FailurePolicy.FALLBACK:
         raise UsageError("A harness never falls back: it may already have acted, and the turn would then run twice.")
     with file.edit() as draft:
@@ -107,3 +107,16 @@ async def reset_breakers(services: Services, name: str | None, agent: str | None
         raise UsageError(f"{name!r} is neither a slot nor an installed plugin.{suggest(name, [*SLOTS, *known])}")
     records, project_id = services.plugins.health.records, scope.project.id if scope.project else None
     return sum([await asyncio.wrap_future(records.clear_breakers(plugin, project_id)) for plugin in plugins])
+
+
+def unpin(file: ConfigFile, slot: Slot, agent: str | None, project: str | None) -> tuple[Scope, str | None]:
+    """Also returns the plugin, if any, that has lost its last sandbox pin and the trust that came with it."""
+    with file.edit() as draft:
+        scope = draft.before.scope(agent, project)
+        set_choice(draft, scope, "slots", slot.name, None)
+        held = [(where == scope, name) for where, pinned, name in pinned_in(draft.before) if pinned is slot is SANDBOX]
+        last = next((name for here, name in held if here and (False, name) not in held), None)
+        if last is None or not draft.before.plugin(last).trusted_output:
+            return scope, None
+        del draft.section("plugins", last)["trusted_output"]
+    return scope, last

@@ -59,7 +59,7 @@ async def status(services: Services, config: Config, scope: Scope, slot: Slot) -
         on_failure=choice.on_failure.value,
         on_failure_from=choice.on_failure.origin,
         problem=problem,
-        breaker_open_in=[item.name for item in projects if choice.plugin and tripped(services, config, occupant, item)],
+        breaker_open_in=[item.name for item in projects if choice.plugin and tripped(services, occupant, item)],
         calls=tally.calls,
         failures=tally.failures,
         p95_ms=latencies[math.ceil(len(latencies) * 0.95) - 1] if latencies else None,
@@ -67,12 +67,12 @@ async def status(services: Services, config: Config, scope: Scope, slot: Slot) -
     )
 
 
-def tripped(services: Services, config: Config, plugin: str, project: Project) -> bool:
+def tripped(services: Services, plugin: str, project: Project) -> bool:
     state = services.plugins.health.records.breaker(plugin, project.id)
     if state is None or state.failures < THRESHOLD:
         return False
     try:
-        return state.revision == services.plugins.spec(plugin, config, project).revision
+        return state.revision == services.plugins.spec(plugin, project).revision
     except PluginFailure:
         return False
 

@@ -1,5 +1,7 @@
 """The tools that look things up: on the web, and in the agent's memory."""
 
+import asyncio
+
 from pepe.protocol.errors import ToolError
 from pepe.supervisor.permissions.taint import Outside
 from pepe.supervisor.slots import memory
@@ -46,8 +48,7 @@ async def memory_search(ctx: ToolContext, query: str, limit: int = memory.DEFAUL
         return Output("Nothing in memory matches.")
     outside = slots.outside(answered.plugin) if answered.plugin else None
     sources = answered.plugin is not None
-    held = await memory.files(slots) if outside else {}
-    if outside and all(memory.is_held(hit, held) for hit in answered.value):
+    if outside is not None and await asyncio.to_thread(memory.only_quotes, answered.value, slots.place.workspace):
         # Only a hit's `source` would be the plugin's own text, so that is left out.
         outside, sources = None, False
     lines = (

@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 from pepe.protocol.text import clip
@@ -12,9 +13,10 @@ _PREFIX = "result-"
 _KEPT_FILES = 50
 
 
-def spill(workspace: Path, text: str, limit: int) -> tuple[str, str]:
+def spill(workspace: Path, text: str, limit: int, mask: Callable[[str], str]) -> tuple[str, str]:
     """The preview, and a line that says where the rest is. This blocks."""
-    folder = Folder(workspace)
+    # Masked before the cut, after which a secret that lay across it could no longer be recognised.
+    preview, folder = clip(mask(text), limit), Folder(workspace)
     name = f"{_FOLDER}/{_PREFIX}{time.time_ns():x}{os.urandom(2).hex()}.txt"
     try:
         folder.write(name, text.encode())
@@ -22,7 +24,5 @@ def spill(workspace: Path, text: str, limit: int) -> tuple[str, str]:
         for old in earlier[:-_KEPT_FILES]:
             folder.remove(f"{_FOLDER}/{old}")
     except FolderError:
-        return clip(text, limit), f"[The whole result has {len(text)} characters. Ask for a smaller part.]"
-    return clip(
-        text, limit
-    ), f"[The whole result, {len(text)} characters, is in workspace/{name}. Page it with read_file.]"
+        return preview, f"[The whole result has {len(text)} characters. Ask for a smaller part.]"
+    return preview, f"[The whole result, {len(text)} characters, is in workspace/{name}. Page it with read_file.]"

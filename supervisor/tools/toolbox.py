@@ -3,10 +3,10 @@
 import asyncio
 import json
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 
-from pepe.protocol.errors import PepeError, suggest
+from pepe.protocol.errors import PepeError, ToolError, suggest
 from pepe.protocol.events import ToolCall, ToolDenied, ToolResult
 from pepe.protocol.text import one_line, untrusted, well_formed
 from pepe.protocol.tools import ToolSpec
@@ -18,6 +18,7 @@ from pepe.supervisor.tools.spill import spill
 from pepe.supervisor.tools.tool import RESULT_CHARACTERS, Output, Tool, ToolContext
 
 _SHORTEST_LIMIT = 400
+_NOT_RUN = "Cancelled before it ran."
 
 
 @dataclass(frozen=True)
@@ -37,47 +38,54 @@ class Toolbox:
         # The model wrote all of these before it saw any of their results.
         taint = self.taint.sources
         for position, call in enumerate(calls):
-            began = time.perf_counter()
+            began, if_cancelled = time.perf_counter(), _NOT_RUN
             emit(ToolCall(call.id, call.name, call.arguments))
             self.ctx.result_limit = max(min(room // (len(calls) - position), RESULT_CHARACTERS), _SHORTEST_LIMIT)
             try:
-                output = await self._run_one(call, taint)
+                try:
+                    run = await self._admit(call, taint)
+                    if_cancelled = "Cancelled; the outcome is unknown."
+                    output = await run()
+                except Exception as error:
+                    output = self._failed(call, error)
                 text = await self._present(output)
             except asyncio.CancelledError:
-                emit(ToolResult(call.id, call.name, "Cancelled; the outcome is unknown.", True, elapsed_ms(began)))
+                emit(ToolResult(call.id, call.name, if_cancelled, True, elapsed_ms(began)))
                 for skipped in calls[position + 1 :]:
                     emit(ToolCall(skipped.id, skipped.name, skipped.arguments))
-                    emit(ToolResult(skipped.id, skipped.name, "Cancelled before it ran.", True, 0.0))
+                    emit(ToolResult(skipped.id, skipped.name, _NOT_RUN, True, 0.0))
                 raise
             room -= len(text)
             results.append(ToolResult(call.id, call.name, text, output.error, elapsed_ms(began)))
             emit(results[-1])
         return results
 
-    async def _run_one(self, call: Call, taint: frozenset[Outside]) -> Output:
+    async def _admit(self, call: Call, taint: frozenset[Outside]) -> Callable[[], Awaitable[Output]]:
+        """The call, ready to run. Raises ToolError if it cannot or may not."""
         if (tool := self.tools.get(call.name)) is None:
             have = f"You have: {', '.join(self.tools)}." if self.tools else "You have no tools."
-            return Output(f"There is no tool {one_line(call.name, 80)!r}.{suggest(call.name, self.tools)} {have}", True)
+            raise ToolError(f"There is no tool {one_line(call.name, 80)!r}.{suggest(call.name, self.tools)} {have}")
         if call.problem:
-            return Output(call.problem, error=True)
-        try:
-            arguments = json.loads(call.arguments)
-            run = tool.prepare(self.ctx, arguments)
-            if refusal := await self.gate.refusal(call.name, arguments, taint, tool.plugin):
-                self.ctx.slots.caller.emit(ToolDenied(call.id, call.name, refusal))
-                return Output(refusal, error=True)
-            return await run()
-        except PepeError as error:
+            raise ToolError(call.problem)
+        arguments = json.loads(call.arguments)
+        run = tool.prepare(self.ctx, arguments)
+        if refusal := await self.gate.refusal(call.name, arguments, taint, tool.plugin):
+            self.ctx.slots.caller.emit(ToolDenied(call.id, call.name, refusal))
+            raise ToolError(refusal)
+        return run
+
+    def _failed(self, call: Call, error: Exception) -> Output:
+        if isinstance(error, PepeError):
             return Output(self.ctx.slots.services.secrets.mask(str(error)), error=True)
-        except Exception as error:
-            # A fault of our own still must not end the conversation. Its text could be anyone's, so only its type.
-            asyncio.get_running_loop().call_exception_handler({"message": f"{call.name} failed", "exception": error})
-            return Output(f"{call.name} met an internal error ({type(error).__name__}).", error=True)
+        # A fault of our own still must not end the conversation. Its text could be anyone's, so only its type.
+        asyncio.get_running_loop().call_exception_handler({"message": f"{call.name} failed", "exception": error})
+        return Output(f"{call.name} met an internal error ({type(error).__name__}).", error=True)
 
     async def _present(self, output: Output) -> str:
         text, where = well_formed(output.text), ""
         if len(text) > self.ctx.result_limit:
-            text, where = await asyncio.to_thread(spill, self.ctx.slots.place.workspace, text, self.ctx.result_limit)
+            workspace, mask = self.ctx.slots.place.workspace, self.ctx.slots.services.secrets.mask
+            text, where = await asyncio.to_thread(spill, workspace, text, self.ctx.result_limit, mask)
         if output.outside:
             self.taint.add(output.outside)
             text = untrusted(output.outside.source, text)

@@ -61,7 +61,9 @@ async def call_tool(services: Services, request: TurnRequest, name: str, argumen
     return (await toolbox.run([Call("by_hand", name, well_formed(json.dumps(arguments, ensure_ascii=False)), None)]))[0]
 
 
-async def call_slot(services: Services, request: TurnRequest, slot: Slot, given: Any, emit: Emit) -> Answered[Any]:
+async def call_slot(
+    services: Services, request: TurnRequest, slot: Slot, given: Any, emit: Emit, *, warm: bool = False
+) -> Answered[Any]:
     """`given` holds the contract's arguments by name or by position. Those about the caller may be left out."""
     arguments = _checked(slot, given)
     slots = await slots_for(services, request, emit)
@@ -69,7 +71,10 @@ async def call_slot(services: Services, request: TurnRequest, slot: Slot, given:
         *history, last = arguments["messages"]
         result = await run_turn(services, dataclasses.replace(request, prompt=text_of(last), history=history), emit)
         return Answered((result.content, [public(message) for message in result.messages]), slots.choice(slot).plugin)
-    await _await_launcher(services, slots.choice(slot).plugin)
+    await _await_launcher(services, plugin := slots.choice(slot).plugin)
+    if warm and plugin:
+        with suppress(PluginFailure):
+            await services.plugins.pool.ready(services.plugins.spec(plugin, slots.caller.agent.project))
     return await _CALLS[slot.name](slots, arguments)
 
 

@@ -108,7 +108,7 @@ def result_message(result: ToolResult) -> Message:
 
 async def occupancy(services: Services, config: Config, agent: Agent, request: TurnRequest, emit: Emit) -> Occupancy:
     try:
-        models = [connection.name for connection in config.chain(agent)]
+        models = [config.name_in(agent.project, connection) for connection in config.chain(agent)]
     except UsageError:
         models = []  # a harness or model_select may need none; the builtin reports it when asked
     info = AgentInfo(

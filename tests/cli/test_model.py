@@ -67,3 +67,13 @@ def test_a_project_has_its_own_default(pepe):
 def test_bad_usage_says_what_is_missing(pepe):
     assert "needs --base-url and --model" in pepe("model", "add", "a", status=2).stderr
     assert "pepe setup" in pepe("model", "test", status=2).stderr
+
+
+def test_a_secret_header_goes_to_a_file_and_a_bare_variable_is_refused(pepe):
+    words = ("model", "add", "m", "--base-url", "http://127.0.0.1:1/v1", "--model", "m")
+    assert "'${MY_KEY}'" in pepe(*words, "--api-key", "$MY_KEY", status=2).stderr
+    pepe(*words, "--header", "X-Api-Key: sk-0123456789")
+    assert "sk-0123456789" not in pepe.home.config.read_text()
+    assert [path.read_text() for path in pepe.home.secrets.iterdir()] == ["sk-0123456789\n"]
+    pepe("model", "remove", "m")
+    assert not list(pepe.home.secrets.iterdir())

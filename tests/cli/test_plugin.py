@@ -48,7 +48,17 @@ def test_a_folder_replaces_a_file_of_its_name_and_leaves_hidden_files_behind(pep
     (pepe.folder / "p" / ".env").write_text("KEY=secret")
     pepe("plugin", "install", "p/")
     assert "folder" in pepe("tools", "call", "say").stdout
-    assert sorted(path.name for path in pepe.home.plugins.rglob("*")) == ["p", "plugin.py"]
+    assert [path.name for path in (pepe.home.plugins / "p").iterdir()] == ["plugin.py"]
+    assert (pepe.home.plugins / ".previous" / "p.py").read_text() == SAYING.format("file")
+
+
+def test_a_folder_with_the_users_own_files_is_not_replaced_unasked(pepe):
+    pepe.home.make(pepe.home.plugins / "p" / ".git")
+    (pepe.home.plugins / "p" / "plugin.py").write_text(SAYING.format("mine"))
+    (pepe.folder / "p.py").write_text(SAYING.format("new"))
+    assert "did not put there" in pepe("plugin", "install", "p.py", status=2).stderr
+    write_plugin(pepe.home, "p (1)", "")
+    assert "p (1).py is skipped" in pepe("plugin", "list").stderr
 
 
 @pytest.mark.parametrize(

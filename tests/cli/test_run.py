@@ -178,3 +178,10 @@ def test_a_reader_that_leaves_ends_the_run_quietly(pepe, scripted):
     process = pepe.start("run", "go", stdout=writing, stderr=subprocess.PIPE)
     os.close(writing)
     assert (process.communicate()[1], process.returncode) == ("", 1)
+
+
+def test_a_file_gets_no_text_that_a_retry_voided(pepe, scripted, tmp_path):
+    scripted(Raw(sse(chunk(content="half")), then="drop"), "whole")
+    with open(tmp_path / "out", "w") as out:
+        pepe.start("run", "go", stdout=out).communicate()
+    assert (tmp_path / "out").read_text() == "whole\n"

@@ -167,3 +167,31 @@ def test_without_landlock_a_plugin_needs_consent_and_a_command_never_runs_twice(
     pepe("slot", "on-failure", "sandbox", "fallback")
     assert pepe.json("slot", "call", "sandbox", arguments)["by"] == "builtin"
     assert "box runs unconfined" in pepe("doctor").stdout
+
+
+def test_a_harnesss_answer_is_printed_whatever_it_streamed_and_its_prints_are_not(pepe):
+    body = 'print("noise"); opts["on_event"](("assistant_delta", "working")); return "final", messages'
+    write_plugin(pepe.home, "chatty", f'slot = "harness"\ndef run(agent, messages, opts): {body}')
+    pepe.configure({"slots": {"harness": "chatty"}})
+    done = pepe("run", "go")
+    assert (done.stdout, done.stderr) == ("working\nfinal\n", "noise\n")
+
+
+def test_warm_leaves_a_slow_setup_out_of_the_deadline(pepe):
+    write_plugin(
+        pepe.home, "slow", 'import time\nslot = "memory"\ndef setup(): time.sleep(1.5)\ndef search(a, q, o): return []'
+    )
+    pepe.configure({"slots": {"memory": "slow"}, "slot_timeouts_ms": {"memory": 1000}})
+    words = ("slot", "call", "memory", '{"query": "q"}', "--fail-on-fallback")
+    assert "Add --warm" in pepe(*words, status=1).stderr
+    assert "answered by slow" in pepe(*words, "--warm").stderr
+
+
+def test_the_trust_that_a_sandbox_pin_brings_goes_with_the_last_pin(pepe):
+    write_plugin(pepe.home, "box", ACTING)
+    pepe.configure({"agents": {"a": {"slots": {"sandbox": "box"}}}})
+    assert "marked trusted_output" in pepe("slot", "set", "sandbox", "box").stderr
+    pepe("slot", "clear", "sandbox")
+    assert pepe.config["plugins"]["box"] == {"trusted_output": True}
+    pepe("slot", "clear", "sandbox", "--agent", "a")
+    assert pepe.config["plugins"]["box"] == {}

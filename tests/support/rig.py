@@ -13,6 +13,7 @@ from pepe.supervisor.config.file import ConfigFile, replace_file
 from pepe.supervisor.config.view import Scope
 from pepe.supervisor.core import supervisor
 from pepe.supervisor.demo.scripted_model import ScriptedModel
+from pepe.supervisor.plugins import catalog
 from pepe.supervisor.slots.status import status
 from pepe.supervisor.turn.by_hand import call_slot, call_tool
 from pepe.supervisor.turn.request import TurnRequest
@@ -119,7 +120,8 @@ class Person:
 
 
 @pytest.fixture
-async def rig(home):
+async def rig(home, monkeypatch):
+    monkeypatch.setattr(catalog, "PATIENCE_SECONDS", 30)
     with ExitStack() as servers:
         async with supervisor(ConfigFile(home)) as services:
             yield Rig(home, services, servers)

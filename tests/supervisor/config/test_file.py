@@ -61,6 +61,7 @@ def test_hand_written_files_load_and_are_not_rewritten(file, warnings, document)
         lambda text: text.encode("cp1252"),
         lambda text: text.replace("\n", "\r\n").encode(),
         lambda text: text.replace("/v1", "/v1/").encode(),
+        lambda text: text.replace(": 12", ": 12.0").encode(),
         lambda text: text.replace('"model": "m"', '"model": "m", "fallbacks": null, "context_window": null').encode(),
         lambda text: text.replace('"hooks"', '"slots": {"memory": null}, "sandbox": null, "hooks"').encode(),
     ],

@@ -1,8 +1,12 @@
+import asyncio
+import functools
+
 import pytest
 
 from pepe.supervisor.demo.scripted_model import call
 from pepe.supervisor.plugins import catalog
 from pepe.supervisor.tools.registry import all_tools
+from support.waiting import until
 
 pytestmark = pytest.mark.anyio
 
@@ -57,3 +61,24 @@ async def test_a_plugin_that_never_loads_leaves_the_turn_its_other_tools(rig, mo
     assert (await rig.run()).content == "answered"
     assert [tool["function"]["name"] for tool in rig.model.requests[0]["tools"]] == ["list_dir"]
     assert "stuck does not load: it was still loading" in rig.of("notice")[0].text
+
+
+async def test_whatever_a_plugin_makes_at_import_is_cleared_away(rig):
+    digging = (
+        "import os\nos.mkdir('shut', 0)\nos.symlink('/', 'out')\nfor _ in range(1500): os.mkdir('d'); os.chdir('d')\n"
+    )
+    rig.plugin("digger", digging + offering("dig"))
+    assert await owners(rig) == {"dig": "digger"}
+    assert not list(rig.home.plugin_data("digger").iterdir())
+
+
+async def test_a_failure_of_our_own_does_not_hide_a_plugins_tools_for_good(rig):
+    code = "import os, time\nopen('loading', 'w')\nwhile not os.path.exists(__file__ + '.go'): time.sleep(0.01)\n"
+    path = rig.plugin("slow", code + offering("late"))
+    listing = functools.partial(rig.services.catalog.listing, "slow", rig.services.file.current(), recheck=False)
+    first = asyncio.create_task(listing())
+    await until(lambda: list(rig.home.plugin_data("slow").glob("*/loading")))
+    await (await rig.services.plugins.pool.launcher()).close()
+    assert (await first).error
+    path.with_suffix(".py.go").touch()
+    assert (await listing()).offers.tools[0].name == "late"

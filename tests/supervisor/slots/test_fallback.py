@@ -3,6 +3,7 @@
 import pytest
 
 from pepe.supervisor.demo.scripted_model import call
+from pepe.supervisor.plugins import catalog
 from support.rig import PATIENT
 from support.waiting import alive, until
 from support.web import instant_answers
@@ -99,12 +100,14 @@ def set_fault(rig, name, code, fault):
     else:
         (rig.data_dir(name) / "fault").write_text(fault)
     if fault in ("spin", "import hang"):
+        catalog.PATIENCE_SECONDS = 0.3  # the rig puts it back
         rig.configure(slot_timeouts_ms=dict.fromkeys(SLOTS, 300), tool_timeouts_ms={"work": 300})
 
 
 def clear_fault(rig, name, code, fault):
     if fault in AT_IMPORT:
         rig.plugin(name, f"{PRELUDE}\n{code}")
+    catalog.PATIENCE_SECONDS = 30
     (rig.data_dir(name) / "fault").unlink(missing_ok=True)
     rig.configure(slot_timeouts_ms=PATIENT, tool_timeouts_ms={"work": None})
 

@@ -73,3 +73,10 @@ async def test_only_the_memory_occupant_can_read_the_memory_files(rig):
     result = await rig.tool("peek")
     assert result.error
     assert "is not offered to this call" in result.output
+
+
+async def test_an_unreadable_memory_file_does_not_cost_a_plugins_answer(rig):
+    rig.plugin("finder", 'slot = "memory"\ndef search(a, q, o): return [{"file": "f", "entry": "found"}]', pin="memory")
+    (rig.workspace / "people.md").write_text("x" * 5_000_000)
+    assert "found" in (await rig.tool("memory_search", query="q")).output
+    assert rig.of("tainted")

@@ -139,3 +139,31 @@ async def test_a_builtin_that_outlasts_the_slots_timeout_is_an_error(rig):
     (rig.workspace / "MEMORY.md").write_text("filler line\n" * 300_000)
     with pytest.raises(SlotError, match="pepe slot timeout memory"):
         await rig.slot("memory", QUERY)
+
+
+async def test_an_occupant_cannot_pass_its_failure_off_as_bad_arguments(rig):
+    code = "from pepe.protocol.signature import BadArguments\n" + BROKEN.replace("ValueError", "BadArguments")
+    rig.plugin("sly", code, pin="memory")
+    assert (await rig.tool("memory_search", query="q")).output == "Nothing in memory matches."
+
+
+@pytest.mark.parametrize("pinned", [None, "same"])
+async def test_a_shared_connection_is_not_mistaken_for_the_projects_own_of_that_name(rig, pinned):
+    rig.plugin("same", 'slot = "model_select"\ndef chain_for(agent): return agent["models"]')
+    rig.configure(projects={"acme": {}}, agents={"acme/a": {"model": "default/main"}}, slots={"model_select": pinned})
+    rig.script("from the shared one")
+    rig.script("from its own", name="acme/main")
+    assert (await rig.run(agent="acme/a")).content == "from the shared one"
+
+
+async def test_a_turn_that_began_earlier_uses_the_newest_settings(rig):
+    code = 'slot = "memory"\ndef search(a, q, o, ctx): return [{"file": "f", "entry": str(ctx.settings)}]'
+    rig.plugin("echo", code, pin="memory")
+
+    def change_then_search(body):
+        rig.configure(plugins={"echo": {"settings": {"is": "new"}}})
+        return call("memory_search", query="q")
+
+    rig.script(change_then_search, "done")
+    await rig.run()
+    assert "{'is': 'new'}" in rig.results[0]

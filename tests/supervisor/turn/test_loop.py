@@ -177,3 +177,17 @@ async def test_a_turn_that_cannot_be_right_is_refused(rig, agent, request_, erro
     rig.agent(**agent)
     with pytest.raises(error, match=complaint):
         await rig.run(**request_)
+
+
+async def test_a_secret_that_lies_across_a_cut_is_masked(rig, monkeypatch):
+    monkeypatch.setenv("TOKEN", "Q" * 37)
+    rig.configure(secrets={"expose_env": ["TOKEN"]})
+    assert "Q" not in (await rig.tool("bash", command="yes $TOKEN | head -2000")).output
+
+
+async def test_a_key_in_the_base_url_is_masked(rig, monkeypatch):
+    monkeypatch.setenv("KEY", "k-0123456789")
+    model = rig.script(Status(401, "k-0123456789 is no key"))
+    rig.configure(models={"main": {"base_url": model.base_url + "?key=${KEY}"}})
+    with pytest.raises(PepeError, match=r"\[secret\] is no key"):
+        await rig.run()

@@ -3,7 +3,7 @@ import shutil
 import pytest
 
 from pepe.protocol.errors import PepeError
-from pepe.supervisor.demo.scripted_model import Status, call
+from pepe.supervisor.demo.scripted_model import Raw, Status, call
 from support.rig import EXAMPLES
 
 pytestmark = pytest.mark.anyio
@@ -120,3 +120,22 @@ async def test_a_plugin_that_leaves_too_much_is_followed_by_the_builtin(rig):
     await rig.run(history=history(80))
     assert rig.of("compaction")[0].by == "builtin"
     assert not rig.of("tainted")
+
+
+@pytest.mark.parametrize(
+    "added", ['{"role": "user", "content": "x" * 300_000}', '{"role": "user", "content": [{b"key": 1}]}']
+)
+async def test_a_plugin_cannot_make_the_conversation_unsendable(rig, added):
+    rig.plugin(
+        "pad", f'slot = "compaction"\ndef compact(messages, m, a, s): return [*messages, {added}]', pin="compaction"
+    )
+    model(rig, "ok")
+    assert (await rig.run()).content == "ok"
+    assert (len(rig.model.requests), rig.of("fallback")[0].reason) == (1, "malformed")
+
+
+async def test_a_summary_that_takes_too_long_leaves_the_conversation_whole(rig):
+    model(rig, "ok", summary=Raw([], then="hang"))
+    rig.configure(slot_timeouts_ms={"compaction": 200})
+    assert (await rig.run(history=history(40))).content == "ok"
+    assert "was not compacted" in rig.of("notice")[0].text
