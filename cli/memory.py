@@ -25,13 +25,14 @@ def index(agent: ForAgent = None, project: ForProject = None) -> None:
         slots = await slots_for(services, TurnRequest("", agent, project), ignore)
         if (plugin := slots.choice(MEMORY).plugin) is None:
             return "The builtin memory search keeps no index, so there is nothing to do."
+        listing = await services.catalog.listing(plugin, slots.caller.config)
+        if not (listing.error or listing.offers.has_index):
+            return f"{plugin} keeps no index."
         try:
-            has_index = await memory.index(slots, plugin)
+            await memory.index(slots, plugin)
         except PluginFailure as failure:
             said = f"{plugin} could not index ({failure.reason}): {failure.detail}\n{failure.traceback}"
             raise PepeError(said.rstrip()) from failure
-        return (
-            f"{plugin} indexed the memory of {slots.caller.agent.handle}." if has_index else f"{plugin} keeps no index."
-        )
+        return f"{plugin} indexed the memory of {slots.caller.agent.handle}."
 
     terminal.say(supervised(work))

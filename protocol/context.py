@@ -2,15 +2,18 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal, Protocol
+from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from pepe.protocol.messages import Message
 from pepe.protocol.slots import AgentInfo
 
+if TYPE_CHECKING:
+    import httpx
+
 UsageTier = Literal["normal", "low_compute", "critical", "dead"]
 
 
-class Context(Protocol):
+class BaseContext(Protocol):
     """`agent`, `session_key` and `sender` belong to the call in progress, and are None in `setup`."""
 
     agent: AgentInfo | None
@@ -30,7 +33,30 @@ class Context(Protocol):
         """The calling agent's memory files, by name. Only for the occupant of its memory slot."""
 
 
-class HarnessContext(Context, Protocol):
+class Context(BaseContext, Protocol):
+    """What needs a grant raises PermissionError without it."""
+
+    @property
+    def workspace(self) -> Path:
+        """The calling agent's folder; for a sandbox occupant, the command's."""
+
+    @property
+    def http(self) -> "httpx.Client":
+        """A client whose requests the supervisor makes, to the granted hosts."""
+
+    @property
+    def async_http(self) -> "httpx.AsyncClient": ...
+
+    def secret(self, name: str) -> str:
+        """A placeholder that the supervisor replaces on the way out; with the `sockets` grant, the value."""
+
+    def complete(self, messages: list[Message]) -> str:
+        """Ask the calling agent's model for text."""
+
+    async def acomplete(self, messages: list[Message]) -> str: ...
+
+
+class HarnessContext(BaseContext, Protocol):
     """Each method blocks until it is done, and raises once the turn has ended."""
 
     def tools(self) -> list[dict[str, Any]]:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from pepe.protocol.events import OBSERVABLE
 from pepe.protocol.slots import SLOTS, WrongShape
 from pepe.protocol.text import one_line
 from pepe.protocol.tools import ToolSpec, checked_spec
@@ -18,9 +19,18 @@ class Description:
     tools: tuple[ToolSpec, ...] = ()
     problems: tuple[str, ...] = ()
     has_index: bool = False
+    events: tuple[str, ...] = ()
+    has_hook: bool = False
+    has_transform: bool = False
+    redacts: bool = False
 
     def to_json(self) -> dict[str, Any]:
-        return {**vars(self), "tools": [vars(tool) for tool in self.tools], "problems": list(self.problems)}
+        return {
+            **vars(self),
+            "tools": [vars(tool) for tool in self.tools],
+            "problems": [*self.problems],
+            "events": [*self.events],
+        }
 
     @classmethod
     def checked(cls, value: dict[str, Any]) -> "Description":
@@ -38,4 +48,7 @@ class Description:
             except WrongShape as error:
                 name = item.get("name") if isinstance(item, dict) else None
                 problems.append(f"the tool {one_line(name, 70) if isinstance(name, str) else '?'} is off: {error}")
-        return cls(slot, tuple(tools.values()), tuple(problems), value.get("has_index") is True)
+        events = value.get("events") if isinstance(value.get("events"), list) else []
+        observed = tuple(name for name in (*OBSERVABLE, "*") if name in (events or ()))
+        flags = {flag: value.get(flag) is True for flag in ("has_index", "has_hook", "has_transform", "redacts")}
+        return cls(slot, tuple(tools.values()), tuple(problems), events=observed, **flags)

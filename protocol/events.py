@@ -147,6 +147,17 @@ class Compaction(Event):
 
 
 @dataclass(frozen=True)
+class Hooked(Event):
+    """A hook has seen a text, or with the stage `context` the messages of a model call."""
+
+    type = "hook"
+    plugin: str
+    stage: str
+    changed: bool
+    ms: float
+
+
+@dataclass(frozen=True)
 class Tainted(Event):
     """Outside content entered the run."""
 
@@ -178,3 +189,6 @@ class Error(Event):
     type = "error"
     reason: str
     cancelled: bool = False
+
+
+OBSERVABLE = tuple(kind.type for kind in Event.__subclasses__() if kind is not AssistantDelta)

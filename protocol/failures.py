@@ -23,6 +23,8 @@ class Reason(StrEnum):
     UNCONFINED = "unconfined"
     UNAVAILABLE = "unavailable"
     BREAKER_OPEN = "breaker_open"
+    OVER_LIMIT = "over_limit"
+    REVOKED = "revoked"
     CHANGED = "changed"
 
 
@@ -47,3 +49,7 @@ class PeerError(PluginFailure):
 
     def __init__(self, detail: str, reason: Reason = Reason.PROTOCOL) -> None:
         super().__init__(reason, detail)
+
+
+class NotGranted(PepeError):
+    """A plugin asked its `ctx` for what the operator has not allowed. It meets this as a PermissionError."""

@@ -18,18 +18,20 @@ class Phase(StrEnum):
     CALLING = "calling"
 
 
+_REQUEST = {"id": int, "name": str, "args": dict}
 # All that a worker may send, by phase, with each message's fields. Anything else ends the worker.
 ALLOWED: dict[Phase, dict[str, dict[str, type]]] = {
     Phase.CONNECTING: {},
     Phase.STARTING: {
         "ready": {"description": dict},
         "failed": {"error": str, "traceback": str},
+        "request": _REQUEST,
     },
     Phase.IDLE: {},
     Phase.CALLING: {
         "result": {"id": int, "value": object},
         "error": {"id": int, "kind": str, "error": str, "traceback": str},
-        "request": {"id": int, "name": str},
+        "request": _REQUEST,
     },
 }
 
@@ -51,6 +53,6 @@ def from_worker(body: bytes, phase: Phase, call_id: int) -> Fields:
     for name, wanted in ALLOWED[phase][kind].items():
         if name not in message or wanted not in (object, type(message[name])):
             raise PeerError(f"its {kind} message has no valid {name!r}")
-    if phase is Phase.CALLING and message["id"] != call_id:
+    if "id" in ALLOWED[phase][kind] and message["id"] != call_id:
         raise PeerError("it answered a call that was not made")
     return message

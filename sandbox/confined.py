@@ -7,23 +7,10 @@ from dataclasses import replace
 from pepe.protocol.limits import MIB
 from pepe.sandbox.command import Command, Outcome, Place, SandboxError, Settings
 from pepe.sandbox.confinement import landlock, policy, seccomp
+from pepe.sandbox.confinement.system import FOR_PROGRAMS
 from pepe.sandbox.local import run_kept
 
 _PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-_SYSTEM = """
-    /usr /bin /sbin /lib /lib32 /lib64 /libx32
-    /proc/cpuinfo /proc/meminfo /proc/stat /proc/loadavg /proc/uptime /proc/version /proc/filesystems
-    /sys/devices/system/cpu /sys/kernel/mm/transparent_hugepage
-"""
-# Not all of /etc, where services keep their passwords and keys.
-_ETC = """
-    alternatives ld.so.cache ld.so.conf ld.so.conf.d passwd group nsswitch.conf localtime timezone locale.alias
-    os-release debian_version lsb-release hostname hosts host.conf resolv.conf gai.conf services protocols
-    ssl/certs ssl/openssl.cnf ssl/cert.pem ca-certificates pki/ca-trust pki/tls/certs pki/tls/openssl.cnf
-    crypto-policies gitconfig gitattributes mime.types magic terminfo fonts perl
-    python3 python3.9 python3.10 python3.11 python3.12 python3.13 python3.14
-"""
-_READABLE = (*_SYSTEM.split(), *(f"/etc/{name}" for name in _ETC.split()))
 _FILE_BYTES = 16_384 * MIB
 
 
@@ -51,11 +38,11 @@ def _confinement(place: Place, settings: Settings, scratch: str) -> dict[str, ob
     """The arguments of the keeper's broker. Filters are compiled here, where that is done only once."""
     check(settings)
     if holder := next(
-        (path for path in _READABLE if place.home.resolve().is_relative_to(os.path.realpath(path))), None
+        (path for path in FOR_PROGRAMS if place.home.resolve().is_relative_to(os.path.realpath(path))), None
     ):
         raise SandboxError(f"The `confined` sandbox could read Pepe's home, which lies in {holder}. Move PEPE_HOME.")
     rules = policy.Policy(
-        read=_READABLE,
+        read=FOR_PROGRAMS,
         write=tuple(os.path.realpath(folder) for folder in place.folders),
         memory_bytes=settings.memory_mb * MIB,
         file_bytes=_FILE_BYTES,

@@ -27,7 +27,7 @@ async def supervisor(file: ConfigFile, *, attended: bool = True) -> AsyncIterato
         database = Database(home.database)
         stack.push_async_callback(database.close)
         models, sandbox = Models(secrets), Sandbox(home.root, attended=attended)
-        plugins = Plugins(file, secrets, Health(HealthRecords(database), secrets))
+        plugins = Plugins(file, secrets, models, Health(HealthRecords(database), secrets))
         for part in (models, sandbox, plugins):
             stack.push_async_callback(part.close)
         catalog = Catalog(home, plugins, PluginRecords(database))

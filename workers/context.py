@@ -1,16 +1,22 @@
 """Inside a worker: its line to the supervisor, and the `ctx` that a plugin is given."""
 
+import json
 import sys
 import threading
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgpack
 import zmq
 
-from pepe.protocol import wire
+from pepe.protocol import limits, wire
 from pepe.protocol.context import UsageTier
+from pepe.protocol.messages import Message
 from pepe.protocol.slots import AgentInfo
+
+if TYPE_CHECKING:
+    import httpx
 
 
 class Line:
@@ -30,15 +36,16 @@ class Line:
 class WorkerContext:
     """One object for the worker's life, so a `ctx` kept from `setup` describes the call in progress."""
 
-    def __init__(self, line: Line, project: str, settings: dict[str, Any], data_dir: Path) -> None:
-        self.project = project
-        self.settings = settings
+    def __init__(self, line: Line, load: wire.Fields, data_dir: Path) -> None:
+        self.project: str = load["project"]
+        self.settings: dict[str, Any] = json.loads(load["settings"])
         self.data_dir = data_dir
+        self._load = load
         self.agent: AgentInfo | None = None
         self.session_key: str | None = None
         self.sender: str | None = None
         self._line = line
-        self._call: int | None = None
+        self._call: int | None = 0  # that of `setup`
         # A plugin's threads share the one socket.
         self._lock = threading.Lock()
 
@@ -61,12 +68,53 @@ class WorkerContext:
         files: dict[str, str] = self._request("memory_files")
         return files
 
-    def _request(self, name: str) -> Any:
+    @property
+    def workspace(self) -> Path:
+        if self._load["workspace"] is None:
+            raise self._not_granted("ctx.workspace", "--workspace read")
+        return Path(self._load["workspace"])
+
+    def secret(self, name: str) -> str:
+        if name not in self._load["secrets"]:
+            plugin = self._load["plugin"]
+            bind = f"pepe plugin config {plugin} --secret {name}=REFERENCE"
+            raise PermissionError(
+                f"The secret {name} is not granted or not bound. See `pepe plugin show {plugin}` and `{bind}`"
+            )
+        return str(self._load["secrets"][name])
+
+    @cached_property
+    def http(self) -> "httpx.Client":
+        from pepe.workers import http
+
+        return http.client(lambda request: self._request("http", **request))
+
+    @cached_property
+    def async_http(self) -> "httpx.AsyncClient":
+        from pepe.workers import http
+
+        return http.async_client(lambda request: self._request("http", **request))
+
+    def complete(self, messages: list[Message]) -> str:
+        return str(self._request("complete", messages=messages))
+
+    async def acomplete(self, messages: list[Message]) -> str:
+        import asyncio
+
+        return await asyncio.to_thread(self.complete, messages)
+
+    def _not_granted(self, what: str, flag: str) -> PermissionError:
+        return PermissionError(f"{what} needs a grant: pepe plugin grant {self._load['plugin']} {flag}")
+
+    def _request(self, name: str, /, **args: Any) -> Any:
         with self._lock:
             if self._call is None:
-                raise RuntimeError(f"ctx.{name}() works only during a call, not in setup or between calls")
-            self._line.send(wire.pack("request", id=self._call, name=name))
+                raise RuntimeError(f"ctx can ask the supervisor for {name} only in setup or during a call")
+            body = wire.pack("request", id=self._call, name=name, args=args)
+            if len(body) > limits.MESSAGE_BYTES:
+                raise ValueError(f"The request is over the limit of {limits.MESSAGE_BYTES // limits.MIB} MiB")
+            self._line.send(body)
             response = self._line.receive()
         if "error" in response:
-            raise RuntimeError(response["error"])
+            raise (PermissionError if response["denied"] else RuntimeError)(response["error"])
         return response["value"]

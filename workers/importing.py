@@ -1,6 +1,7 @@
 """Inside a worker: importing a plugin from its source, never from bytecode that may be older."""
 
 import importlib.util
+import os
 import sys
 from importlib import machinery
 from pathlib import Path
@@ -12,6 +13,14 @@ ENTRY = "plugin.py"
 class _SourceOnly(machinery.SourceFileLoader):
     def get_code(self, fullname: str) -> CodeType:
         return compile(self.get_data(self.path), self.path, "exec", dont_inherit=True)
+
+
+def prefer_packages(folder: str) -> None:
+    """Let a plugin's own dependencies win, also over the libraries that this fork has already imported."""
+    theirs = {name.partition(".")[0] for name in os.listdir(folder)} - sys.stdlib_module_names - {"pepe"}
+    for name in [name for name in sys.modules if name.partition(".")[0] in theirs]:
+        del sys.modules[name]
+    sys.path.insert(0, folder)
 
 
 def import_plugin(name: str, path: Path) -> ModuleType:

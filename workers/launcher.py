@@ -18,6 +18,7 @@ import msgpack
 
 from pepe.protocol.failures import PluginFailure, Reason
 from pepe.protocol.text import one_line
+from pepe.sandbox.confinement.landlock import ABI_CAP
 from pepe.workers import paths
 
 # A socket's path holds about 100 bytes.
@@ -47,7 +48,7 @@ class Launcher:
         self._socket.settimeout(_WAIT_SECONDS)
         boot = str(Path(__file__).with_name("boot.py"))
         # LD_LIBRARY_PATH because some interpreters cannot find their own libpython without it.
-        inherited = {name: os.environ[name] for name in ("TZ", "LD_LIBRARY_PATH") if name in os.environ}
+        inherited = {name: os.environ[name] for name in ("TZ", "LD_LIBRARY_PATH", ABI_CAP) if name in os.environ}
         with theirs, open(self._errors, "wb") as errors:
             self._process = subprocess.Popen(
                 [sys.executable, "-I", "-S", "-X", "utf8", boot, str(theirs.fileno()), self.folder, *paths.packages()],
@@ -71,6 +72,10 @@ class Launcher:
         """Fork a worker that writes to the descriptor `output`. `on_end` is told once how it ended."""
         self._listeners[worker] = on_end
         self._order({"do": "spawn", "id": worker, **order}, [output])
+
+    def pid_of(self, worker: int) -> int | None:
+        """Also the id of its process group. None before the fork and after its end."""
+        return self._pids.get(worker)
 
     def kill(self, worker: int) -> None:
         """SIGKILL the worker and all that it started."""

@@ -1,18 +1,28 @@
 """An imported plugin, matched against the contract by its shape."""
 
 import inspect
+import json
 import traceback
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import Any
 
-from pepe.protocol.context import Context
+from pepe.protocol.context import BaseContext
 from pepe.protocol.description import Description
 from pepe.protocol.errors import suggest
+from pepe.protocol.events import OBSERVABLE
 from pepe.protocol.failures import PluginFailure, Reason
 from pepe.protocol.signature import Signature
 from pepe.protocol.slots import API, MEMORY, SLOTS, WrongShape
 from pepe.protocol.text import clip
+
+_OPTIONAL = {
+    "setup": ("setup", ()),
+    "index": ("index", ("agent_name",)),
+    "event": ("on_event", ("event",)),
+    "hook": ("hook", ("stage", "text")),
+    "transform": ("transform_context", ("messages",)),
+}
 
 
 class _Function:
@@ -33,14 +43,14 @@ class _Function:
         except TypeError as error:
             raise WrongShape(f"{name} must be callable as {wanted}, with an optional ctx: {error}") from None
 
-    def _arguments(self, values: Sequence[Any], ctx: Context | None) -> tuple[Sequence[Any], dict[str, Any]]:
+    def _arguments(self, values: Sequence[Any], ctx: BaseContext | None) -> tuple[Sequence[Any], dict[str, Any]]:
         if self._ctx is None:
             return values, {}
         if self._ctx.kind is self._ctx.KEYWORD_ONLY or self._ctx_at > len(values):
             return values, {"ctx": ctx}
         return [*values[: self._ctx_at], ctx, *values[self._ctx_at :]], {}
 
-    def __call__(self, values: Sequence[Any], ctx: Context) -> Any:
+    def __call__(self, values: Sequence[Any], ctx: BaseContext) -> Any:
         positional, named = self._arguments(values, ctx)
         return self._function(*positional, **named)
 
@@ -56,16 +66,29 @@ class Plugin:
         slot = getattr(module, "slot", None)
         if slot not in (None, *SLOTS):
             raise WrongShape(f"slot = {slot!r} is no slot.{suggest(str(slot), SLOTS)}")
-        self._occupant = _Function(module, SLOTS[slot].function, SLOTS[slot].parameters) if slot else None
-        self._setup = _Function(module, "setup", ()) if hasattr(module, "setup") else None
-        has_index = slot == MEMORY.name and hasattr(module, "index")
-        self._index = _Function(module, "index", ("agent_name",)) if has_index else None
+        # By the kind of call that reaches each.
+        self._functions = {
+            kind: _Function(module, function, parameters)
+            for kind, (function, parameters) in _OPTIONAL.items()
+            if hasattr(module, function) and (kind != "index" or slot == MEMORY.name)
+        }
+        if slot:
+            self._functions["slot"] = _Function(module, SLOTS[slot].function, SLOTS[slot].parameters)
         self._tools: dict[str, tuple[Callable[..., Any], Signature]] = {}
         problems = self._read_tools(getattr(module, "tools", ()))
-        if not (slot or self._tools):
-            raise WrongShape("; ".join(problems) or 'it offers nothing: set slot = "…" or tools = [function, …]')
-        specs = tuple(signature.spec for _, signature in self._tools.values())
-        self.description = Description(slot, specs, tuple(problems), has_index)
+        if not (self._tools or self._functions.keys() - {"setup"}):
+            offers = 'set slot = "…" or tools = [function, …], or define hook or on_event'
+            raise WrongShape("; ".join(problems) or f"it offers nothing: {offers}")
+        self.description = Description(
+            slot,
+            tuple(signature.spec for _, signature in self._tools.values()),
+            tuple(problems),
+            has_index="index" in self._functions,
+            events=_events(module) if "event" in self._functions else (),
+            has_hook="hook" in self._functions,
+            has_transform="transform" in self._functions,
+            redacts=bool(getattr(module, "redacts", False)),
+        )
 
     def _read_tools(self, functions: Any) -> list[str]:
         if not isinstance(functions, list | tuple) or not all(map(callable, functions)):
@@ -81,22 +104,30 @@ class Plugin:
                 problems.append(f"the tool {name} is off: {error}")
         return problems
 
-    def setup(self, ctx: Context) -> Any:
-        return self._setup((), ctx) if self._setup else None
+    def setup(self, ctx: BaseContext) -> Any:
+        return self._functions["setup"]((), ctx) if "setup" in self._functions else None
 
-    def call_slot(self, slot: str, arguments: Sequence[Any], ctx: Context) -> Any:
-        if self._occupant is None or self.description.slot != slot:
-            raise PluginFailure(Reason.MISSING, f"it does not claim the {slot} slot")
-        return self._occupant(arguments, ctx)
+    def call(self, kind: str, name: str, arguments: Sequence[Any], ctx: BaseContext) -> Any:
+        if kind == "tool":
+            if name not in self._tools:
+                raise PluginFailure(Reason.MISSING, f"it has no tool {name}")
+            function, signature = self._tools[name]
+            return function(**signature.bind(json.loads(arguments[0])), **({"ctx": ctx} if signature.takes_ctx else {}))
+        if kind == "slot" and self.description.slot != name:
+            raise PluginFailure(Reason.MISSING, f"it does not claim the {name} slot")
+        if kind not in self._functions:
+            raise PluginFailure(Reason.MISSING, f"it does not define {_OPTIONAL[kind][0]}")
+        return self._functions[kind](arguments, ctx)
 
-    def index(self, arguments: Sequence[Any], ctx: Context) -> Any:
-        return self._index(arguments, ctx) if self._index else None
 
-    def call_tool(self, name: str, arguments: Mapping[str, Any], ctx: Context) -> Any:
-        if name not in self._tools:
-            raise PluginFailure(Reason.MISSING, f"it has no tool {name}")
-        function, signature = self._tools[name]
-        return function(**signature.bind(arguments), **({"ctx": ctx} if signature.takes_ctx else {}))
+def _events(module: ModuleType) -> tuple[str, ...]:
+    events = getattr(module, "events", None)
+    if not isinstance(events, list | tuple) or not events or not all(isinstance(name, str) for name in events):
+        raise WrongShape('beside on_event it must list what it observes, such as events = ["done"] or ["*"]')
+    for name in events:
+        if name not in (*OBSERVABLE, "*"):
+            raise WrongShape(f"{name!r} is no event that can be observed.{suggest(name, OBSERVABLE)}")
+    return tuple(events)
 
 
 def explain(error: BaseException, *, own_code: str) -> dict[str, str]:

@@ -9,6 +9,7 @@ from typing import Any
 from pepe.protocol.description import Description
 from pepe.protocol.failures import PluginFailure, Reason
 from pepe.protocol.wire import Phase
+from pepe.workers.background import Background
 from pepe.workers.launcher import Launcher
 from pepe.workers.spec import Call, Spec
 from pepe.workers.worker import Worker
@@ -16,6 +17,10 @@ from pepe.workers.worker import Worker
 
 def _retired(why: str) -> PluginFailure:
     return PluginFailure(Reason.UNAVAILABLE, why, at_fault=False)
+
+
+def _revoked() -> PluginFailure:
+    return PluginFailure(Reason.REVOKED, "its grants or secrets were changed", at_fault=False)
 
 
 @dataclass(eq=False)
@@ -44,17 +49,31 @@ class Pool:
         self._on_unseen_failure = on_unseen_failure
         self._loop = asyncio.get_running_loop()
         self._launchers: list[Launcher] = []
-        self._groups: dict[tuple[str, str, bool], _Group] = {}
+        self._groups: dict[tuple[object, ...], _Group] = {}
         self._group_of: dict[Worker, _Group] = {}
         self._idle_since: dict[Worker, float] = {}
         self._held_back: dict[_Group, None] = {}
         self._sweep: asyncio.TimerHandle | None = None
+        self._background = Background()
         self._closed = False
 
     @property
     def confining(self) -> bool:
         """Whether workers are known to be confined on this machine."""
         return any(launcher.ready.is_set() and launcher.obstacle is None for launcher in self._launchers)
+
+    @property
+    def workers(self) -> list[Worker]:
+        return list(self._group_of)
+
+    def revoke(self, is_revoked: Callable[[Spec], bool]) -> None:
+        """End the workers of these specs, in mid-call too, and fail the calls that wait for one."""
+        for group in list(self._groups.values()):
+            while is_revoked(group.spec) and (waiter := group.next_waiting()):
+                waiter.set_exception(_revoked())
+        for worker in self.workers:
+            if is_revoked(worker.spec):
+                worker.end(_revoked())
 
     def prepare(self) -> None:
         """Have the launcher start now, beside whatever the caller does next. A failure shows when it is needed."""
@@ -117,7 +136,7 @@ class Pool:
             except TimeoutError:
                 raise _late(group, worker, timeout_ms, (delivered - began) * 1000) from None
         except PluginFailure as failure:
-            failure.may_have_acted = worker is not None and not worker.confined
+            failure.may_have_acted = worker is not None and worker.may_have_acted
             raise
         finally:
             if worker and worker.phase is Phase.CALLING:
@@ -129,23 +148,23 @@ class Pool:
         self._closed = True
         if self._sweep:
             self._sweep.cancel()
-        for worker in list(self._group_of):
+        for worker in self.workers:
             worker.end(_retired("the supervisor is stopping"))
-        for group in self._groups.values():
+        for group in list(self._groups.values()):
             while waiter := group.next_waiting():
                 waiter.set_exception(_retired("the supervisor is stopping"))
+        await self._background.close()
         while self._launchers:
             await self._launchers.pop().close()
 
     def _group(self, spec: Spec) -> _Group:
-        key = spec.plugin, spec.project_id, spec.run_setup
-        if (group := self._groups.get(key)) is None:
-            group = self._groups[key] = _Group(spec)
+        if (group := self._groups.get(spec.group)) is None:
+            group = self._groups[spec.group] = _Group(spec)
         elif group.spec is not spec:
             outdated, group.spec = group.spec != spec, spec
             for worker in [*group.idle, *group.starting] if outdated else ():
                 worker.end(_retired("its code or settings changed"))
-        return group
+        return self._groups.setdefault(spec.group, group)
 
     async def _acquire(self, group: _Group) -> Worker:
         if group.idle:
@@ -185,7 +204,7 @@ class Pool:
             raise _retired("the worker launcher ended")
         try:
             group.spec.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
-            worker = Worker(group.spec, self._launchers[-1], self._changed)
+            worker = Worker(group.spec, self._launchers[-1], self._changed, self._background.start)
         except OSError as error:
             raise _retired(f"its worker cannot start: {error}") from error
         self._group_of[worker] = group
@@ -210,6 +229,8 @@ class Pool:
                 self._on_unseen_failure(worker.spec, worker.ended)
         self._held_back.setdefault(group)
         self._grow_held_back()
+        if not (group.workers or group.waiting) and self._groups.get(group.spec.group) is group:
+            del self._groups[group.spec.group]
 
     def _grow_held_back(self) -> None:
         needy, self._held_back = self._held_back, {}
@@ -235,6 +256,8 @@ class Pool:
     def _end_idle(self) -> None:
         self._sweep = None
         for worker, since in list(self._idle_since.items()):
+            if worker.ended or (worker.spec.limits.keep_warm and len(self._group_of[worker].workers) == 1):
+                continue
             if (due := since + worker.spec.limits.idle_ms / 1000) > self._loop.time():
                 self._sweep = self._loop.call_at(due, self._end_idle)
                 return

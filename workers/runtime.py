@@ -19,7 +19,7 @@ from pepe.protocol.signature import BadArguments
 from pepe.sandbox.confinement import kernel
 from pepe.sandbox.confinement.policy import Policy, confine_files
 from pepe.workers.context import Line, WorkerContext
-from pepe.workers.importing import import_plugin
+from pepe.workers.importing import import_plugin, prefer_packages
 from pepe.workers.plugin import Plugin, explain
 
 
@@ -72,16 +72,20 @@ class _Runtime:
     def __init__(self, line: Line, load: wire.Fields, data_dir: Path) -> None:
         self._line = line
         self._load = load
-        self._ctx = WorkerContext(line, load["project"], json.loads(load["settings"]), data_dir)
+        self._ctx = WorkerContext(line, load, data_dir)
         self._run_async: Callable[[Awaitable[Any]], Any] | None = None
 
     def serve(self) -> None:
         try:
+            if self._load["packages"]:
+                prefer_packages(self._load["packages"])
             plugin = Plugin(self._load["plugin"], import_plugin(self._load["plugin"], Path(self._load["path"])))
             if self._load["setup"]:
                 self._settle(plugin.setup(self._ctx))
+            self._ctx.leave()
             self._line.send(wire.pack("ready", description=plugin.description.to_json()))
         except BaseException as error:
+            self._ctx.leave()
             self._line.send(wire.pack("failed", **explain(error, own_code=self._load["path"])))
             # The supervisor ends this process once it has the message; an exit could overtake it.
             self._line.receive()
@@ -95,13 +99,7 @@ class _Runtime:
 
     def _answer(self, plugin: Plugin, call: wire.Fields) -> bytes:
         try:
-            if call["kind"] == "tool":
-                value = self._settle(plugin.call_tool(call["name"], json.loads(call["args"][0]), self._ctx))
-            elif call["kind"] == "index":
-                self._settle(plugin.index(call["args"], self._ctx))
-                value = plugin.description.has_index
-            else:
-                value = self._settle(plugin.call_slot(call["name"], call["args"], self._ctx))
+            value = self._settle(plugin.call(call["kind"], call["name"], call["args"], self._ctx))
             return _result(call, value)
         except BadArguments as error:
             return wire.pack("error", id=call["id"], kind="arguments", error=str(error), traceback="")
@@ -125,7 +123,9 @@ class _Runtime:
 
 def _result(call: wire.Fields, value: Any) -> bytes:
     try:
-        if call["kind"] == "tool" and not isinstance(value, str):
+        if call["kind"] in ("index", "event"):
+            value = None
+        elif call["kind"] == "tool" and not isinstance(value, str):
             value = json.dumps(value, ensure_ascii=False, default=_json_value)
         body = wire.pack("result", id=call["id"], value=value)
     except (TypeError, ValueError, OverflowError, RecursionError) as error:

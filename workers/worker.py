@@ -3,42 +3,50 @@
 import asyncio
 import json
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from typing import Any
 
 from pepe.protocol import limits, wire
 from pepe.protocol.description import Description
 from pepe.protocol.errors import PepeError
-from pepe.protocol.failures import PeerError, PluginFailure, Reason
+from pepe.protocol.failures import NotGranted, PeerError, PluginFailure, Reason
 from pepe.protocol.signature import BadArguments
 from pepe.protocol.slots import WrongShape
 from pepe.protocol.text import clip
 from pepe.protocol.wire import Phase
-from pepe.workers import paths
 from pepe.workers.channel import Channel
 from pepe.workers.launcher import Launcher
 from pepe.workers.output import Output
+from pepe.workers.permits import policy_of
 from pepe.workers.spec import Call, Spec
 
 _REQUESTS_PER_CALL = 1000
 _REPORTABLE = (Reason.EXCEPTION, Reason.MALFORMED, Reason.OVERSIZED, Reason.MISSING)
+_HARMLESS_REQUESTS = ("usage_tier", "memory_files")
+
+StartTask = Callable[[Coroutine[Any, Any, None]], asyncio.Task[None]]
 
 
 class Worker:
     """Starts when made. `on_change` is told once when it is ready, and once when it has ended."""
 
-    def __init__(self, spec: Spec, launcher: Launcher, on_change: Callable[["Worker"], None]) -> None:
+    def __init__(self, spec: Spec, launcher: Launcher, on_change: Callable[["Worker"], None], start: StartTask) -> None:
         self.spec = spec
         self.phase = Phase.CONNECTING
         self.description: Description | None = None
         self.ended: PluginFailure | None = None
         self.confined = launcher.obstacle is None
-        policy = _policy(spec, launcher.obstacle)
+        self.calls = 0
+        policy = policy_of(spec, launcher.obstacle)
         self._launcher = launcher
         self._on_change = on_change
+        self._start = start
         self._loop = asyncio.get_running_loop()
-        self.calls = 0
-        self._next: asyncio.Future[wire.Fields | None] | None = None
+        self._reply: asyncio.Future[wire.Fields | None] | None = None
+        self._serve = spec.serve
+        self._serving: asyncio.Task[None] | None = None
+        self._requests = 0
+        self._acted = False
         self._id, path = launcher.reserve()
         self._channel = Channel(path, self, self.end)
         try:
@@ -52,24 +60,34 @@ class Worker:
         too_slow = PluginFailure(Reason.STARTUP_TIMEOUT, f"it did not start within {spec.limits.startup_ms} ms")
         self._startup = self._loop.call_later(spec.limits.startup_ms / 1000, self.end, too_slow)
 
+    @property
+    def pid(self) -> int | None:
+        return self._launcher.pid_of(self._id)
+
+    @property
+    def may_have_acted(self) -> bool:
+        """Whether the latest call can have changed anything outside the plugin's own data."""
+        return self._acted or self.spec.access.can_act or not self.confined
+
     async def call(self, call: Call) -> Any:
         """Raises PluginFailure or BadArguments. If this is cancelled, the worker is mid-call and must be ended."""
         body = wire.pack("call", id=self.calls + 1, **call.fields)
         if len(body) > limits.MESSAGE_BYTES:
             raise PluginFailure(Reason.OVERSIZED, f"the call's {len(body)} bytes are over the limit", at_fault=False)
         self.calls += 1
-        self.phase = Phase.CALLING
+        self.phase, self._serve, self._requests, self._acted = Phase.CALLING, call.serve, 0, False
         self._output.start_over()
-        for _ in range(_REQUESTS_PER_CALL + 1):
-            message = await self._exchange(body)
-            if message["type"] == "result":
-                return message["value"]
-            if message["type"] == "error":
-                raise _reported(message, call)
-            body = await _respond(call, message)
-        failure = PeerError(f"it made over {_REQUESTS_PER_CALL} requests in one call", Reason.FLOOD)
-        self.end(failure)
-        raise failure
+        self._reply = self._loop.create_future()
+        self._channel.send(body)
+        if (message := None if self.ended else await self._reply) is None:
+            assert self.ended
+            raise self.ended
+        if message["type"] == "error":
+            raise _reported(message, call)
+        try:
+            return call.check(message["value"])
+        except WrongShape as error:
+            raise PluginFailure(Reason.MALFORMED, str(error)) from error
 
     def end(self, failure: PluginFailure) -> None:
         """Kill the process, if it still runs. The first reason given is the one that stands."""
@@ -79,31 +97,30 @@ class Worker:
         self._launcher.kill(self._id)
         self._startup.cancel()
         self._channel.close()
+        if self._serving:
+            self._serving.cancel()
         last_words = self._output.close()
         if failure.reason is Reason.CRASH:
             failure.traceback = last_words
-        if self._next and not self._next.done():
-            self._next.set_result(None)
+        if self._reply and not self._reply.done():
+            self._reply.set_result(None)
         self._on_change(self)
-
-    async def _exchange(self, body: bytes) -> wire.Fields:
-        self._next = self._loop.create_future()
-        self._channel.send(body)
-        message = None if self.ended else await self._next
-        if message is None:
-            assert self.ended
-            raise self.ended
-        return message
 
     def connected(self) -> None:
         self.phase = Phase.STARTING
-        spec = self.spec
-        load = {"plugin": spec.plugin, "path": str(spec.path), "project": spec.project, "setup": spec.run_setup}
+        spec, access = self.spec, self.spec.access
+        paths = {"path": spec.path, "packages": access.packages, "workspace": access.workspace}
+        load = {"plugin": spec.plugin, "project": spec.project, "setup": spec.run_setup, "secrets": access.secrets}
+        load |= {name: path and str(path) for name, path in paths.items()}
         self._channel.send(wire.pack("load", settings=json.dumps(spec.settings), **load))
 
     def received(self, body: bytes) -> None:
+        if self._serving:
+            raise PeerError("it sent a message while it should wait for a response")
         message = wire.from_worker(body, self.phase, self.calls)
-        if message["type"] == "failed":
+        if message["type"] == "request":
+            self._take_request(message)
+        elif message["type"] == "failed":
             self.end(_failure(Reason.LOAD_ERROR, message))
         elif message["type"] == "ready":
             try:
@@ -113,39 +130,35 @@ class Worker:
             self.phase = Phase.IDLE
             self._startup.cancel()
             self._on_change(self)
-        elif self._next is None or self._next.done():
-            raise PeerError("it sent a message while it should wait for a response")
-        else:
-            if message["type"] != "request":
-                self.phase = Phase.IDLE
-            self._next.set_result(message)
+        elif self._reply and not self._reply.done():
+            self.phase = Phase.IDLE
+            self._reply.set_result(message)
 
     def disconnected(self) -> None:
         # The launcher's report, which this makes sure of, says how the process ended.
         self._launcher.kill(self._id)
 
+    def _take_request(self, request: wire.Fields) -> None:
+        self._requests += 1
+        if self._requests > _REQUESTS_PER_CALL:
+            raise PeerError(f"it made over {_REQUESTS_PER_CALL} requests in one call", Reason.FLOOD)
+        self._serving = self._start(self._respond(request))
+
+    async def _respond(self, request: wire.Fields) -> None:
+        acted_before, self._acted = self._acted, self._acted or request["name"] not in _HARMLESS_REQUESTS
+        fields: wire.Fields = {"error": "the supervisor met an internal error", "denied": False}
+        try:
+            fields = {"value": await self._serve(request["name"], request["args"])}
+        except PepeError as error:
+            fields = {"error": str(error), "denied": isinstance(error, NotGranted)}
+            self._acted = acted_before if isinstance(error, NotGranted) else self._acted
+        finally:
+            self._serving = None
+            self._channel.send(wire.pack("response", id=request["id"], **fields))
+
     def _flooded(self) -> None:
         limit = limits.WORKER_OUTPUT_BYTES // limits.MIB
         self.end(PluginFailure(Reason.FLOOD, f"it wrote over {limit} MiB to stdout and stderr in one call"))
-
-
-def _policy(spec: Spec, obstacle: str | None) -> dict[str, Any] | None:
-    if obstacle:
-        if spec.allow_unconfined:
-            return None
-        remedy = f"To run it anyway: pepe plugin install {spec.path} --allow-unconfined"
-        raise PluginFailure(Reason.UNCONFINED, f"it cannot be confined here: {obstacle}. {remedy}", at_fault=False)
-    readable = (*paths.readable(), spec.path)
-    for private in spec.private:
-        if holder := next((path for path in readable if f"{private}/".startswith(f"{path}/")), None):
-            detail = f"it could read {private}, which lies in {holder}; move that elsewhere"
-            raise PluginFailure(Reason.UNCONFINED, detail, at_fault=False)
-    return {
-        "read": list(map(str, readable)),
-        "write": [str(spec.data_dir)],
-        "memory_bytes": spec.limits.memory_mb * limits.MIB,
-        "file_bytes": limits.WORKER_DISK_BYTES,
-    }
 
 
 def _failure(reason: Reason, message: wire.Fields) -> PluginFailure:
@@ -157,10 +170,3 @@ def _reported(message: wire.Fields, call: Call) -> PepeError:
     if message["kind"] == "arguments" and call.fields["kind"] == "tool":
         return BadArguments(clip(message["error"], 2000))
     return _failure(Reason(message["kind"]) if message["kind"] in _REPORTABLE else Reason.MALFORMED, message)
-
-
-async def _respond(call: Call, request: wire.Fields) -> bytes:
-    try:
-        return wire.pack("response", id=request["id"], value=await call.serve(request["name"]))
-    except PepeError as error:
-        return wire.pack("response", id=request["id"], error=str(error))

@@ -20,18 +20,21 @@ _RIGHTS_SINCE = {1: (1 << 13) - 1, 2: _REFER, 3: _TRUNCATE, 5: _IOCTL_DEV}
 _FILE_RIGHTS = _EXECUTE | _WRITE_FILE | _READ_FILE | _TRUNCATE
 _SCOPE_SOCKETS_AND_SIGNALS = 0b11
 
+ABI_CAP = "PEPE_LANDLOCK_ABI"
 TRUNCATE_ABI = 3
 SIGNAL_ABI = 6
 
 
 def abi() -> int:
-    """The kernel's Landlock version, or 0 without Landlock."""
+    """The kernel's Landlock version, or 0 without Landlock. ABI_CAP lowers it, to act as on an older kernel."""
     if sys.platform != "linux":
         return 0
     try:
-        return kernel.syscall(_CREATE_RULESET, 0, 0, _ASK_VERSION)
+        version = kernel.syscall(_CREATE_RULESET, 0, 0, _ASK_VERSION)
     except OSError:
         return 0
+    cap = os.environ.get(ABI_CAP, "")
+    return min(version, int(cap)) if cap.isdecimal() else version
 
 
 def restrict(read: Iterable[str], write: Iterable[str], *, execute: bool, version: int) -> None:

@@ -42,7 +42,8 @@ _UNSUPPORTED = """
     fallocate getxattr lgetxattr fgetxattr listxattr llistxattr flistxattr
     setxattr lsetxattr fsetxattr removexattr lremovexattr fremovexattr
 """
-_PROCESSES = "fork vfork execve execveat"
+# A further filter can only take more away, as from a program that is started with no right to start others.
+_PROCESSES = "fork vfork execve execveat seccomp"
 _NETWORK = "connect bind listen accept accept4"
 _ON_SELF = "prlimit64 sched_setaffinity"
 # For shell commands only. A keeper finds a process in any group, and without capabilities no other id can be taken.

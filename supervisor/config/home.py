@@ -53,6 +53,10 @@ class Home:
         """Holds one `ctx.data_dir` for each project id."""
         return self.root / "data" / "plugins" / plugin
 
+    def plugin_environments(self, plugin: str) -> Path:
+        """Holds one folder of installed dependencies for each version of the plugin that is kept."""
+        return self.root / "data" / "environments" / plugin
+
     def plugin_log(self, plugin: str) -> Path:
         return self.root / "logs" / "plugins" / f"{plugin}.log"
 

@@ -34,6 +34,7 @@ _FIXES = {
     "greater_than": "write a number above {gt}",
     "greater_than_equal": "write a number of at least {ge}",
     "less_than_equal": "write a number of at most {le}",
+    "string_pattern_mismatch": "use only letters, digits, '_' and '-'",
     "enum": "write {expected}",
     "literal_error": "write {expected}",
     "value_error": "{error}",

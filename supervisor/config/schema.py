@@ -39,6 +39,13 @@ def _base_url(value: str) -> str:
     return value
 
 
+def _host(value: str) -> str:
+    name = r"(\*\.[a-z0-9_-]+\.)?[a-z0-9_-]+(\.[a-z0-9_-]+)*|\[[0-9a-f:.]+\]"
+    if len(value) > 260 or not re.fullmatch(rf"({name})(:[0-9]{{1,5}})?", value.lower(), re.ASCII):
+        raise ValueError("write a host in ASCII, such as api.example.com, *.example.com or example.com:8443")
+    return value.lower()
+
+
 def _without_nulls(value: Any) -> Any:
     return {key: item for key, item in value.items() if item is not None} if isinstance(value, dict) else value
 
@@ -71,6 +78,7 @@ Whole = Annotated[
 ]
 Name = Annotated[str, AfterValidator(_name)]
 Handle = Annotated[str, AfterValidator(_handle)]
+Host = Annotated[str, AfterValidator(_host)]
 Text = Annotated[str, Field(min_length=1)]
 Count = Annotated[Whole, Field(gt=0, le=2**31)]
 Milliseconds = Annotated[Whole, Field(gt=0, le=86_400_000)]
@@ -142,10 +150,64 @@ class AgentEntry(SlotChoices):
     fetch_hosts: list[str] | None = None
     can_message: list[str] = Field(default_factory=list)
     can_manage: list[str] | None = None
-    hooks: list[str] | None = None
+    hooks: list[Name] | None = None
+    observers: list[Name] | None = None
     max_iterations: Count | None = None
     temperature: Temperature | None = None
     sandbox: SandboxChoice | None = None
+
+
+class SecretGrant(Entry):
+    """Where a secret may be sent: to these hosts, in this header or query parameter."""
+
+    hosts: list[Host] = Field(default_factory=list)
+    header: Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$")] | None = None
+    query: Annotated[str, Field(pattern=r"^[A-Za-z0-9_.-]+$")] | None = None
+
+
+class Grants(Entry):
+    """What a plugin asks for in its manifest, or has been given."""
+
+    hosts: list[Host] = Field(default_factory=list)
+    private_hosts: list[Host] = Field(default_factory=list)
+    plain_http_hosts: list[Host] = Field(default_factory=list)
+    secrets: dict[Name, SecretGrant] = Field(default_factory=dict)
+    workspace: Literal["read", "write"] | None = None
+    read_paths: list[Text] = Field(default_factory=list)
+    model: bool = False
+    sockets: bool = False
+    exec: bool = False
+    memory_mb: Annotated[Whole, Field(ge=128, le=2**31)] | None = None
+    disk_mb: Count | None = None
+    timeout_ms: Milliseconds | None = None
+    startup_ms: Milliseconds | None = None
+    max_workers: Count | None = None
+    keep_warm: bool = False
+
+
+class InstallRecord(Entry):
+    """`sha256` is that of the code as installed. `environment` names the folder that holds its `dependencies`."""
+
+    source: Text
+    sha256: Text
+    ref: str | None = None
+    commit: str | None = None
+    dependencies: dict[str, str] = Field(default_factory=dict)
+    environment: Name | None = None
+
+
+class PreviousVersion(Entry):
+    installed: InstallRecord | None = None
+    grants: Grants | None = None
+
+
+class PluginTerms(Entry):
+    """What can differ by project. `secrets` binds the plugin's names for secrets to references."""
+
+    grants: Grants | None = None
+    settings: dict[str, Any] = Field(default_factory=dict)
+    secrets: Annotated[dict[Name, Text], NullsDropped] = Field(default_factory=dict)
+    trusted_output: bool = False
 
 
 class ProjectEntry(Entry):
@@ -153,7 +215,9 @@ class ProjectEntry(Entry):
     description: str = ""
     default_model: str | None = None
     default_agent: str | None = None
-    default_hooks: list[str] = Field(default_factory=list)
+    default_hooks: list[Name] = Field(default_factory=list)
+    default_observers: list[Name] = Field(default_factory=list)
+    plugins: Annotated[dict[Name, PluginTerms], NullsDropped] = Field(default_factory=dict)
     default_slots: Pins = Field(default_factory=dict)
     default_slot_timeouts_ms: Timeouts = Field(default_factory=dict)
     default_slot_on_failure: Policies = Field(default_factory=dict)
@@ -161,9 +225,9 @@ class ProjectEntry(Entry):
     sandbox: SandboxChoice | None = None
 
 
-class PluginEntry(Entry):
-    settings: dict[str, Any] = Field(default_factory=dict)
-    trusted_output: bool = False
+class PluginEntry(PluginTerms):
+    installed: InstallRecord | None = None
+    previous: PreviousVersion | None = None
     allow_unconfined: bool = False
 
 
@@ -171,6 +235,7 @@ class WorkersEntry(Entry):
     max_per_plugin: Count = 4
     max_total: Count = 64
     memory_mb: Annotated[Whole, Field(ge=128, le=2**31)] = 512
+    disk_mb: Count = 1024
     startup_ms: Milliseconds = 60_000
     idle_ms: Milliseconds = 300_000
 

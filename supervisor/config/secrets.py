@@ -6,7 +6,7 @@ import os
 import re
 import signal
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from urllib.parse import parse_qsl, quote, urlsplit
@@ -15,6 +15,7 @@ from pepe.protocol.encoding import decode
 from pepe.protocol.errors import ConfigError
 from pepe.supervisor.config.file import replace_file
 from pepe.supervisor.config.home import Home
+from pepe.supervisor.config.schema import PluginTerms
 from pepe.supervisor.config.view import Config
 
 MASK = "[secret]"
@@ -48,6 +49,11 @@ def secret_fields(config: Config) -> Iterator[tuple[str, str]]:
         for header, value in connection.entry.headers.items():
             if is_reference(value) or is_secret_name(header):
                 yield f"models.{connection.name}.headers.{header}", value
+    holders: dict[str, Mapping[str, PluginTerms]] = {"": config.document.plugins}
+    holders |= {f"projects.{project.name}.": project.entry.plugins for project in config.projects}
+    for place, plugins in holders.items():
+        for plugin, entry in plugins.items():
+            yield from ((f"{place}plugins.{plugin}.secrets.{name}", value) for name, value in entry.secrets.items())
 
 
 def secret_variables(config: Config) -> set[str]:

@@ -21,6 +21,7 @@ class Origin(StrEnum):
     AGENT = "agent"
     PROJECT = "project"
     INSTALLATION = "installation"
+    PLUGIN = "plugin"
     DEFAULT = "default"
 
 
@@ -154,8 +155,11 @@ class Config:
         connection = Connection(handle_of(project.name, name), entry, key)
         return self._index(self._connections, "models", connection, connection.name)
 
+    def find_project(self, reference: str) -> Project | None:
+        return self._projects.get(reference.lower())
+
     def project(self, reference: str | None = None) -> Project:
-        if found := self._projects.get((reference or DEFAULT_PROJECT).lower()):
+        if found := self.find_project(reference or DEFAULT_PROJECT):
             return found
         near = suggest(reference or "", (project.name for project in self.projects))
         raise UsageError(f"There is no project {reference!r}.{near} See `pepe project list`.")
@@ -266,8 +270,21 @@ class Config:
     def sandbox(self, scope: Scope) -> Settings:
         return Settings(**{name: choice.value for name, choice in self.sandbox_choices(scope).items()})
 
-    def plugin(self, name: str) -> PluginEntry:
-        return self.document.plugins.get(name, _UNSET_PLUGIN)
+    def plugin(self, name: str, project: Project | None = None) -> PluginEntry:
+        """As written. A project's grants replace the installation's; its settings and secrets are laid over them."""
+        entry = self.document.plugins.get(name, _UNSET_PLUGIN)
+        if project is None or (own := project.entry.plugins.get(name)) is None:
+            return entry
+        replaced = {key: getattr(own, key) for key in own.model_fields_set & {"grants", "trusted_output"}}
+        layered = {key: {**getattr(entry, key), **getattr(own, key)} for key in ("settings", "secrets")}
+        return entry.model_copy(update={**replaced, **layered})
+
+    def plugin_timeout(self, scope: Scope, key: ScopedKey, name: str, plugin: str, default: int) -> Chosen[int]:
+        """The operator's timeout for a slot or tool, else the one granted to the plugin, else the default."""
+        chosen, grants = self.choose(scope, key, name, default), self.plugin(plugin, scope.project).grants
+        if chosen.origin is Origin.DEFAULT and grants and grants.timeout_ms:
+            return Chosen(grants.timeout_ms, Origin.PLUGIN)
+        return chosen
 
 
 _UNSET_PLUGIN = PluginEntry.model_construct()

@@ -15,6 +15,7 @@ from pepe.supervisor.config.home import Home
 from pepe.supervisor.config.view import Config
 from pepe.supervisor.plugins import source
 from pepe.supervisor.plugins.calls import LOAD, Plugins
+from pepe.supervisor.plugins.terms import Terms, terms_of
 from pepe.supervisor.store.plugins import Described, PluginRecords
 
 PATIENCE_SECONDS = 3
@@ -37,14 +38,18 @@ class Catalog:
         self._loads: dict[tuple[str, str], asyncio.Task[Listing]] = {}
         self._known: dict[str, tuple[str, Listing]] = {}
 
-    async def load(self, found: source.Source, config: Config, *, allow_unconfined: bool = False) -> Description:
-        """Import the code in a worker with a scratch folder. Raises PluginFailure; waits up to the start-up limit."""
-        spec = self._plugins.spec_of(found, config, config.project())
+    async def load(self, found: source.Source, config: Config, terms: Terms | None = None) -> Description:
+        """Import the code in a worker with a scratch folder. Raises PluginFailure; waits up to the start-up limit.
+
+        `terms` are for code that is not installed yet. Settings, secrets and the network are never given.
+        """
+        specs = self._plugins.specs
+        terms = terms or await asyncio.to_thread(terms_of, self._home, found, config.plugin(found.name))
+        offline = terms.grants.model_copy(update={"hosts": [], "private_hosts": [], "sockets": False})
+        spec = specs.build(found, replace(terms, grants=offline, settings={}, bindings={}), config, config.project())
         scratch = Path(tempfile.mkdtemp(prefix="load-", dir=self._home.make(self._home.plugin_data(found.name))))
         try:
-            allowed = allow_unconfined or spec.allow_unconfined
-            spec = replace(spec, data_dir=scratch, settings={}, run_setup=False, allow_unconfined=allowed)
-            return await self._plugins.pool.describe(spec)
+            return await self._plugins.pool.describe(replace(spec, data_dir=scratch, run_setup=False))
         finally:
             with suppress(OSError):
                 await to_the_end(asyncio.to_thread(erase, scratch))

@@ -15,6 +15,7 @@ from pepe.supervisor.config.file import ConfigFile
 from pepe.supervisor.config.home import Home
 from pepe.supervisor.plugins import source
 from pepe.supervisor.plugins.catalog import Catalog, Listing, taken_by
+from pepe.supervisor.plugins.terms import NO_GRANTS, Terms
 
 _PLUGIN_BYTES = 1024 * limits.MIB
 
@@ -32,8 +33,9 @@ async def install(file: ConfigFile, catalog: Catalog, given: Path, *, force: boo
     with tempfile.TemporaryDirectory(prefix=".install-", dir=home.make(home.plugins)) as staging:
         candidate = origin if in_place else await asyncio.to_thread(_copy, origin, Path(staging, origin.name))
         description, error = None, None
+        terms = Terms(name, NO_GRANTS, {}, {}, None, allow_unconfined or config.plugin(name).allow_unconfined)
         try:
-            description = await catalog.load(source.at(name, str(candidate)), config, allow_unconfined=allow_unconfined)
+            description = await catalog.load(source.at(name, str(candidate)), config, terms)
         except PluginFailure as failure:
             if not force or failure.reason is Reason.UNCONFINED:
                 said = _refusal(name, failure).replace(str(candidate.resolve()), str(origin))

@@ -82,6 +82,15 @@ def at(name: str, path: str) -> Source:
     return Source(name, path, hashlib.sha256(os.fsencode("\n".join(stamps))).hexdigest())
 
 
+def digest(path: str) -> str:
+    """The file's SHA-256; for a folder, that of a `sha256sum` listing of its files in name order. This blocks."""
+    if not os.path.isdir(path):
+        with open(path, "rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    listed = ((name, digest(entry.path) if entry.is_file() else "-") for name, entry in sorted(files(path)))
+    return hashlib.sha256(os.fsencode("".join(f"{sha256}  {name}\n" for name, sha256 in listed))).hexdigest()
+
+
 def files(folder: str) -> Iterator[tuple[str, os.DirEntry[str]]]:
     """A folder's files, without hidden ones and caches. Links are listed and not followed."""
     pending, count = [""], 0

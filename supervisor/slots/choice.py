@@ -19,8 +19,9 @@ class Choice:
 
 def choose(config: Config, scope: Scope, slot: Slot) -> Choice:
     on_failure = config.choose(scope, "slot_on_failure", slot.name, FailurePolicy.AUTO)
+    occupant = config.choose(scope, "slots", slot.name, BUILTIN)
     return Choice(
-        config.choose(scope, "slots", slot.name, BUILTIN),
-        config.choose(scope, "slot_timeouts_ms", slot.name, slot.timeout_ms),
+        occupant,
+        config.plugin_timeout(scope, "slot_timeouts_ms", slot.name, occupant.value, slot.timeout_ms),
         Chosen(FailurePolicy.ERROR, Origin.DEFAULT) if slot is HARNESS else on_failure,
     )

@@ -9,9 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from pepe.protocol.errors import PepeError
-from pepe.protocol.slots import INDEX_TIMEOUT_MS, MEMORY, MemoryHit, verdict
+from pepe.protocol.slots import INDEX_TIMEOUT_MS, MEMORY, MemoryHit
 from pepe.sandbox.folder import FolderError
-from pepe.supervisor.plugins import source
 from pepe.supervisor.plugins.calls import Request
 from pepe.supervisor.slots import memory_files
 from pepe.supervisor.slots.occupancy import Answered, Occupancy
@@ -58,8 +57,8 @@ def only_quotes(hits: list[MemoryHit], workspace: Path) -> bool:
     )
 
 
-async def index(slots: Occupancy, plugin: str) -> bool:
-    """Call the occupant's `index`, and return whether it has one. Raises PluginFailure or IndexBusy."""
+async def index(slots: Occupancy, plugin: str) -> None:
+    """Call the occupant's `index`. Raises PluginFailure or IndexBusy."""
     services, agent = slots.services, slots.caller.agent
     home = services.file.home
     with open(home.make(home.locks) / f"index-{plugin}-{agent.project.id}.lock", "w") as lock:  # noqa: ASYNC230
@@ -69,10 +68,9 @@ async def index(slots: Occupancy, plugin: str) -> bool:
             raise IndexBusy(f"{plugin} is already indexing in project {agent.project.name}. Try again later.") from None
         digest = await _digest(slots, plugin)
         offers = {"memory_files": lambda: files(slots)}
-        request = Request(plugin, "index", "index", (agent.handle,), INDEX_TIMEOUT_MS, verdict, offers=offers)
-        has_index: bool = await services.plugins.call(request, slots.caller)
+        request = Request(plugin, "index", "index", (agent.handle,), INDEX_TIMEOUT_MS, bool, offers=offers)
+        await services.plugins.call(request, slots.caller)
         await asyncio.wrap_future(services.catalog.records.save_indexed(plugin, agent.id, digest))
-    return has_index
 
 
 def index_if_changed(slots: Occupancy) -> None:
@@ -101,9 +99,10 @@ def index_if_changed(slots: Occupancy) -> None:
 
 
 async def _digest(slots: Occupancy, plugin: str) -> str:
+    revision = slots.services.plugins.specs.revision(plugin, slots.caller.agent.project)
+
     def compute() -> str:
-        revision = source.find(slots.services.file.home, plugin).revision
-        state = [revision, slots.caller.config.plugin(plugin).settings, memory_files.read_memory(slots.place.workspace)]
+        state = [revision, memory_files.read_memory(slots.place.workspace)]
         return hashlib.sha256(json.dumps(state).encode()).hexdigest()
 
     return await asyncio.to_thread(compute)

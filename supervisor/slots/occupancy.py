@@ -5,6 +5,7 @@ import time
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from pepe.protocol.errors import PepeError
@@ -23,7 +24,8 @@ from pepe.protocol.slots import (
 from pepe.sandbox.command import Place
 from pepe.supervisor.config.view import Scope
 from pepe.supervisor.permissions.taint import Outside
-from pepe.supervisor.plugins.calls import Caller, Request
+from pepe.supervisor.plugins.calls import Request
+from pepe.supervisor.plugins.requests import Caller
 from pepe.supervisor.slots.choice import Choice, choose
 from pepe.supervisor.slots.services import Services
 
@@ -78,13 +80,18 @@ class Occupancy:
         """Start the occupants that this turn may need."""
         for slot, tools in _USED_BY.items():
             if (plugin := self.choice(slot).plugin) and (not tools or set(tools) & set(self.caller.info["tools"])):
-                self._warm(plugin)
+                self.warm_plugin(plugin, slot)
+
+    def folder_for(self, slot: Slot | None) -> Path | None:
+        """What a `workspace` grant gives this slot's occupant, if not the agent's workspace."""
+        return self.place.cwd if slot is SANDBOX else None
 
     def outside(self, plugin: str) -> Outside | None:
         """What text written by this plugin does to a run."""
-        if self.caller.config.plugin(plugin).trusted_output:
+        project = self.caller.agent.project
+        if self.caller.config.plugin(plugin, project).trusted_output:
             return None
-        return Outside(f"plugin {plugin}", plugin if self.services.plugins.pool.confining else None)
+        return Outside(f"plugin {plugin}", plugin if self.services.plugins.is_offline(plugin, project) else None)
 
     async def ask(
         self, slot: Slot, args: Sequence[Any], builtin: Callable[[], Awaitable[T]], **request: Any
@@ -98,7 +105,7 @@ class Occupancy:
             "slot",
             slot.name,
             args,
-            **{"timeout_ms": choice.timeout_ms.value, "check": slot.check, **request},
+            **{"timeout_ms": choice.timeout_ms.value, "check": slot.check, "folder": self.folder_for(slot), **request},
         )
         try:
             answered = Answered(await self.services.plugins.call(call, self.caller), choice.plugin)
@@ -109,14 +116,14 @@ class Occupancy:
             # A timeout that was cut short for the plugin must not fail its stand-in too.
             answered = Answered(await self._ask_builtin(slot, builtin, max(call.timeout_ms, slot.timeout_ms)), None)
             if failure.at_fault:
-                self._warm(choice.plugin)
+                self.warm_plugin(choice.plugin, slot)
         self.caller.emit(SlotAnswered(slot.name, answered.plugin or BUILTIN, elapsed_ms(began)))
         return answered
 
-    def _warm(self, plugin: str) -> None:
+    def warm_plugin(self, plugin: str, slot: Slot | None = None) -> None:
         plugins = self.services.plugins
         plugins.pool.prepare()
-        plugins.background.start(plugins.warm(plugin, self.caller.agent.project))
+        plugins.background.start(plugins.warm(plugin, self.caller.agent, self.folder_for(slot)))
 
     def _give_way(self, slot: Slot, choice: Choice, failure: PluginFailure, ms: float) -> None:
         plugin, policy = choice.occupant.value, choice.on_failure.value

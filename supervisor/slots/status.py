@@ -72,7 +72,7 @@ def tripped(services: Services, plugin: str, project: Project) -> bool:
     if state is None or state.failures < THRESHOLD:
         return False
     try:
-        return state.revision == services.plugins.spec(plugin, project).revision
+        return state.revision == services.plugins.specs.revision(plugin, project)
     except PluginFailure:
         return False
 

@@ -32,7 +32,9 @@ class PluginTool:
 
     async def _run(self, slots: Occupancy, arguments: str) -> Output:
         name, caller, began = self.spec.name, slots.caller, time.perf_counter()
-        timeout_ms = caller.config.choose(slots.scope, "tool_timeouts_ms", name, TOOL_TIMEOUT_MS).value
+        timeout_ms = caller.config.plugin_timeout(
+            slots.scope, "tool_timeouts_ms", name, self.plugin, TOOL_TIMEOUT_MS
+        ).value
         request = Request(self.plugin, "tool", name, (arguments,), timeout_ms, _text, excused=(Reason.EXCEPTION,))
         try:
             return Output(await slots.services.plugins.call(request, caller), outside=slots.outside(self.plugin))

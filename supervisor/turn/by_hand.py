@@ -74,7 +74,8 @@ async def call_slot(
     await _await_launcher(services, plugin := slots.choice(slot).plugin)
     if warm and plugin:
         with suppress(PluginFailure):
-            await services.plugins.pool.ready(services.plugins.spec(plugin, slots.caller.agent.project))
+            _, spec = await services.plugins.specs.for_call(plugin, slots.caller.agent, slots.folder_for(slot))
+            await services.plugins.pool.ready(spec)
     return await _CALLS[slot.name](slots, arguments)
 
 

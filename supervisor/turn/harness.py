@@ -91,7 +91,7 @@ def _call(plugin: str, code: HarnessCode, arguments: Any, ctx: HarnessContext, s
                 _settle(runner, loaded.setup(ctx))
                 set_up.add((code.sha256, ctx.project))
             stage = Reason.EXCEPTION
-            value = _settle(runner, loaded.call_slot(HARNESS.name, arguments, ctx))
+            value = _settle(runner, loaded.call("slot", HARNESS.name, arguments, ctx))
     except PluginFailure:
         raise
     except BaseException as error:

@@ -16,6 +16,7 @@ from pepe.protocol.slots import AgentInfo, message_list
 from pepe.protocol.text import well_formed
 from pepe.supervisor.models.reply import Call
 from pepe.supervisor.permissions.taint import Outside
+from pepe.supervisor.plugins.requests import USAGE_TIER
 from pepe.supervisor.slots import memory
 from pepe.supervisor.turn.state import Turn, result_message
 
@@ -37,7 +38,7 @@ class TurnHandle:
         self.agent: AgentInfo | None = copy.deepcopy(caller.info)
         self.project = caller.agent.project.name
         self.session_key, self.sender = caller.session_key, caller.sender
-        self.settings = copy.deepcopy(caller.config.plugin(plugin).settings)
+        self.settings = copy.deepcopy(caller.config.plugin(plugin, caller.agent.project).settings)
         self.data_dir = home.make(home.plugin_data(plugin) / caller.agent.project.id)
         self._turn = turn
         self._plugin = plugin
@@ -67,7 +68,7 @@ class TurnHandle:
         self._do(lambda: self._turn.slots.services.plugins.logs.add(self._plugin, f"{text}\n".encode(errors="replace")))
 
     def usage_tier(self) -> UsageTier:
-        return self._do(lambda: self._turn.slots.caller.usage_tier)
+        return self._do(lambda: USAGE_TIER)
 
     def memory_files(self) -> dict[str, str]:
         return self._wait(lambda: memory.files(self._turn.slots))

@@ -17,7 +17,7 @@ from pepe.supervisor.models.reply import Call, Reply
 from pepe.supervisor.models.tokens import estimate, estimate_tools
 from pepe.supervisor.permissions.gate import Gate
 from pepe.supervisor.permissions.taint import Taint
-from pepe.supervisor.plugins.calls import Caller
+from pepe.supervisor.plugins.requests import Caller
 from pepe.supervisor.slots import memory, model_select
 from pepe.supervisor.slots.occupancy import Occupancy
 from pepe.supervisor.slots.services import Services

@@ -13,7 +13,7 @@ from pepe.supervisor.config.file import ConfigFile, replace_file
 from pepe.supervisor.config.view import Scope
 from pepe.supervisor.core import supervisor
 from pepe.supervisor.demo.scripted_model import ScriptedModel
-from pepe.supervisor.plugins import catalog
+from pepe.supervisor.plugins import catalog, source
 from pepe.supervisor.slots.status import status
 from pepe.supervisor.turn.by_hand import call_slot, call_tool
 from pepe.supervisor.turn.request import TurnRequest
@@ -66,6 +66,12 @@ class Rig:
         if pin:
             self.configure(slots={pin: name})
         return path
+
+    def grant(self, name, **grants):
+        """As if the plugin, as it is now, had been installed with these grants."""
+        path = source.path_of(self.home, name)
+        self.configure(plugins={name: {"grants": None}})
+        self.configure(plugins={name: {"grants": grants, "installed": {"source": path, "sha256": source.digest(path)}}})
 
     def data_dir(self, plugin, project=None):
         return self.home.make(self.home.plugin_data(plugin) / self.services.file.current().project(project).id)

@@ -29,7 +29,7 @@ def search(agent_name, query, opts, ctx):
         ("line.send(bytes(17_000_000))", "oversized"),
         ("line.send_multipart([b'a', b'b'])", "protocol"),
         ("while True: ctx.usage_tier()", "flood"),
-        ("while True: line.send(message('request', 1, name='usage_tier'))", "protocol"),
+        ("while True: line.send(message('request', 1, name='usage_tier', args={}))", "protocol"),
         ("line.close()", "crash"),
     ],
 )

@@ -45,7 +45,7 @@ async def test_one_index_runs_at_a_time_while_searches_go_on(rig):
         await memory.index(slots, "vectors")
     assert (await rig.slot("memory", {"query": "q"})).plugin == "vectors"
     (rig.data_dir("vectors") / "hold").unlink()
-    assert await first is True
+    await first
 
 
 @pytest.mark.parametrize(

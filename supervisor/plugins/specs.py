@@ -1,0 +1,135 @@
+"""From a plugin's code and terms to the spec of its workers."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+from pepe.protocol.errors import PepeError
+from pepe.protocol.failures import PluginFailure, Reason
+from pepe.supervisor.config.file import ConfigFile
+from pepe.supervisor.config.secrets import Secrets
+from pepe.supervisor.config.view import Agent, Config, Project
+from pepe.supervisor.plugins import source
+from pepe.supervisor.plugins.logs import Logs
+from pepe.supervisor.plugins.terms import Terms, fingerprint, granted, terms_of
+from pepe.workers.spec import Access, Limits, Serve, Spec
+
+
+@dataclass(frozen=True)
+class _Resolved:
+    config: Config
+    found: source.Source
+    terms: Terms
+    spec: Spec
+
+
+class Specs:
+    """Always under the newest config, not a turn's own: all turns share the workers."""
+
+    def __init__(self, file: ConfigFile, secrets: Secrets, logs: Logs, serve_setup: Callable[[Terms], Serve]) -> None:
+        self._file = file
+        self._secrets = secrets
+        self._logs = logs
+        self._serve_setup = serve_setup
+        self._resolved: dict[tuple[str, str], _Resolved] = {}
+
+    async def for_call(self, plugin: str, agent: Agent, folder: Path | None = None) -> tuple[Terms, Spec]:
+        """Raises PluginFailure. `folder` stands in for the agent's workspace."""
+        resolved = await self._resolve(plugin, agent.project)
+        terms, spec, home = resolved.terms, resolved.spec, self._file.home
+        if terms.grants.workspace:
+            workspace = folder or home.make(home.workspace(agent.project.name, agent.name))
+            access = replace(spec.access, workspace=workspace, writes_workspace=terms.grants.workspace == "write")
+            spec = replace(spec, access=access, data_dir=home.plugin_data(plugin) / f"{agent.project.id}.{agent.id}")
+        return terms, spec
+
+    async def terms(self, plugin: str, project: Project) -> Terms:
+        """Raises PluginFailure."""
+        return (await self._resolve(plugin, project)).terms
+
+    def in_force(self, plugin: str, project: Project) -> Terms | None:
+        """The terms of the plugin's latest call, if it has had one."""
+        resolved = self._resolved.get((plugin, project.id))
+        return resolved.terms if resolved else None
+
+    def revision(self, plugin: str, project: Project) -> str:
+        """Raises PluginFailure."""
+        return _revision(source.find(self._file.home, plugin), self._file.current(), project)
+
+    def is_revoked(self, spec: Spec) -> bool:
+        config = self._file.current()
+        resolved = self._resolved.get((spec.plugin, spec.project_id))
+        if not spec.run_setup or (resolved and resolved.config is config and resolved.spec.granted == spec.granted):
+            return False
+        project = config.find_project(spec.project_id)
+        return project is None or granted(config.plugin(spec.plugin, project)) != spec.granted
+
+    def build(self, found: source.Source, terms: Terms, config: Config, project: Project) -> Spec:
+        """With placeholders for its secrets, and no workspace."""
+        home, grants, workers = self._file.home, terms.grants, config.document.workers
+        limits = Limits(
+            max_per_plugin=grants.max_workers or workers.max_per_plugin,
+            max_total=workers.max_total,
+            memory_mb=grants.memory_mb or workers.memory_mb,
+            disk_mb=grants.disk_mb or workers.disk_mb,
+            startup_ms=grants.startup_ms or workers.startup_ms,
+            idle_ms=workers.idle_ms,
+            keep_warm=grants.keep_warm,
+        )
+        access = Access(
+            packages=terms.packages,
+            read=tuple((home.root / Path(path).expanduser()).resolve() for path in grants.read_paths),
+            sockets=grants.sockets,
+            processes=grants.exec,
+            secrets={name: terms.placeholder(name) for name in terms.bindings},
+        )
+        if inside := next((path for path in access.read if path.is_relative_to(home.root)), None):
+            raise PluginFailure(Reason.UNCONFINED, f"its read_paths name {inside}, in Pepe's home", at_fault=False)
+        return Spec(
+            plugin=found.name,
+            path=Path(found.path).resolve(),
+            revision=_revision(found, config, project),
+            granted=granted(config.plugin(found.name, project)),
+            project_id=project.id,
+            project=project.name,
+            data_dir=home.plugin_data(found.name) / project.id,
+            settings=terms.settings,
+            limits=limits,
+            access=access,
+            private=(home.database, home.secrets, config.path.resolve()),
+            allow_unconfined=terms.allow_unconfined,
+            log=partial(self._logs.add, found.name),
+            serve=self._serve_setup(terms),
+        )
+
+    async def _resolve(self, plugin: str, project: Project) -> _Resolved:
+        found, config = source.find(self._file.home, plugin), self._file.current()
+        resolved = self._resolved.get((plugin, project.id))
+        if resolved and resolved.config is config and resolved.found == found:
+            return resolved
+        project = config.find_project(project.id) or project
+        entry = config.plugin(plugin, project)
+        resolve = partial(terms_of, self._file.home, found, entry)
+        terms = await asyncio.to_thread(resolve) if entry.grants else resolve()
+        spec = self.build(found, terms, config, project)
+        if terms.grants.sockets and terms.bindings:
+            spec = replace(spec, access=replace(spec.access, secrets=await self._real_secrets(terms)))
+        resolved = self._resolved[plugin, project.id] = _Resolved(config, found, terms, spec)
+        return resolved
+
+    async def _real_secrets(self, terms: Terms) -> dict[str, str]:
+        try:
+            return {
+                name: await self._secrets.resolve(reference, f"plugins.{terms.plugin}.secrets.{name}")
+                for name, reference in terms.bindings.items()
+            }
+        except PepeError as error:
+            raise PluginFailure(Reason.UNAVAILABLE, str(error), at_fault=False) from error
+
+
+def _revision(found: source.Source, config: Config, project: Project) -> str:
+    # A change of settings or grants may be the fix, so it counts as a new revision and closes the breaker.
+    terms = [config.plugin(found.name, project).model_dump(), config.document.workers.model_dump()]
+    return f"{found.revision}/{fingerprint(terms)}"
