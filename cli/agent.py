@@ -30,6 +30,8 @@ def add(
     ] = None,
     fetch_hosts: Annotated[str | None, _list_option('The only hosts that fetch_url may reach; "*" for any.')] = None,
     slots: Annotated[str | None, typer.Option(metavar="SLOT:PLUGIN,…", help="Slot occupants for this agent.")] = None,
+    hooks: Annotated[str | None, _list_option('Plugins that may rewrite its text, in order; "" for none.')] = None,
+    observers: Annotated[str | None, _list_option('Plugins that are sent its events; "" for none.')] = None,
     max_iterations: Annotated[int | None, typer.Option(metavar="N", help="The most model calls in one turn.")] = None,
     temperature: Annotated[float | None, typer.Option(metavar="X", help="From 0 to 2.")] = None,
     default: Annotated[bool, typer.Option("--default", help="Make it its project's default agent.")] = False,
@@ -42,6 +44,8 @@ def add(
         "auto_approve": auto_approve,
         "trust_untrusted_content": trust_untrusted_content,
         "fetch_hosts": fetch_hosts,
+        "hooks": hooks,
+        "observers": observers,
     }
     numbers = {"max_iterations": max_iterations, "temperature": temperature}
     fields: dict[str, Any] = {

@@ -6,7 +6,10 @@ from typing import Annotated
 import typer
 
 from pepe.cli import terminal
-from pepe.cli.options import AsJson, config_file
+from pepe.cli.options import AsJson, config_file, names
+from pepe.cli.running import supervised
+from pepe.protocol.errors import UsageError
+from pepe.supervisor.agents import set_project
 from pepe.supervisor.config.agents import add_project
 
 app = typer.Typer(no_args_is_help=True, help="Group agents into projects, each with its own workers and defaults.")
@@ -19,6 +22,25 @@ def add(
     """Add a project."""
     add_project(config_file(), name, description)
     terminal.say(f"Added the project {name}.")
+
+
+@app.command("set")
+def set_(
+    name: str,
+    hooks: Annotated[
+        str | None, typer.Option(metavar="A,B", help='Plugins that may rewrite text; "" for none.')
+    ] = None,
+    observers: Annotated[
+        str | None, typer.Option(metavar="A,B", help='Plugins that are sent events; "" for none.')
+    ] = None,
+) -> None:
+    """Set the hooks or observers of a project's agents. An agent's own list wins."""
+    lists = {key: names(text) for key, text in (("hooks", hooks), ("observers", observers)) if text is not None}
+    if not lists:
+        raise UsageError("Nothing to set. Give --hooks or --observers.")
+    for warning in supervised(lambda services: set_project(services, name, lists)):
+        terminal.warn(warning)
+    terminal.say(f"Updated the project {name}.")
 
 
 @app.command("list")

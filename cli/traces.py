@@ -24,6 +24,9 @@ _IN_FULL: dict[str, Callable[[Fields], str]] = {
         f"{event['model']}: {'about ' * event['estimated']}"
         f"{event['input_tokens']} tokens in, {event['output_tokens']} out"
     ),
+    "hook": lambda event: (
+        f"  hook {event['plugin']} at {event['stage']}: {'changed' if event['changed'] else 'no change'}"
+    ),
     "tainted": lambda event: f"  outside content from {event['source']}",
     "done": lambda event: f"done: {event['stop']}",
     "error": lambda event: f"error: {event['reason']}",

@@ -1,5 +1,6 @@
 """Conversation messages: Chat Completions dicts, plus keys starting with `_` that only Pepe reads."""
 
+import json
 from typing import Any
 
 Message = dict[str, Any]
@@ -19,3 +20,10 @@ def text_of(message: Message) -> str:
         texts = (part.get("text") for part in content if isinstance(part, dict))
         return "\n".join(text for text in texts if isinstance(text, str))
     return content if isinstance(content, str) else ""
+
+
+def identity(message: Message) -> str:
+    """Equal for a message and for its copy that has been through a plugin unchanged."""
+    return json.dumps(
+        [message.get(key) or None for key in ("role", "content", "tool_call_id", "tool_calls")], default=repr
+    )

@@ -1,4 +1,4 @@
-"""Adding and changing agents, checked against the tools and plugins that exist."""
+"""Changing agents and their projects' defaults, checked against the tools and plugins that exist."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -6,7 +6,9 @@ from typing import Any
 
 from pepe.protocol.errors import ConfigError
 from pepe.supervisor.config.agents import save_agent
-from pepe.supervisor.config.view import Agent, Config, Project
+from pepe.supervisor.config.file import Draft
+from pepe.supervisor.config.view import Agent, Config, Project, Scope
+from pepe.supervisor.plugins.enabling import check_enabled, hooks_of, observers_of, trust_hooks
 from pepe.supervisor.slots.pins import check_pins
 from pepe.supervisor.slots.services import Services
 from pepe.supervisor.tools.registry import BUILTIN_TOOLS, all_tools, check_names, listed_by
@@ -38,6 +40,12 @@ async def save(services: Services, change: AgentChange) -> Saved:
         if isinstance(named := change.fields.get(key), list):
             check_names(named, tools if key == "tools" else [*tools, "*"])
     pins = await check_pins(services, change.slots)
+    warnings = [*pins.warnings, *await check_enabled(services.file, services.catalog, change.fields)]
+
+    def trust(draft: Draft) -> None:
+        pins.write_trust(draft)
+        trust_hooks(draft, change.fields)
+
     fields = {**change.fields, **({"slots": change.slots} if change.slots else {})}
     agent, is_new = save_agent(
         services.file,
@@ -46,13 +54,21 @@ async def save(services: Services, change: AgentChange) -> Saved:
         all_tools=tools,
         project=change.project,
         default=change.default,
-        also=pins.write_trust,
+        also=trust,
     )
     await pins.record(services)
-    warnings = list(pins.warnings)
     if is_new and "tools" not in fields and (theirs := [name for name in tools if name not in BUILTIN_TOOLS]):
         warnings.append(f"With no --tools it has every tool, these of plugins too: {', '.join(theirs)}.")
     return Saved(agent, is_new, warnings)
+
+
+async def set_project(services: Services, name: str, lists: Mapping[str, list[str]]) -> list[str]:
+    """Set the `hooks` or `observers` of the agents that name none of their own. Returns warnings."""
+    warnings = await check_enabled(services.file, services.catalog, lists)
+    with services.file.edit() as draft:
+        draft.entry(Scope(draft.before.project(name))).update({f"default_{key}": names for key, names in lists.items()})
+        trust_hooks(draft, lists)
+    return warnings
 
 
 def describe_agents(config: Config, project: Project | None) -> list[dict[str, Any]]:
@@ -69,6 +85,8 @@ def describe_agents(config: Config, project: Project | None) -> list[dict[str, A
             "tools": listed_by(agent),
             "auto_approve": agent.entry.auto_approve,
             "slots": agent.entry.slots,
+            "hooks": hooks_of(agent),
+            "observers": observers_of(agent),
         }
         for agent in config.agents
         if project is None or agent.project is project

@@ -10,6 +10,7 @@ from pepe.supervisor.models.client import Models
 from pepe.supervisor.plugins.calls import Plugins
 from pepe.supervisor.plugins.catalog import Catalog
 from pepe.supervisor.plugins.health import Health
+from pepe.supervisor.plugins.observers import Observers
 from pepe.supervisor.slots.services import Services
 from pepe.supervisor.store.database import Database
 from pepe.supervisor.store.health import HealthRecords
@@ -31,4 +32,6 @@ async def supervisor(file: ConfigFile, *, attended: bool = True) -> AsyncIterato
         for part in (models, sandbox, plugins):
             stack.push_async_callback(part.close)
         catalog = Catalog(home, plugins, PluginRecords(database))
-        yield Services(file, secrets, models, sandbox, plugins, catalog, Traces(database))
+        observers = Observers(plugins, catalog)
+        stack.push_async_callback(observers.close)
+        yield Services(file, secrets, models, sandbox, plugins, catalog, observers, Traces(database))

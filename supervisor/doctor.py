@@ -18,11 +18,12 @@ from pepe.supervisor.config.secrets import is_reference, secret_fields
 from pepe.supervisor.config.view import Agent, Config, Scope
 from pepe.supervisor.core import supervisor
 from pepe.supervisor.permissions.gate import FREE, covers
+from pepe.supervisor.plugins import source
+from pepe.supervisor.plugins.enabling import hooks_of, is_hook, observers_of, unfit
 from pepe.supervisor.slots.pins import pinned_in
 from pepe.supervisor.slots.services import Services
 from pepe.supervisor.slots.status import status, tripped
 from pepe.supervisor.tools.registry import all_tools, listed_by
-from pepe.supervisor.turn.run import missing_hooks
 
 
 class Level(StrEnum):
@@ -99,6 +100,11 @@ async def _agents(services: Services, config: Config) -> AsyncIterator[Found]:
     for agent in config.agents:
         for level, text in _agent(config, agent, tools):
             yield level, f"{agent.handle}: {text}"
+        for kind, names in (("hooks", hooks_of(agent)), ("observers", observers_of(agent))):
+            for name in names:
+                listing = await services.catalog.listing(name, config, recheck=False)
+                if cause := unfit(kind, listing.offers, listing.error):
+                    yield Level.PROBLEM, f"{agent.handle}: {name} is one of its {kind}, but {cause}"
 
 
 def _agent(config: Config, agent: Agent, known: list[str]) -> Iterator[Found]:
@@ -106,9 +112,6 @@ def _agent(config: Config, agent: Agent, known: list[str]) -> Iterator[Found]:
     for name in filter(None, (entry.model, *(entry.fallbacks or ()))):
         if config.find_connection(name, agent.project) is None:
             yield Level.PROBLEM, f"there is no model connection {name!r}. See `pepe model list`"
-    yield from (
-        (Level.PROBLEM, f"there is no hook {name!r}, so its turns are refused") for name in missing_hooks(agent)
-    )
     yield from (
         (Level.PROBLEM, f"nothing offers its tool {name!r}.{suggest(name, known)}")
         for name in tools
@@ -152,9 +155,35 @@ async def _plugins(services: Services, config: Config) -> AsyncIterator[Found]:
 
 
 def _offers(offers: Description) -> str:
+    kinds = {f"the {offers.slot} slot": offers.slot, "a hook": is_hook(offers), "an observer": offers.events}
     return (
-        ", ".join([f"the {offers.slot} slot"] * bool(offers.slot) + [tool.name for tool in offers.tools]) or "nothing"
+        ", ".join([*(kind for kind, has in kinds.items() if has), *(tool.name for tool in offers.tools)]) or "nothing"
     )
+
+
+async def _grants(services: Services, config: Config) -> AsyncIterator[Found]:
+    for name in source.installed(services.file.home):
+        seen = set()
+        for project in (item for item in config.projects if item is config.project() or name in item.entry.plugins):
+            try:
+                terms = await services.plugins.specs.terms(name, project)
+            except PepeError as error:
+                yield Level.PROBLEM, f"{name} cannot start in project {project.name}: {error}"
+                continue
+            if terms.withheld and terms.withheld not in seen:
+                seen.add(terms.withheld)
+                yield Level.PROBLEM, f"the grants of {name} do not hold: {terms.withheld}"
+            for secret in terms.grants.secrets.keys() - terms.bindings.keys():
+                bind = f"pepe plugin config {name} --secret {secret}=REFERENCE"
+                yield (
+                    Level.WARNING,
+                    f"{name} has no value for {secret} in project {project.name}. To bind one: `{bind}`",
+                )
+            if terms.grants.sockets:
+                yield (
+                    Level.WARNING,
+                    f"{name} can reach the whole network, this machine included, in project {project.name}",
+                )
 
 
 async def _slots(services: Services, config: Config) -> AsyncIterator[Found]:
@@ -203,6 +232,7 @@ _CHECKS = {
     "secrets": _secrets,
     "agents": _agents,
     "plugins": _plugins,
+    "grants": _grants,
     "slots": _slots,
     "confinement": _confinement,
     "sandbox": _sandbox,

@@ -35,6 +35,11 @@ class Caller:
     session_key: str | None = None
     sender: str | None = None
 
+    def timeout_ms(self, plugin: str, default: int) -> int:
+        """For a hook or an observer: what the plugin was granted, else the default."""
+        grants = self.config.plugin(plugin, self.agent.project).grants
+        return (grants and grants.timeout_ms) or default
+
 
 @dataclass
 class Requests:

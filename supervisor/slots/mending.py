@@ -1,11 +1,10 @@
 """Making a compaction plugin's answer a conversation that is valid, and in which it speaks for nobody else."""
 
-import json
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from pepe.protocol.messages import Message, text_of
+from pepe.protocol.messages import Message, identity, text_of
 from pepe.protocol.text import untrusted
 from pepe.supervisor.slots.exchanges import exchanges, latest_request, note, prompt_length
 
@@ -37,21 +36,21 @@ def mend(original: Sequence[Message], proposed: Sequence[Message]) -> tuple[list
 def _match(original: Sequence[Message], proposed: Sequence[Message]) -> tuple[dict[int, Message], dict[int, list[str]]]:
     """Kept messages by position, and new text, last first, by the position that it goes before."""
     first = prompt_length(original)
-    prompt = {_identity(message) for message in original[:first]}
+    prompt = {identity(message) for message in original[:first]}
     positions: dict[Any, list[int]] = defaultdict(list)
     for at in range(first, len(original)):
-        positions[_identity(original[at])].append(at)
+        positions[identity(original[at])].append(at)
     results = {message.get("tool_call_id"): at for at, message in enumerate(original) if message["role"] == "tool"}
     kept: dict[int, Message] = {}
     added: dict[int, list[str]] = defaultdict(list)
     following = None
     # From the end, so that of two equal messages the later one is the one kept.
     for message in reversed(proposed):
-        identity, call_id, text = _identity(message), message.get("tool_call_id"), text_of(message)
-        if identity in prompt:
+        key, call_id, text = identity(message), message.get("tool_call_id"), text_of(message)
+        if key in prompt:
             continue
-        if positions.get(identity):
-            following = positions[identity].pop()
+        if positions.get(key):
+            following = positions[key].pop()
             kept[following] = original[following]
         elif message["role"] == "tool" and isinstance(call_id, str) and call_id in results:
             following = results[call_id]
@@ -61,11 +60,6 @@ def _match(original: Sequence[Message], proposed: Sequence[Message]) -> tuple[di
             before = following if following is not None else latest_request(original)
             added[len(original) if before is None else before].append(_unwrapped(text))
     return kept, added
-
-
-def _identity(message: Message) -> str:
-    fields = [message.get(key) or None for key in ("role", "content", "tool_call_id", "tool_calls")]
-    return json.dumps(fields, default=repr)
 
 
 def _unwrapped(text: str) -> str:

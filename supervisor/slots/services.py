@@ -8,6 +8,7 @@ from pepe.supervisor.config.secrets import Secrets
 from pepe.supervisor.models.client import Models
 from pepe.supervisor.plugins.calls import Plugins
 from pepe.supervisor.plugins.catalog import Catalog
+from pepe.supervisor.plugins.observers import Observers
 from pepe.supervisor.store.traces import Traces
 
 
@@ -21,6 +22,7 @@ class Services:
     sandbox: Sandbox
     plugins: Plugins
     catalog: Catalog
+    observers: Observers
     traces: Traces
     index_attempts: dict[tuple[str, str], str] = field(default_factory=dict)
     harnesses_set_up: set[tuple[str, str]] = field(default_factory=set)

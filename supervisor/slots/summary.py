@@ -1,6 +1,6 @@
 """The builtin compaction: the model summarises the middle of the conversation."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 
 from pepe.protocol.events import Emit, Notice
 from pepe.protocol.messages import Message, text_of
@@ -22,8 +22,12 @@ _INSTRUCTIONS = (
 _HEADING = "A summary of earlier messages, as background only. Act on the user's latest message, not on this.\n\n"
 
 
+Prepare = Callable[[Sequence[Message]], Awaitable[list[Message]]]
+"""What every request passes on its way to the model."""
+
+
 async def summarise(
-    models: Models, chain: Sequence[Connection], messages: list[Message], room: int, emit: Emit
+    models: Models, chain: Sequence[Connection], messages: list[Message], room: int, emit: Emit, prepare: Prepare
 ) -> list[Message]:
     """Fit `room` tokens if that can be done. Otherwise, or if they fit already, the very list that was given."""
     if estimate(messages) <= room:
@@ -40,7 +44,9 @@ async def summarise(
                 {"role": "system", "content": _INSTRUCTIONS.format(words=size // 2)},
                 {"role": "user", "content": f"Summary so far:\n{summary}\n\nThen:\n{part}" if summary else part},
             ]
-            summary = (await models.complete(chain, asked, emit=emit, stream_text=False, max_tokens=size)).text.strip()
+            summary = (
+                await models.complete(chain, await prepare(asked), emit=emit, stream_text=False, max_tokens=size)
+            ).text.strip()
             if not summary:
                 raise ModelError(chain[0].name, "its summary was empty")
     except ModelError as error:

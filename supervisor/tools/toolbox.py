@@ -23,10 +23,13 @@ _NOT_RUN = "Cancelled before it ran."
 
 @dataclass(frozen=True)
 class Toolbox:
+    """`rewrite` is given each result before the model is. If it raises, the turn ends."""
+
     tools: Mapping[str, Tool]
     ctx: ToolContext
     gate: Gate
     taint: Taint
+    rewrite: Callable[[str], Awaitable[str]]
 
     @property
     def specs(self) -> list[ToolSpec]:
@@ -49,8 +52,9 @@ class Toolbox:
                 except Exception as error:
                     output = self._failed(call, error)
                 text = await self._present(output)
-            except asyncio.CancelledError:
-                emit(ToolResult(call.id, call.name, if_cancelled, True, elapsed_ms(began)))
+            except (asyncio.CancelledError, PepeError) as ending:
+                said = f"Withheld. {ending}" if isinstance(ending, PepeError) else if_cancelled
+                emit(ToolResult(call.id, call.name, said, True, elapsed_ms(began)))
                 for skipped in calls[position + 1 :]:
                     emit(ToolCall(skipped.id, skipped.name, skipped.arguments))
                     emit(ToolResult(skipped.id, skipped.name, _NOT_RUN, True, 0.0))
@@ -82,7 +86,7 @@ class Toolbox:
         return Output(f"{call.name} met an internal error ({type(error).__name__}).", error=True)
 
     async def _present(self, output: Output) -> str:
-        text, where = well_formed(output.text), ""
+        text, where = await self.rewrite(well_formed(output.text)), ""
         if len(text) > self.ctx.result_limit:
             workspace, mask = self.ctx.slots.place.workspace, self.ctx.slots.services.secrets.mask
             text, where = await asyncio.to_thread(spill, workspace, text, self.ctx.result_limit, mask)

@@ -15,13 +15,15 @@ from pepe.protocol.text import well_formed
 from pepe.supervisor.config.schema import ModelEntry
 from pepe.supervisor.config.view import Connection
 from pepe.supervisor.models.reply import Call
+from pepe.supervisor.permissions.taint import Taint
 from pepe.supervisor.slots import compaction, heartbeat_interval, memory, model_select, sandbox, web_search
 from pepe.supervisor.slots.occupancy import Answered, Occupancy
 from pepe.supervisor.slots.services import Services
 from pepe.supervisor.tools.registry import all_tools, check_names
+from pepe.supervisor.turn.hooks import Hooks
 from pepe.supervisor.turn.request import TurnRequest
 from pepe.supervisor.turn.run import run_turn
-from pepe.supervisor.turn.state import begin, occupancy
+from pepe.supervisor.turn.state import begin, caller_for, occupancy
 from pepe.supervisor.turn.window import Window
 
 Arguments = dict[str, Any]
@@ -46,7 +48,9 @@ _TYPES: dict[str, tuple[type, str]] = {
 async def slots_for(services: Services, request: TurnRequest, emit: Emit) -> Occupancy:
     config = services.file.current()
     services.secrets.learn_from(config)
-    return await occupancy(services, config, config.agent(request.agent, request.project), request, emit)
+    return await occupancy(
+        services, caller_for(config, config.agent(request.agent, request.project), request, emit), request
+    )
 
 
 async def call_tool(services: Services, request: TurnRequest, name: str, arguments: Any, emit: Emit) -> ToolResult:
@@ -130,9 +134,9 @@ async def _compact(slots: Occupancy, arguments: Arguments) -> Answered[list[Mess
     # A plugin can be tried with no model configured.
     stand_in = Connection("none", ModelEntry.model_construct(base_url="", model="none"))
     chain = slots.caller.config.chain(slots.caller.agent) or [stand_in]
-    turn = await begin(slots, TurnRequest(""))
+    hooks = await Hooks.of(slots, Taint(slots.caller.emit))
     answered = await compaction.compact(
-        slots, arguments["messages"], chain, Window(slots, turn.toolbox.taint, chain, 0).room
+        slots, arguments["messages"], chain, Window(slots, hooks, chain, 0).room, hooks.context
     )
     return Answered([public(message) for message in answered.value.messages], answered.plugin)
 

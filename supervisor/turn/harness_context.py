@@ -59,7 +59,9 @@ class TurnHandle:
             isinstance(event, tuple | list) and len(event) == 2 and isinstance(event[1], str) and event[0] in _EVENTS
         ):
             raise TypeError(f"on_event takes a pair of {' or '.join(map(repr, _EVENTS))} and a string")
-        self._do(lambda: self._turn.emit(_EVENTS[event[0]](well_formed(event[1]))))
+        # Text that the hooks have yet to see is not shown.
+        held_back = event[0] == "assistant_delta" and self._turn.hooks.rewrite_text
+        self._do(lambda: None if held_back else self._turn.emit(_EVENTS[event[0]](well_formed(event[1]))))
 
     def trace(self, text: str) -> None:
         self.on_event(("notice", text))

@@ -4,7 +4,7 @@ import asyncio
 import dataclasses
 import time
 
-from pepe.protocol.errors import ConfigError, PepeError, UsageError
+from pepe.protocol.errors import PepeError, UsageError
 from pepe.protocol.events import Done, Emit, Error, ignore
 from pepe.protocol.messages import Message
 from pepe.protocol.slots import BUILTIN, HARNESS
@@ -18,7 +18,7 @@ from pepe.supervisor.tools.registry import listed_by
 from pepe.supervisor.turn.loop import run_loop
 from pepe.supervisor.turn.prompt import system_message
 from pepe.supervisor.turn.request import Stop, TurnRequest, TurnResult
-from pepe.supervisor.turn.state import begin, occupancy
+from pepe.supervisor.turn.state import begin, caller_for, occupancy
 from pepe.supervisor.turn.trace import Recorder
 
 
@@ -29,9 +29,11 @@ async def run_turn(services: Services, request: TurnRequest, on_event: Emit = ig
     agent = config.agent(request.agent, request.project)
     _check(config, agent, request)
     services.secrets.learn_from(config)
-    recorder = Recorder(services, agent, request, on_event)
+    caller = caller_for(config, agent, request, on_event)
+    recorder = Recorder(services, caller, request)
     try:
-        content, stop, messages = await _run(await occupancy(services, config, agent, request, recorder.emit), request)
+        slots = await occupancy(services, dataclasses.replace(caller, emit=recorder.emit), request)
+        content, stop, messages = await _run(slots, request)
     except asyncio.CancelledError:
         await recorder.finish(Error("The turn was cancelled.", cancelled=True))
         raise
@@ -45,11 +47,6 @@ async def run_turn(services: Services, request: TurnRequest, on_event: Emit = ig
     return TurnResult(recorder.run_id, content, stop, messages[prompt_length(messages) :])
 
 
-def missing_hooks(agent: Agent) -> list[str]:
-    """Pepe has no hooks. One may be meant to keep personal data from the provider, so a turn without it is refused."""
-    return agent.project.entry.default_hooks if agent.entry.hooks is None else agent.entry.hooks
-
-
 def _check(config: Config, agent: Agent, request: TurnRequest) -> None:
     if not request.prompt.strip():
         raise UsageError("The prompt is empty.")
@@ -58,10 +55,6 @@ def _check(config: Config, agent: Agent, request: TurnRequest) -> None:
     tools = listed_by(agent)
     if stray := [name for name in request.allow if name not in tools]:
         raise UsageError(f"{agent.handle} has no tool {stray[0]!r} to allow. It has: {', '.join(tools) or 'none'}.")
-    if hooks := missing_hooks(agent):
-        raise ConfigError(
-            f"{agent.handle} needs the hook {hooks[0]!r}, and there is no such hook. Remove it from {config.path}."
-        )
 
 
 async def _run(slots: Occupancy, request: TurnRequest) -> tuple[str, Stop, list[Message]]:
@@ -69,7 +62,8 @@ async def _run(slots: Occupancy, request: TurnRequest) -> tuple[str, Stop, list[
     memory.index_if_changed(slots)
     turn = await begin(slots, request)
     prompt = system_message(slots.caller.agent, slots.place, turn.toolbox.tools)
-    messages = [prompt, *request.history, {"role": "user", "content": request.prompt}]
+    prompt["content"] = await turn.hooks.text("system", prompt["content"])
+    messages = [prompt, *request.history, {"role": "user", "content": await turn.hooks.text("inbound", request.prompt)}]
     choice, began = slots.choice(HARNESS), time.perf_counter()
     if choice.plugin:
         from pepe.supervisor.turn.harness import run_harness

@@ -4,9 +4,10 @@ import asyncio
 import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from pepe.protocol.errors import ConfigError, PepeError, UsageError
-from pepe.protocol.events import Assistant, Emit, Notice, ToolResult
+from pepe.protocol.events import Assistant, AssistantDelta, Emit, Notice, ToolResult
 from pepe.protocol.messages import Message
 from pepe.protocol.slots import AgentInfo
 from pepe.sandbox.command import Place
@@ -24,6 +25,7 @@ from pepe.supervisor.slots.services import Services
 from pepe.supervisor.tools.registry import listed_by, tools_of
 from pepe.supervisor.tools.tool import RESULT_CHARACTERS, ToolContext
 from pepe.supervisor.tools.toolbox import Toolbox
+from pepe.supervisor.turn.hooks import Hooks
 from pepe.supervisor.turn.request import TurnRequest
 from pepe.supervisor.turn.window import Window
 
@@ -36,6 +38,7 @@ class Turn:
     request: TurnRequest
     slots: Occupancy
     toolbox: Toolbox
+    hooks: Hooks
     last_said: str | None = None
     _window: Window | None = None
 
@@ -47,21 +50,25 @@ class Turn:
         """The turn's model chain and its size. model_select is asked on the first need, so once at most."""
         if self._window is None:
             chain = await self._select_chain()
-            self._window = Window(self.slots, self.toolbox.taint, chain, estimate_tools(self.toolbox.specs))
+            self._window = Window(self.slots, self.hooks, chain, estimate_tools(self.toolbox.specs))
         return self._window
 
     async def call_model(self, messages: Sequence[Message], *, tools: bool = True, stream: bool = True) -> Reply:
-        window = await self.window()
+        """The reply's `text` is what the user is shown. Its `message` stays as the model wrote it."""
+        window, live = await self.window(), stream and not self.hooks.rewrite_text
         reply = await self.slots.services.models.complete(
             window.chain,
-            messages,
+            await self.hooks.context(messages),
             tools=self.toolbox.specs if tools else (),
             emit=self.emit,
-            stream_text=stream,
+            stream_text=live,
             temperature=self.slots.caller.agent.entry.temperature,
         )
         if tools:
             window.learn(messages, reply.input_tokens)
+        if reply.text and stream and not live:
+            reply = dataclasses.replace(reply, text=await self.hooks.text("outbound", reply.text))
+            self.emit(AssistantDelta(reply.text))
         if reply.text and stream:
             self.last_said = reply.text
             self.emit(Assistant(reply.text))
@@ -106,7 +113,7 @@ def result_message(result: ToolResult) -> Message:
     return {"role": "tool", "tool_call_id": result.id, "content": result.output}
 
 
-async def occupancy(services: Services, config: Config, agent: Agent, request: TurnRequest, emit: Emit) -> Occupancy:
+def caller_for(config: Config, agent: Agent, request: TurnRequest, emit: Emit) -> Caller:
     try:
         models = [config.name_in(agent.project, connection) for connection in config.chain(agent)]
     except UsageError:
@@ -119,10 +126,13 @@ async def occupancy(services: Services, config: Config, agent: Agent, request: T
         models=models,
         tools=listed_by(agent),
     )
-    caller = Caller(config, agent, info, emit, request.session_key, request.sender)
-    place, unfit = await asyncio.to_thread(_place, services, agent, request)
+    return Caller(config, agent, info, emit, request.session_key, request.sender)
+
+
+async def occupancy(services: Services, caller: Caller, request: TurnRequest) -> Occupancy:
+    place, unfit = await asyncio.to_thread(_place, services, caller.agent, request)
     if unfit:
-        emit(Notice(f"Working in {place.cwd}, not in {request.folder}: {unfit}."))
+        caller.emit(Notice(f"Working in {place.cwd}, not in {request.folder}: {unfit}."))
     return Occupancy(services, caller, place, request.network)
 
 
@@ -132,7 +142,9 @@ async def begin(slots: Occupancy, request: TurnRequest) -> Turn:
     gate = Gate(
         slots.services.file, caller.agent, request.person, caller.emit, set(request.allow), request.session_grants
     )
-    return Turn(request, slots, Toolbox(tools, ToolContext(slots, request.person), gate, Taint(caller.emit)))
+    hooks = await Hooks.of(slots, Taint(caller.emit))
+    toolbox = Toolbox(tools, ToolContext(slots, request.person), gate, hooks.taint, partial(hooks.text, "tool_result"))
+    return Turn(request, slots, toolbox, hooks)
 
 
 def _place(services: Services, agent: Agent, request: TurnRequest) -> tuple[Place, str | None]:

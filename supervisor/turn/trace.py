@@ -1,13 +1,14 @@
-"""A run's events on their way to the store and the surface, with secrets masked."""
+"""A run's events on their way to the store, the observers and the surface, with secrets masked."""
 
 import asyncio
 import dataclasses
 import os
 import time
 
-from pepe.protocol.events import Assistant, AssistantDelta, Done, Emit, Error, Event, RunStarted
+from pepe.protocol.events import Assistant, AssistantDelta, Done, Error, Event, RunStarted
 from pepe.protocol.text import well_formed
-from pepe.supervisor.config.view import Agent
+from pepe.supervisor.plugins.enabling import observers_of
+from pepe.supervisor.plugins.requests import Caller
 from pepe.supervisor.slots.occupancy import elapsed_ms
 from pepe.supervisor.slots.services import Services
 from pepe.supervisor.store.database import Written
@@ -18,10 +19,12 @@ _LISTED_PROMPT = 500
 
 
 class Recorder:
-    def __init__(self, services: Services, agent: Agent, request: TurnRequest, surface: Emit) -> None:
+    def __init__(self, services: Services, caller: Caller, request: TurnRequest) -> None:
+        agent = caller.agent
         self.run_id = os.urandom(6).hex()
         self._services = services
-        self._surface = surface
+        self._surface = caller.emit
+        self._observe = services.observers.sink(observers_of(agent), self.run_id, caller)
         self._began = time.perf_counter()
         self._position = 0
         self._failure: BaseException | None = None
@@ -69,6 +72,7 @@ class Recorder:
         masked = dataclasses.replace(event, **texts)
         self._position += 1
         self._watch(self._services.traces.add(self.run_id, self._position, elapsed_ms(self._began), masked.to_json()))
+        self._observe(masked)
         return masked
 
     def _watch(self, written: Written) -> None:

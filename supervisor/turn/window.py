@@ -8,10 +8,10 @@ from pepe.protocol.messages import Message
 from pepe.protocol.slots import BUILTIN
 from pepe.supervisor.config.view import Connection
 from pepe.supervisor.models.tokens import estimate
-from pepe.supervisor.permissions.taint import Taint
 from pepe.supervisor.slots import compaction
 from pepe.supervisor.slots.occupancy import Occupancy
 from pepe.supervisor.slots.summary import summarise
+from pepe.supervisor.turn.hooks import Hooks
 
 _COMPACT_AT = 0.6
 _RESULTS_SHARE = 0.2
@@ -23,7 +23,7 @@ class Window:
     """Sizes are in estimated tokens. `_scale` is how many real tokens the provider has counted for one of those."""
 
     slots: Occupancy
-    taint: Taint
+    hooks: Hooks
     chain: Sequence[Connection]
     tool_tokens: int
     _scale: float = 1.0
@@ -60,14 +60,17 @@ class Window:
     async def fit(self, messages: list[Message]) -> list[Message]:
         """The messages to send next. The list given is not changed."""
         emit, room = self.slots.caller.emit, max(self.room, self._retry_above)
-        answered = await compaction.compact(self.slots, messages, self.chain, room)
+        answered = await compaction.compact(self.slots, messages, self.chain, room, self.hooks.context)
         fitted, by = answered.value.messages, answered.plugin or BUILTIN
         if answered.plugin:
             if answered.value.added_text and (outside := self.slots.outside(answered.plugin)):
-                self.taint.add(outside)
+                self.hooks.taint.add(outside)
             if estimate(fitted) > max(self.capacity, self._retry_above):
                 # What the plugin left cannot be sent at all.
-                fitted, by = await summarise(self.slots.services.models, self.chain, fitted, room, emit), BUILTIN
+                fitted, by = (
+                    await summarise(self.slots.services.models, self.chain, fitted, room, emit, self.hooks.context),
+                    BUILTIN,
+                )
         size = estimate(fitted)
         if fitted != messages:
             emit(Compaction(by, estimate(messages), size))

@@ -68,3 +68,11 @@ def test_twenty_commands_writing_at_once_to_a_new_home_lose_nothing(pepe):
     outputs = [process.communicate()[1] for process in processes]
     assert [process.returncode for process in processes] == [0] * 20, outputs
     assert sorted(pepe.config["agents"]) == sorted(pepe.config["models"]) == names
+
+
+def test_enabling_a_hook_marks_it_and_says_so(pepe):
+    write_plugin(pepe.home, "h", "def hook(stage, text): pass")
+    assert "h cannot be one of the observers" in pepe("agent", "add", "a", "--observers", "h", status=2).stderr
+    assert "marked trusted_output" in pepe("project", "set", "default", "--hooks", "h").stderr
+    pepe("agent", "add", "a")
+    assert (pepe.json("agent", "list")[0]["hooks"], pepe.config["plugins"]["h"]) == (["h"], {"trusted_output": True})

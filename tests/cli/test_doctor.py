@@ -20,6 +20,7 @@ def test_a_sound_install_passes_and_says_what_is_in_force(pepe):
         ({"models": {"m": {**MODEL, "fallbacks": ["gone"]}}}, "falls back to 'gone'"),
         ({"agents": {"a": {"model": "gone"}}}, "no model connection 'gone'"),
         ({"agents": {"a": {"tools": ["bsah"]}}}, "Did you mean 'bash'?"),
+        ({"agents": {"a": {"hooks": ["gone"]}}}, "gone is one of its hooks, but it is not installed"),
         ({"default_agent": "gone"}, "default_agent 'gone'"),
         ({"projects": {"acme": {"default_slots": {"memory": "gone"}}}}, "pepe slot clear memory --project acme"),
         ({"agents": {"a": {"sandbox": {"backend": "docker"}}}}, "for agent a"),

@@ -1,0 +1,49 @@
+"""Which hooks and observers an agent has, and checking those that the operator names."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from pepe.protocol.description import Description
+from pepe.protocol.errors import UsageError
+from pepe.supervisor.config.file import ConfigFile, Draft
+from pepe.supervisor.config.view import Agent
+from pepe.supervisor.plugins import source
+from pepe.supervisor.plugins.catalog import Catalog
+
+
+def hooks_of(agent: Agent) -> list[str]:
+    return agent.project.entry.default_hooks if agent.entry.hooks is None else agent.entry.hooks
+
+
+def observers_of(agent: Agent) -> list[str]:
+    return agent.project.entry.default_observers if agent.entry.observers is None else agent.entry.observers
+
+
+def is_hook(offers: Description) -> bool:
+    return offers.has_hook or offers.has_transform
+
+
+def unfit(kind: str, offers: Description, error: str | None) -> str | None:
+    """Why a plugin cannot be one of the `hooks` or `observers`, or None if it can."""
+    if is_hook(offers) if kind == "hooks" else offers.events:
+        return None
+    return error or ("it defines neither hook nor transform_context" if kind == "hooks" else "it defines no on_event")
+
+
+async def check_enabled(file: ConfigFile, catalog: Catalog, fields: Mapping[str, Any]) -> list[str]:
+    """`fields` may have `hooks` and `observers`. Returns what the operator must be told once they are written."""
+    for kind in ("hooks", "observers"):
+        for name in fields.get(kind) or ():
+            source.require(file.home, name)
+            listing = await catalog.listing(name, file.current())
+            if cause := unfit(kind, listing.offers, listing.error):
+                raise UsageError(f"{name} cannot be one of the {kind}: {cause}.")
+    return [
+        f"{name} can rewrite all that the model reads and says. It is marked trusted_output, so it taints no run."
+        for name in fields.get("hooks") or ()
+    ]
+
+
+def trust_hooks(draft: Draft, fields: Mapping[str, Any]) -> None:
+    for name in fields.get("hooks") or ():
+        draft.section("plugins", name)["trusted_output"] = True

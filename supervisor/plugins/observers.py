@@ -1,0 +1,80 @@
+"""Handing events to the plugins that observe them. A turn only queues; it never waits for one."""
+
+import asyncio
+from collections import deque
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+
+from pepe.protocol.events import Emit, Event, ignore
+from pepe.protocol.failures import PluginFailure, Reason
+from pepe.supervisor.plugins.calls import Plugins, Request
+from pepe.supervisor.plugins.catalog import Catalog
+from pepe.supervisor.plugins.requests import Caller
+
+TIMEOUT_MS = 5_000
+QUEUED_EVENTS = 1000
+FAREWELL_SECONDS = 2
+
+
+@dataclass
+class _Backlog:
+    """One plugin's events in one project. `task` delivers them in order, and lasts while there are any."""
+
+    events: deque[tuple[Event, str, Caller]] = field(default_factory=deque)
+    task: asyncio.Task[None] | None = None
+    dropped: int = 0
+
+
+class Observers:
+    def __init__(self, plugins: Plugins, catalog: Catalog) -> None:
+        self._plugins = plugins
+        self._catalog = catalog
+        self._backlogs: dict[tuple[str, str], _Backlog] = {}
+
+    def sink(self, plugins: Sequence[str], run_id: str, caller: Caller) -> Emit:
+        """Where one run's events go."""
+        caller = replace(caller, emit=ignore)
+        keys = [(plugin, caller.agent.project.id) for plugin in dict.fromkeys(plugins)]
+
+        def observe(event: Event) -> None:
+            for key in keys:
+                backlog = self._backlogs.setdefault(key, _Backlog())
+                if len(backlog.events) >= QUEUED_EVENTS:
+                    backlog.dropped += 1
+                    continue
+                backlog.events.append((event, run_id, caller))
+                if backlog.task is None or backlog.task.done():
+                    backlog.task = self._plugins.background.start(self._deliver(key, backlog))
+
+        return observe
+
+    async def close(self) -> None:
+        """Give the last events a moment to arrive."""
+        if tasks := [backlog.task for backlog in self._backlogs.values() if backlog.task]:
+            await asyncio.wait(tasks, timeout=FAREWELL_SECONDS)
+        for key, backlog in self._backlogs.items():
+            backlog.dropped += len(backlog.events)
+            backlog.events.clear()
+            self._record_dropped(key, backlog)
+
+    async def _deliver(self, key: tuple[str, str], backlog: _Backlog) -> None:
+        plugin = key[0]
+        while backlog.events:
+            event, run_id, caller = backlog.events[0]
+            listing = await self._catalog.listing(plugin, caller.config, recheck=False)
+            # With no description to go by, the call is made so that the reason goes on record.
+            if {event.type, "*"}.intersection(listing.offers.events or ["*"]):
+                timeout_ms = caller.timeout_ms(plugin, TIMEOUT_MS)
+                arguments = ({**event.to_json(), "run_id": run_id},)
+                with suppress(PluginFailure):
+                    await self._plugins.call(Request(plugin, "event", event.type, arguments, timeout_ms, bool), caller)
+            if backlog.events:
+                backlog.events.popleft()
+            self._record_dropped(key, backlog)
+
+    def _record_dropped(self, key: tuple[str, str], backlog: _Backlog) -> None:
+        if backlog.dropped:
+            failure = PluginFailure(Reason.BUSY, f"it fell behind, and missed up to {backlog.dropped} events")
+            self._plugins.health.remember((key[0], "events", key[1]), failure)
+            backlog.dropped = 0

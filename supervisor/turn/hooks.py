@@ -1,0 +1,106 @@
+"""An agent's hooks: plugins that may rewrite text on its way to and from the model."""
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, TypeVar
+
+from pepe.protocol.description import Description
+from pepe.protocol.errors import ConfigError, PepeError
+from pepe.protocol.events import Hooked, PluginFailed
+from pepe.protocol.failures import PluginFailure
+from pepe.protocol.hooks import TIMEOUT_MS, Stage, hook_text
+from pepe.protocol.messages import Message, identity, public
+from pepe.protocol.slots import WrongShape, message_list
+from pepe.supervisor.permissions.taint import Taint
+from pepe.supervisor.plugins.calls import Request
+from pepe.supervisor.plugins.enabling import hooks_of, unfit
+from pepe.supervisor.slots.occupancy import Occupancy, elapsed_ms
+
+T = TypeVar("T")
+
+
+class RedactionFailed(PepeError):
+    """A hook that redacts has failed, so the text that it was to clean must go nowhere."""
+
+
+@dataclass(frozen=True)
+class Hooks:
+    """In the agent's order. Each is given what the one before returned."""
+
+    slots: Occupancy
+    taint: Taint
+    enabled: Mapping[str, Description]
+
+    @classmethod
+    async def of(cls, slots: Occupancy, taint: Taint) -> "Hooks":
+        agent, enabled = slots.caller.agent, {}
+        for name in dict.fromkeys(hooks_of(agent)):
+            slots.warm_plugin(name)
+            listing = await slots.services.catalog.listing(name, slots.caller.config, recheck=False)
+            # Nothing tells whether an unknown hook is the one that redacts, so the turn cannot go on without it.
+            if cause := unfit("hooks", listing.offers, listing.error):
+                remedy = f"Mend it, or change the list with `pepe agent add {agent.handle} --hooks`."
+                raise ConfigError(f"{agent.handle} needs the hook {name!r}: {cause}. {remedy}")
+            enabled[name] = listing.offers
+        return cls(slots, taint, enabled)
+
+    @property
+    def rewrite_text(self) -> bool:
+        """If so, the model's text cannot be shown before it is whole."""
+        return any(offers.has_hook for offers in self.enabled.values())
+
+    async def text(self, stage: Stage, text: str) -> str:
+        for name, offers in self.enabled.items():
+            if offers.has_hook:
+                text = await self._ask(name, "hook", stage, text, (stage, text), hook_text)
+        return text
+
+    async def context(self, messages: Sequence[Message]) -> list[Message]:
+        """What one model call is sent. The conversation itself is not changed."""
+        sent = list(messages)
+        for name, offers in self.enabled.items():
+            if offers.has_transform:
+                shown = [public(message) for message in sent]
+                sent = await self._ask(name, "transform", "context", sent, (shown,), _restoring(sent))
+        return sent
+
+    async def _ask(
+        self,
+        name: str,
+        kind: Literal["hook", "transform"],
+        stage: str,
+        given: T,
+        args: Sequence[Any],
+        check: Callable[[Any], T | None],
+    ) -> T:
+        caller, began = self.slots.caller, time.perf_counter()
+        timeout_ms = caller.timeout_ms(name, TIMEOUT_MS)
+        request = Request(name, kind, stage, args, timeout_ms, check)
+        try:
+            answer: T | None = await self.slots.services.plugins.call(request, caller)
+        except PluginFailure as failure:
+            caller.emit(PluginFailed(request.target, name, failure.reason, failure.detail, elapsed_ms(began)))
+            if self.enabled[name].redacts:
+                said = f"The redaction hook {name} failed ({failure.reason}) at the stage {stage}"
+                raise RedactionFailed(f"{said}, so the turn was stopped. See `pepe plugin logs {name}`.") from failure
+            return given
+        changed = answer is not None and answer != given
+        caller.emit(Hooked(name, stage, changed, elapsed_ms(began)))
+        if changed and (outside := self.slots.outside(name)):
+            self.taint.add(outside)
+        return given if answer is None else answer
+
+
+def _restoring(original: Sequence[Message]) -> Callable[[Any], list[Message] | None]:
+    """A check that gives unchanged messages back their private keys, which providers need for replay."""
+
+    def check(value: Any) -> list[Message] | None:
+        if value is None:
+            return None
+        if not (messages := message_list(value)):
+            raise WrongShape("it returned no messages")
+        known = {identity(message): message for message in original}
+        return [known.get(identity(message)) or public(message) for message in messages]
+
+    return check
