@@ -2,15 +2,15 @@
 
 import asyncio
 import zlib
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from pepe.protocol.limits import HTTP_BODY_BYTES, MIB
-from pepe.supervisor.web.errors import WebError
+from pepe.supervisor.web.errors import BadCompression, TooLarge
 
 if TYPE_CHECKING:
     import httpx
 
-_GZIP_MAGIC = b"\x1f\x8b"
+GZIP_MAGIC = b"\x1f\x8b"
 _GZIP_MEMBERS = 64
 _LAYERS = 2
 _UNSUPPORTED = ("br", "zstd", "compress")
@@ -21,28 +21,34 @@ async def read(response: "httpx.Response") -> bytes:
     if declared.isdecimal():
         _check_size(int(declared))
     data = bytearray()
-    async for chunk in response.aiter_raw():
+    # A mock transport's response comes already read, but its stream can be read again.
+    async for chunk in cast("httpx.AsyncByteStream", response.stream):
         data += chunk
         _check_size(len(data))
+    await response.aclose()
     named = [name.strip() for name in response.headers.get("content-encoding", "").lower().split(",")]
     # Other words there, such as `identity` or a misplaced `utf-8`, mean no compression.
     layers = [name for name in named if name in ("gzip", "x-gzip", "deflate", *_UNSUPPORTED)]
     if len(layers) > _LAYERS or any(name in _UNSUPPORTED for name in layers):
-        raise WebError("the answer is compressed in a way that was not asked for")
+        raise BadCompression("the answer is compressed in a way that was not asked for")
     body = bytes(data)
     for _ in layers:
-        body = await asyncio.to_thread(_unpack, body)
+        body = await asyncio.to_thread(unpack, body)
     return body
+
+
+def too_large() -> TooLarge:
+    return TooLarge(f"the answer is larger than the limit of {HTTP_BODY_BYTES // MIB} MiB")
 
 
 def _check_size(size: int) -> None:
     if size > HTTP_BODY_BYTES:
-        raise WebError(f"the answer is larger than the limit of {HTTP_BODY_BYTES // MIB} MiB")
+        raise too_large()
 
 
-def _unpack(data: bytes) -> bytes:
+def unpack(data: bytes) -> bytes:
     # Servers mix up gzip, zlib and bare deflate, so the bytes decide. With 32 added, zlib takes either header.
-    wrapped = data.startswith(_GZIP_MAGIC) or (data[:1] and data[0] & 0x0F == 8 and int.from_bytes(data[:2]) % 31 == 0)
+    wrapped = data.startswith(GZIP_MAGIC) or (data[:1] and data[0] & 0x0F == 8 and int.from_bytes(data[:2]) % 31 == 0)
     body = bytearray()
     for _ in range(_GZIP_MEMBERS):
         stream = zlib.decompressobj(zlib.MAX_WBITS + 32 if wrapped else -zlib.MAX_WBITS)
@@ -53,6 +59,6 @@ def _unpack(data: bytes) -> bytes:
         _check_size(len(body))
         if data and not stream.eof:
             break
-        if not (data := stream.unused_data).startswith(_GZIP_MAGIC):
+        if not (data := stream.unused_data).startswith(GZIP_MAGIC):
             return bytes(body)
-    raise WebError("the answer's compression is damaged")
+    raise BadCompression("the answer's compression is damaged")

@@ -11,10 +11,11 @@ from itertools import zip_longest
 import httpx
 
 from pepe.supervisor.web.addresses import Address, AddressRule, Resolver, is_listed, is_public, literal, system_resolver
-from pepe.supervisor.web.errors import WebError
+from pepe.supervisor.web.errors import PrivateAddress, WebError
 
 _HEADERS = {"User-Agent": "Mozilla/5.0 (compatible; Pepe)", "Accept-Encoding": "gzip, deflate"}
 _IDLE_SECONDS = 30
+_IDLE_CONNECTIONS = 4
 _SECONDS_BEFORE_NEXT_ADDRESS = 5
 # The first row that fits is taken.
 _CAUSES = (
@@ -35,7 +36,7 @@ def guarded_client(
     Send with `stream=True`, follow redirects through `next_request` and read with `body.read`: httpx's own ways of
     doing these have no bound on size.
     """
-    transport = _GuardedTransport(hosts, allows, resolve)
+    transport = GuardedTransport(hosts, allows, resolve)
     # A proxy from the environment would resolve the name itself, unchecked.
     return httpx.AsyncClient(transport=transport, trust_env=False, headers=_HEADERS, timeout=_IDLE_SECONDS)
 
@@ -60,15 +61,26 @@ def _tls_cause(error: BaseException | None) -> str | None:
     return None
 
 
-class _GuardedTransport(httpx.AsyncBaseTransport):
-    def __init__(self, hosts: Sequence[str] | None, allows: AddressRule, resolve: Resolver) -> None:
+class GuardedTransport(httpx.AsyncBaseTransport):
+    """Keeps connections alive only with `one_origin`, the caller's promise to send it requests for no other."""
+
+    def __init__(
+        self, hosts: Sequence[str] | None, allows: AddressRule, resolve: Resolver, *, one_origin: bool = False
+    ) -> None:
+        self._keep_alive = one_origin
         self._hosts = hosts
         self._allows = allows
         self._resolve = resolve
         self._by_scheme: dict[str, httpx.AsyncHTTPTransport] = {}
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
-        *earlier, last = await self._checked_addresses(request.url)
+        try:
+            async with asyncio.timeout(request.extensions.get("timeout", {}).get("connect")):
+                *earlier, last = await self._checked_addresses(request.url)
+        except TimeoutError:
+            raise httpx.ConnectTimeout("the lookup took too long") from None
+        if not self._keep_alive:
+            request.headers["Connection"] = "close"
         transport = await self._transport(request.url.scheme)
         for address in earlier:
             with suppress(httpx.ConnectError, httpx.ConnectTimeout):
@@ -94,7 +106,7 @@ class _GuardedTransport(httpx.AsyncBaseTransport):
         if not found:
             raise WebError("the host's name could not be resolved")
         if not all(map(self._allows, found)):
-            raise WebError("the host has a private address, and only public ones can be reached")
+            raise PrivateAddress("the host has a private address, and only public ones can be reached")
         # Families take turns, so that a machine with broken IPv6 soon tries IPv4.
         first = [address for address in found if address.version == found[0].version]
         second = [address for address in found if address.version != found[0].version]
@@ -105,7 +117,7 @@ class _GuardedTransport(httpx.AsyncBaseTransport):
             # Given no context, httpx would load every certificate even for plain http. An empty one trusts nobody.
             context = await asyncio.to_thread(_tls) if scheme == "https" else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
             # The pool knows only addresses: a kept connection, verified for one name, would serve another.
-            limits = httpx.Limits(max_keepalive_connections=0)
+            limits = httpx.Limits(max_keepalive_connections=_IDLE_CONNECTIONS if self._keep_alive else 0)
             self._by_scheme.setdefault(scheme, httpx.AsyncHTTPTransport(verify=context, limits=limits))
         return self._by_scheme[scheme]
 
@@ -114,11 +126,11 @@ def _pinned(request: httpx.Request, address: Address, *, hurry: bool) -> httpx.R
     """The request sent to that address. The Host header and the name that the certificate must have stay."""
     extensions = {**request.extensions, "sni_hostname": request.url.raw_host.decode().removesuffix(".")}
     if hurry:
-        extensions["timeout"] = {**extensions.get("timeout", {}), "connect": _SECONDS_BEFORE_NEXT_ADDRESS}
-    headers = request.headers.copy()
-    headers["Connection"] = "close"
+        timeout = extensions.get("timeout", {})
+        connect = min(timeout.get("connect") or _SECONDS_BEFORE_NEXT_ADDRESS, _SECONDS_BEFORE_NEXT_ADDRESS)
+        extensions["timeout"] = {**timeout, "connect": connect}
     url = request.url.copy_with(host=str(address))
-    return httpx.Request(request.method, url, headers=headers, stream=request.stream, extensions=extensions)
+    return httpx.Request(request.method, url, headers=request.headers, stream=request.stream, extensions=extensions)
 
 
 def _tls() -> ssl.SSLContext:

@@ -13,6 +13,18 @@ class WebError(ToolError):
     """
 
 
+class PrivateAddress(WebError):
+    """The host has an address that may not be reached."""
+
+
+class TooLarge(WebError):
+    """The body is over the limit, as sent or as unpacked."""
+
+
+class BadCompression(WebError):
+    """The body cannot be unpacked."""
+
+
 def bad_status(code: int) -> WebError:
     phrase = next((f" ({status.phrase})" for status in HTTPStatus if status == code), "")
     return WebError(f"the server answered with status {code}{phrase}")
