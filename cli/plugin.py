@@ -10,7 +10,8 @@ from pepe.cli.options import AsJson
 from pepe.cli.running import supervised
 from pepe.protocol.text import one_line
 from pepe.supervisor.config.home import Home
-from pepe.supervisor.plugins import install as installing
+from pepe.supervisor.installing import install as installing
+from pepe.supervisor.installing import undoing
 from pepe.supervisor.plugins import source
 from pepe.supervisor.slots.pins import pinned_in
 from pepe.supervisor.slots.services import Services
@@ -31,9 +32,9 @@ def install(
     before = {name: source.find(home, name).revision for name in source.installed(home)}
     listing = supervised(
         lambda services: installing.install(
-            services.file, services.catalog, path, force=force, allow_unconfined=allow_unconfined
+            services, str(path), consent=lambda proposal: False, force=force, allow_unconfined=allow_unconfined
         )
-    )
+    ).listing
     now = source.find(home, listing.name)
     offers = listing.offers
     for problem in (*offers.problems, *([f"it does not load: {listing.error}"] if listing.error else [])):
@@ -89,7 +90,7 @@ def remove(
     """Remove a plugin, with its settings, data and log."""
 
     async def work(services: Services) -> None:
-        await installing.remove(services.file, services.catalog, name, keep_data=keep_data)
+        await undoing.remove(services, name, keep_data=keep_data)
         terminal.say(f"Removed {name}{'' if keep_data else ' and its data'}.")
         for scope, slot, plugin in pinned_in(services.file.current()):
             if plugin == name:

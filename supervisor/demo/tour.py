@@ -15,7 +15,7 @@ from pepe.supervisor.config.home import Home
 from pepe.supervisor.config.schema import DEFAULT_PROJECT
 from pepe.supervisor.core import supervisor
 from pepe.supervisor.demo.scripted_model import Body, ScriptedModel, Step, call
-from pepe.supervisor.plugins.install import install
+from pepe.supervisor.installing.install import install
 from pepe.supervisor.turn.request import TurnRequest
 from pepe.supervisor.turn.run import run_turn
 
@@ -51,7 +51,7 @@ async def take_tour(emit: Emit) -> list[Outcome]:
     with tempfile.TemporaryDirectory(prefix="pepe-demo-") as folder, ScriptedModel([*script, _conclude]) as model:
         file = _furnish(Home.at(folder), model.base_url, backend)
         async with supervisor(file) as services:
-            await install(file, services.catalog, _PLUGIN, force=False, allow_unconfined=True)
+            await install(services, str(_PLUGIN), consent=lambda proposal: True, allow_unconfined=True)
             await run_turn(services, TurnRequest("Show me what happens when a plugin fails.", source="demo"), watch)
     return _outcomes(events, f"the {backend} sandbox")
 

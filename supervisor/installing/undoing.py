@@ -1,0 +1,73 @@
+"""Going back to the previous version of a plugin, and removing one."""
+
+import asyncio
+from functools import partial
+from pathlib import Path
+
+from pepe.protocol.errors import UsageError
+from pepe.sandbox.erase import erase
+from pepe.sandbox.tasks import in_thread
+from pepe.supervisor.config.schema import Grants, PluginEntry
+from pepe.supervisor.config.secrets import secret_fields
+from pepe.supervisor.installing import shelf
+from pepe.supervisor.installing.grants import beyond, carried, common, widened, written
+from pepe.supervisor.installing.proposal import asked_by
+from pepe.supervisor.plugins import source
+from pepe.supervisor.slots.services import Services
+
+
+async def rollback(services: Services, name: str) -> PluginEntry:
+    """Returns the entry as it then is."""
+    file, home = services.file, services.file.home
+    async with shelf.locked(home) as staging:
+        current, entry = source.require(home, name), file.current().plugin(name)
+        kept = shelf.previous_paths(home, name)
+        if entry.previous is None or not kept:
+            raise UsageError(f"{name} has no previous version to go back to.")
+        earlier = entry.previous.installed
+        if earlier and entry.installed and earlier.source != entry.installed.source:
+            remedy = f"To go back to it: pepe plugin install {earlier.source}"
+            raise UsageError(f"The previous {name} came from another source. {remedy}")
+        asked = await in_thread(partial(asked_by, str(kept[0]), earlier))
+        asks = await in_thread(partial(asked_by, current, entry.installed))
+        with shelf.swapped(home, name, kept[0], staging), file.edit() as draft:
+            grants = written(_restored(draft.before.plugin(name), asked, asks))
+            raw = draft.section("plugins", name)
+            for key in ("installed", "grants", "previous"):
+                raw.pop(key, None)
+            raw |= {"installed": earlier.model_dump(exclude_defaults=True)} if earlier else {}
+            raw |= {"grants": grants} if grants else {}
+        await in_thread(partial(shelf.prune_environments, home, name, file.current().plugin(name)))
+    return file.current().plugin(name)
+
+
+def _restored(entry: PluginEntry, asked: Grants, asks: Grants) -> Grants:
+    """Of the earlier grants, those that are still held and those that only the update took away."""
+    earlier = (entry.previous and entry.previous.grants) or Grants()
+    dropped = beyond(earlier, carried(earlier, asked, asks))
+    return common(earlier, widened(entry.grants or Grants(), dropped))
+
+
+async def remove(services: Services, name: str, *, keep_data: bool) -> None:
+    """Pins stay, and show as stale. All else goes, so that a namesake inherits nothing."""
+    file, home = services.file, services.file.home
+    async with shelf.locked(home):
+        config = file.current()
+        holders = [project for project in config.projects if name in project.entry.plugins]
+        if name in config.document.plugins or holders:
+            with file.edit() as draft:
+                draft.section("plugins").pop(name, None)
+                for project in holders:
+                    draft.section("projects", project.name, "plugins").pop(name, None)
+        else:
+            source.require(home, name)
+        while path := source.path_of(home, name):
+            await in_thread(partial(erase, Path(path)))
+        log, referred = home.plugin_log(name), {value for _, value in secret_fields(file.current())}
+        stored = home.secrets.glob(f"plugin.{name}.*")
+        leftovers = [path for path in stored if f"file:{path.relative_to(home.root)}" not in referred]
+        leftovers += [home.plugin_environments(name), *shelf.previous_paths(home, name)]
+        leftovers += [] if keep_data else [home.plugin_data(name), log, log.with_suffix(".log.1")]
+        for leftover in leftovers:
+            await in_thread(partial(erase, leftover))
+        await asyncio.wrap_future(services.catalog.records.forget(name))
