@@ -54,7 +54,7 @@ async def exchange(
         ):
             status, headers, data = await _send(request, stand_in or transport)
         if masked:
-            headers, data = await asyncio.to_thread(_masked, headers, data, masked)
+            headers, data = await asyncio.to_thread(_masked, status, headers, data, masked)
     except PrivateAddress:
         remedy = f"{grant} --private-host {shlex.quote(place)}"
         raise NotGranted(f"The host {place} has a private address, which needs its own grant: {remedy}") from None
@@ -80,10 +80,10 @@ async def _send(request: Outgoing, transport: httpx.AsyncBaseTransport) -> tuple
     return response.status_code, [pair for pair in response.headers.raw if pair[0].lower() not in dropped], data
 
 
-def _masked(headers: Headers, data: bytes, placeholders: dict[str, str]) -> tuple[Headers, bytes]:
+def _masked(status: int, headers: Headers, data: bytes, placeholders: dict[str, str]) -> tuple[Headers, bytes]:
     headers = [(mask(name, placeholders), mask(value, placeholders)) for name, value in headers]
-    if data.startswith(body.GZIP_MAGIC):
-        # A gzip file is no content encoding, but the plugin could unpack it just as well.
+    # A gzip file is no content encoding, but the plugin could unpack it just as well. A range of one cannot be checked.
+    if data.startswith(body.GZIP_MAGIC) and status != httpx.codes.PARTIAL_CONTENT:
         plain = body.unpack(data)
         return headers, data if (clean := mask(plain, placeholders)) == plain else gzip.compress(clean, 1)
     return headers, mask(data, placeholders)

@@ -18,6 +18,8 @@ _SCHEME = re.compile(r"(?:Bearer|Basic|Token) +", re.IGNORECASE)
 _PLAIN_RUN = re.compile("[A-Za-z0-9]+")
 # Shorter fragments turn up in any text.
 _SHORTEST_FRAGMENT = 4
+# A search holds the interpreter's lock, so a long one would stall the event loop even from a thread.
+_STEP_BYTES = 128 * 1024
 
 
 @dataclass(frozen=True)
@@ -32,19 +34,26 @@ class _Spelling:
 
 def mask(data: bytes, placeholders: Mapping[str, str]) -> bytes:
     """`placeholders` is keyed by value. Raises WebError if they make the data outgrow the limit on bodies."""
-    known = (spelling for pair in placeholders.items() for spelling in _spellings(*pair))
-    present = sorted((spelling for spelling in known if spelling.anchor in data), key=lambda each: -each.length)
-    if not present:
-        return data
-    # One pass, the longest first: a secret can be a part of another, or of a placeholder.
-    pattern = re.compile(b"|".join(b"(" + spelling.pattern + b")" for spelling in present))
+    # The longest first: a secret can be a part of another.
+    known = sorted((each for pair in placeholders.items() for each in _spellings(*pair)), key=lambda each: -each.length)
+    # No match is longer than its pattern.
+    overlap = max((len(spelling.pattern) for spelling in known), default=0)
     masked, done = bytearray(), 0
-    for found in pattern.finditer(data):
-        masked += data[done : found.start()] + present[(found.lastindex or 1) - 1].placeholder
-        done = found.end()
+    for start in range(0, len(data), _STEP_BYTES):
+        window = data[start : start + _STEP_BYTES + overlap]
+        wide = b"\0" in window
+        present = [each for each in known if (wide or b"\0" not in each.anchor) and each.anchor in window]
+        if not present:
+            continue
+        pattern = re.compile(b"|".join(b"(" + spelling.pattern + b")" for spelling in present))
+        for found in pattern.finditer(window, max(done - start, 0)):
+            if found.start() >= _STEP_BYTES:
+                break
+            masked += data[done : start + found.start()] + present[(found.lastindex or 1) - 1].placeholder
+            done = start + found.end()
         if len(masked) > HTTP_BODY_BYTES:
             raise too_large()
-    return bytes(masked + data[done:])
+    return bytes(masked + data[done:]) if done else data
 
 
 @functools.lru_cache(maxsize=64)
@@ -72,13 +81,16 @@ def _forms(value: str) -> Iterator[tuple[str, bool, bool]]:
 
 
 def _spelling(text: str, before: bool, after: bool, charset: str, placeholder: str) -> _Spelling:
-    def any_of(choices: list[str]) -> bytes:
-        return b"(?:" + b"|".join(re.escape(choice.encode(charset, "backslashreplace")) for choice in choices) + b")"
-
-    digit = any_of([*_BASE64]) + b"?"
-    pattern = digit * before + b"".join(any_of(_escapes(character)) for character in text) + digit * after
+    digit = _any_of([*_BASE64], charset) + b"?"
+    characters = {character: _any_of(_escapes(character), charset) for character in set(text)}
+    pattern = digit * before + b"".join(characters[character] for character in text) + digit * after
     anchor: str = max(_PLAIN_RUN.findall(text), key=len, default="")
     return _Spelling(anchor.encode(charset), pattern, placeholder.encode(charset), len(text) + before + after)
+
+
+def _any_of(choices: list[str], charset: str) -> bytes:
+    pattern = b"|".join(re.escape(choice.encode(charset, "backslashreplace")) for choice in choices)
+    return b"(?:" + pattern + b")" if len(choices) > 1 else pattern
 
 
 def _escapes(character: str) -> list[str]:
