@@ -20,6 +20,7 @@ NOUNS = (
     "project",
     "model",
     "plugin",
+    "mcp",
     "slot",
     "tools",
     "memory",

@@ -8,7 +8,7 @@ from pepe.protocol.slots import SLOTS, WrongShape
 from pepe.protocol.text import one_line
 from pepe.protocol.tools import ToolSpec, checked_spec
 
-_TOOLS = 128
+MAX_TOOLS = 128
 
 
 @dataclass(frozen=True)
@@ -37,9 +37,9 @@ class Description:
         slot, offered, reported = value.get("slot"), value.get("tools"), value.get("problems")
         if slot not in (None, *SLOTS) or not isinstance(offered, list) or not isinstance(reported, list):
             raise WrongShape("its description is malformed")
-        if len(offered) > _TOOLS:
-            raise WrongShape(f"it offers {len(offered)} tools, over the limit of {_TOOLS}")
-        problems = [one_line(problem, 300) for problem in reported[:_TOOLS] if isinstance(problem, str)]
+        if len(offered) > MAX_TOOLS:
+            raise WrongShape(f"it offers {len(offered)} tools, over the limit of {MAX_TOOLS}")
+        problems = [one_line(problem, 300) for problem in reported[:MAX_TOOLS] if isinstance(problem, str)]
         tools: dict[str, ToolSpec] = {}
         for item in offered:
             try:

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +19,27 @@ _RESERVED = """
     set_route skill watch web_search write_file
 """
 RESERVED_TOOLS = frozenset(_RESERVED.split())
+
+MCP_TOOL = "mcp__"
+MCP_PLUGIN = "mcp."
+"""With a server's name after it, the name under which that server runs as a plugin. No real plugin's has a dot."""
+MCP_OK, MCP_ERROR = "ok\n", "error\n"
+"""One of these starts each answer of the MCP bridge."""
+
+
+def server_of(tool: str) -> str | None:
+    """The MCP server in `mcp__SERVER__TOOL` or `mcp__SERVER__*`."""
+    server, separator, _ = tool.removeprefix(MCP_TOOL).partition("__")
+    return server if separator and tool.startswith(MCP_TOOL) else None
+
+
+def every_tool_of(server: str) -> str:
+    return f"{MCP_TOOL}{server}__*"
+
+
+def is_listed(tool: str, names: Collection[str]) -> bool:
+    """By its own name, or as one of all the tools of its MCP server."""
+    return tool in names or ((server := server_of(tool)) is not None and every_tool_of(server) in names)
 
 
 @dataclass(frozen=True)

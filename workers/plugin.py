@@ -5,7 +5,7 @@ import json
 import traceback
 from collections.abc import Callable, Sequence
 from types import ModuleType
-from typing import Any
+from typing import Any, Protocol
 
 from pepe.protocol.context import BaseContext
 from pepe.protocol.description import Description
@@ -15,6 +15,7 @@ from pepe.protocol.failures import PluginFailure, Reason
 from pepe.protocol.signature import Signature
 from pepe.protocol.slots import API, MEMORY, SLOTS, WrongShape
 from pepe.protocol.text import clip
+from pepe.protocol.tools import MCP_PLUGIN
 
 _OPTIONAL = {
     "setup": ("setup", ()),
@@ -55,10 +56,19 @@ class _Function:
         return self._function(*positional, **named)
 
 
+class _Bridge(Protocol):
+    """Our own stand-in for an MCP server, which knows its tools only once it has started."""
+
+    def start(self, ctx: BaseContext) -> Description: ...
+
+    def call(self, tool: str, arguments: dict[str, Any]) -> str: ...
+
+
 class Plugin:
     """Raises WrongShape for a module that is no plugin. Its calls may return awaitables."""
 
     def __init__(self, name: str, module: ModuleType) -> None:
+        self._bridge: _Bridge | None = module.Bridge() if name.startswith(MCP_PLUGIN) else None
         if getattr(module, "name", name) != name:
             raise WrongShape(f"its file is named {name!r} but it says name = {module.name!r}; make them the same")
         if getattr(module, "api", API) != API:
@@ -76,7 +86,7 @@ class Plugin:
             self._functions["slot"] = _Function(module, SLOTS[slot].function, SLOTS[slot].parameters)
         self._tools: dict[str, tuple[Callable[..., Any], Signature]] = {}
         problems = self._read_tools(getattr(module, "tools", ()))
-        if not (self._tools or self._functions.keys() - {"setup"}):
+        if not (self._bridge or self._tools or self._functions.keys() - {"setup"}):
             offers = 'set slot = "…" or tools = [function, …], or define hook or on_event'
             raise WrongShape("; ".join(problems) or f"it offers nothing: {offers}")
         self.description = Description(
@@ -105,9 +115,13 @@ class Plugin:
         return problems
 
     def setup(self, ctx: BaseContext) -> Any:
+        if self._bridge:
+            self.description = self._bridge.start(ctx)
         return self._functions["setup"]((), ctx) if "setup" in self._functions else None
 
     def call(self, kind: str, name: str, arguments: Sequence[Any], ctx: BaseContext) -> Any:
+        if kind == "tool" and self._bridge:
+            return self._bridge.call(name, json.loads(arguments[0]))
         if kind == "tool":
             if name not in self._tools:
                 raise PluginFailure(Reason.MISSING, f"it has no tool {name}")

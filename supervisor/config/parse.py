@@ -21,7 +21,7 @@ Raw = dict[str, Any]
 
 _BLANK_BYTES = 1024
 _SLOT_MAPS = ("slots", "slot_timeouts_ms", "slot_on_failure")
-_MAY_HOLD_SECRETS = {"api_key", "headers", "base_url", "settings"}
+_MAY_HOLD_SECRETS = {"api_key", "headers", "base_url", "settings", "env", "url", "args"}
 _FIXES = {
     "int_type": "write a whole number, without quotes",
     "float_type": "write a number, without quotes",

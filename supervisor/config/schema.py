@@ -13,6 +13,9 @@ VERSION = 1
 DEFAULT_PROJECT = "default"
 NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_-]{0,63}")
 NAME_RULE = "use up to 64 letters, digits, '_' and '-', and do not start with '-'"
+# With no "__" in it or "_" at its ends, `mcp__SERVER__TOOL` can be read in only one way.
+SERVER_NAME = re.compile(r"(?=.{1,32}$)[A-Za-z0-9]+([_-][A-Za-z0-9]+)*")
+SERVER_NAME_RULE = "use up to 32 letters and digits, with single '_' or '-' between them"
 
 
 def _name(value: str) -> str:
@@ -37,6 +40,17 @@ def _base_url(value: str) -> str:
     if "${" not in parts.netloc and parts.port == 0:
         raise ValueError("write a port from 1 to 65535")
     return value
+
+
+def _server_name(value: str) -> str:
+    if not SERVER_NAME.fullmatch(value):
+        raise ValueError(SERVER_NAME_RULE)
+    return value
+
+
+def _endpoint(value: str) -> str:
+    _base_url(value)
+    return value.strip()  # a closing slash can be part of it
 
 
 def _host(value: str) -> str:
@@ -231,6 +245,39 @@ class PluginEntry(PluginTerms):
     allow_unconfined: bool = False
 
 
+_LIMITS = frozenset(("memory_mb", "disk_mb", "timeout_ms", "startup_ms", "max_workers", "keep_warm"))
+_STDIO_GRANTS = _LIMITS | {"workspace", "read_paths", "sockets", "exec"}
+
+
+class McpEntry(Entry):
+    """An MCP server: a `command` or a `url`. `program_paths` are what the command must read in order to run."""
+
+    command: Text | None = None
+    args: list[str] = Field(default_factory=list)
+    env: Annotated[dict[Name, str], NullsDropped] = Field(default_factory=dict)
+    program_paths: list[Text] | None = None
+    url: Annotated[str, AfterValidator(_endpoint)] | None = None
+    headers: Annotated[dict[Name, Text], NullsDropped] = Field(default_factory=dict)
+    transport: Literal["auto", "streamable"] = "auto"
+    grants: Grants = Field(default_factory=Grants.model_construct)
+    trusted_output: bool = False
+    allow_unconfined: bool = False
+
+    @model_validator(mode="after")
+    def _of_one_kind(self) -> "McpEntry":
+        if bool(self.command) == bool(self.url):
+            raise ValueError("give it either a command or a url")
+        kind, foreign = ("url", ("args", "env", "program_paths")) if self.url else ("command", ("headers",))
+        if stray := [key for key in foreign if getattr(self, key)]:
+            raise ValueError(f"a server with a {kind} takes no {stray[0]}")
+        usable = _LIMITS if self.url else _STDIO_GRANTS
+        if stray := [key for key in Grants.model_fields if key not in usable and getattr(self.grants, key)]:
+            raise ValueError(
+                f"a server with a {kind} cannot use the grant {stray[0]}, only {', '.join(sorted(usable))}"
+            )
+        return self
+
+
 class WorkersEntry(Entry):
     max_per_plugin: Count = 4
     max_total: Count = 64
@@ -252,6 +299,9 @@ class Document(SlotChoices):
     agents: Annotated[dict[Handle, AgentEntry], NullsDropped] = Field(default_factory=dict)
     projects: Annotated[dict[Name, ProjectEntry], NullsDropped] = Field(default_factory=dict)
     plugins: Annotated[dict[Name, PluginEntry], NullsDropped] = Field(default_factory=dict)
+    mcp: Annotated[dict[Annotated[str, AfterValidator(_server_name)], McpEntry], NullsDropped] = Field(
+        default_factory=dict
+    )
     sandbox: SandboxChoice | None = None
     instant_answer_url: Annotated[str, AfterValidator(_base_url)] | None = None
     secrets: SecretsEntry = Field(default_factory=SecretsEntry.model_construct)

@@ -41,6 +41,11 @@ def is_secret_name(name: str) -> bool:
     return bool(_SECRET_NAME.search(name))
 
 
+def is_secret(name: str, value: str) -> bool:
+    """Whether a header or variable, as the operator wrote it, is to be treated as a secret."""
+    return is_reference(value) or is_secret_name(name) or "passw" in name.lower()
+
+
 def secret_fields(config: Config) -> Iterator[tuple[str, str]]:
     """The place and the written value of each field that holds a secret or refers to one."""
     for connection in config.connections:
@@ -54,6 +59,13 @@ def secret_fields(config: Config) -> Iterator[tuple[str, str]]:
     for place, plugins in holders.items():
         for plugin, entry in plugins.items():
             yield from ((f"{place}plugins.{plugin}.secrets.{name}", value) for name, value in entry.secrets.items())
+    for server, written in config.document.mcp.items():
+        for key, values in (("env", written.env), ("headers", written.headers)):
+            yield from (
+                (f"mcp.{server}.{key}.{name}", value) for name, value in values.items() if is_secret(name, value)
+            )
+        if written.url and is_reference(written.url):
+            yield f"mcp.{server}.url", written.url
 
 
 def secret_variables(config: Config) -> set[str]:

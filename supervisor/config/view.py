@@ -9,6 +9,7 @@ from typing import Any, Generic, Literal, TypeVar
 
 from pepe.protocol.errors import ConfigError, UsageError, suggest
 from pepe.protocol.slots import ModelInfo
+from pepe.protocol.tools import MCP_PLUGIN
 from pepe.sandbox.command import Settings
 from pepe.supervisor.config.schema import DEFAULT_PROJECT, AgentEntry, Document, ModelEntry, PluginEntry, ProjectEntry
 
@@ -272,6 +273,10 @@ class Config:
 
     def plugin(self, name: str, project: Project | None = None) -> PluginEntry:
         """As written. A project's grants replace the installation's; its settings and secrets are laid over them."""
+        if name.startswith(MCP_PLUGIN) and (server := self.document.mcp.get(name.removeprefix(MCP_PLUGIN))):
+            return PluginEntry.model_construct(
+                grants=server.grants, trusted_output=server.trusted_output, allow_unconfined=server.allow_unconfined
+            )
         entry = self.document.plugins.get(name, _UNSET_PLUGIN)
         if project is None or (own := project.entry.plugins.get(name)) is None:
             return entry

@@ -1,1 +1,1 @@
-"""MCP servers, reached through a worker that speaks to them with the official SDK."""
+"""The bridge to an MCP server. A worker loads this folder as a plugin, so its modules import each other relatively."""

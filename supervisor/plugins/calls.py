@@ -55,6 +55,7 @@ class Request:
 class Plugins:
     def __init__(self, file: ConfigFile, secrets: Secrets, models: Models, health: Health) -> None:
         self.health = health
+        self.secrets = secrets
         self.background = Background()
         self.logs = Logs(file.home, secrets)
         self.http = Http(secrets)

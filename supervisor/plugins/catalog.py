@@ -4,11 +4,13 @@ import asyncio
 import tempfile
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from pepe.protocol.description import Description
 from pepe.protocol.failures import PluginFailure, Reason
-from pepe.protocol.tools import RESERVED_TOOLS, ToolSpec
+from pepe.protocol.tools import MCP_TOOL, RESERVED_TOOLS, ToolSpec
 from pepe.sandbox.erase import erase
 from pepe.sandbox.tasks import to_the_end
 from pepe.supervisor.config.home import Home
@@ -17,6 +19,9 @@ from pepe.supervisor.plugins import source
 from pepe.supervisor.plugins.calls import LOAD, Plugins
 from pepe.supervisor.plugins.terms import Terms, terms_of
 from pepe.supervisor.store.plugins import Described, PluginRecords
+
+if TYPE_CHECKING:
+    from pepe.supervisor.plugins.mcp_catalog import Servers
 
 PATIENCE_SECONDS = 3
 
@@ -37,6 +42,13 @@ class Catalog:
         self._plugins = plugins
         self._loads: dict[tuple[str, str], asyncio.Task[Listing]] = {}
         self._known: dict[str, tuple[str, Listing]] = {}
+
+    @cached_property
+    def servers(self) -> "Servers":
+        # Loaded on need, so that a run without MCP servers never pays for it.
+        from pepe.supervisor.plugins.mcp_catalog import Servers
+
+        return Servers(self._plugins, self.records, self._plugins.secrets)
 
     async def load(self, found: source.Source, config: Config, terms: Terms | None = None) -> Description:
         """Import the code in a worker with a scratch folder. Raises PluginFailure; waits up to the start-up limit.
@@ -119,7 +131,7 @@ class Catalog:
 
 def taken_by(tool: ToolSpec, plugin: str, owners: dict[str, str]) -> str | None:
     """Who has this tool's name, if the plugin does not."""
-    if tool.name.lower() in RESERVED_TOOLS or tool.name.startswith("mcp__"):
+    if tool.name.lower() in RESERVED_TOOLS or tool.name.startswith(MCP_TOOL):
         return "a builtin tool"
     owner = owners.get(tool.name, plugin)
     return None if owner == plugin else f"the plugin {owner}"

@@ -8,13 +8,17 @@ from pathlib import Path
 
 from pepe.protocol.errors import PepeError
 from pepe.protocol.failures import PluginFailure, Reason
+from pepe.protocol.tools import MCP_PLUGIN
 from pepe.supervisor.config.file import ConfigFile
+from pepe.supervisor.config.schema import McpEntry
 from pepe.supervisor.config.secrets import Secrets
 from pepe.supervisor.config.view import Agent, Config, Project
 from pepe.supervisor.plugins import source
 from pepe.supervisor.plugins.logs import Logs
-from pepe.supervisor.plugins.terms import Terms, fingerprint, granted, terms_of
+from pepe.supervisor.plugins.terms import Terms, fingerprint, granted, granted_to_server, terms_of
 from pepe.workers.spec import Access, Limits, Serve, Spec
+
+_ON_TRIAL = "on trial"
 
 
 @dataclass(frozen=True)
@@ -45,6 +49,16 @@ class Specs:
             spec = replace(spec, access=access, data_dir=home.plugin_data(plugin) / f"{agent.project.id}.{agent.id}")
         return terms, spec
 
+    async def for_project(self, plugin: str, project: Project) -> Spec:
+        """With no workspace. Raises PluginFailure."""
+        return (await self._resolve(plugin, project)).spec
+
+    async def for_trial(self, plugin: str, entry: McpEntry) -> Spec:
+        """For an MCP server whose entry is not in the config yet. Raises PluginFailure."""
+        config = self._file.current()
+        _, spec = await self._for_server(plugin, entry, config, config.project())
+        return replace(spec, granted=_ON_TRIAL, project_id=_ON_TRIAL)
+
     async def terms(self, plugin: str, project: Project) -> Terms:
         """Raises PluginFailure."""
         return (await self._resolve(plugin, project)).terms
@@ -56,15 +70,18 @@ class Specs:
 
     def revision(self, plugin: str, project: Project) -> str:
         """Raises PluginFailure."""
-        return _revision(source.find(self._file.home, plugin), self._file.current(), project)
+        config = self._file.current()
+        return _revision(self._find(plugin, config), config, project)
 
     def is_revoked(self, spec: Spec) -> bool:
+        if spec.granted == _ON_TRIAL:
+            return False
         config = self._file.current()
         resolved = self._resolved.get((spec.plugin, spec.project_id))
         if not spec.run_setup or (resolved and resolved.config is config and resolved.spec.granted == spec.granted):
             return False
         project = config.find_project(spec.project_id)
-        return project is None or granted(config.plugin(spec.plugin, project)) != spec.granted
+        return project is None or _granted(config, spec.plugin, project) != spec.granted
 
     def build(self, found: source.Source, terms: Terms, config: Config, project: Project) -> Spec:
         """With placeholders for its secrets, and no workspace."""
@@ -91,7 +108,7 @@ class Specs:
             plugin=found.name,
             path=Path(found.path).resolve(),
             revision=_revision(found, config, project),
-            granted=granted(config.plugin(found.name, project)),
+            granted=_granted(config, found.name, project),
             project_id=project.id,
             project=project.name,
             data_dir=home.plugin_data(found.name) / project.id,
@@ -105,19 +122,48 @@ class Specs:
         )
 
     async def _resolve(self, plugin: str, project: Project) -> _Resolved:
-        found, config = source.find(self._file.home, plugin), self._file.current()
+        config = self._file.current()
+        found = self._find(plugin, config)
         resolved = self._resolved.get((plugin, project.id))
         if resolved and resolved.config is config and resolved.found == found:
             return resolved
         project = config.find_project(project.id) or project
-        entry = config.plugin(plugin, project)
+        if plugin.startswith(MCP_PLUGIN):
+            terms, spec = await self._for_server(plugin, _server(config, plugin), config, project)
+        else:
+            terms, spec = await self._for_plugin(found, config, project)
+        resolved = self._resolved[plugin, project.id] = _Resolved(config, found, terms, spec)
+        return resolved
+
+    def _find(self, plugin: str, config: Config) -> source.Source:
+        if plugin.startswith(MCP_PLUGIN):
+            from pepe.supervisor.plugins import mcp_terms
+
+            return mcp_terms.source_of(plugin, _server(config, plugin))
+        return source.find(self._file.home, plugin)
+
+    async def _for_plugin(self, found: source.Source, config: Config, project: Project) -> tuple[Terms, Spec]:
+        entry = config.plugin(found.name, project)
         resolve = partial(terms_of, self._file.home, found, entry)
         terms = await asyncio.to_thread(resolve) if entry.grants else resolve()
         spec = self.build(found, terms, config, project)
         if terms.grants.sockets and terms.bindings:
             spec = replace(spec, access=replace(spec.access, secrets=await self._real_secrets(terms)))
-        resolved = self._resolved[plugin, project.id] = _Resolved(config, found, terms, spec)
-        return resolved
+        return terms, spec
+
+    async def _for_server(self, plugin: str, entry: McpEntry, config: Config, project: Project) -> tuple[Terms, Spec]:
+        # Loaded on need, so that a run without MCP servers never pays for it.
+        from pepe.supervisor.plugins import mcp_terms
+
+        try:
+            server = await mcp_terms.terms_for(plugin, entry, self._secrets)
+        except PepeError as error:
+            raise PluginFailure(Reason.UNAVAILABLE, str(error), at_fault=False) from error
+        spec = self.build(mcp_terms.source_of(plugin, entry), server.terms, config, project)
+        if server.env is not None:
+            # The bridge must start the server, which then gives that right up unless it is granted `exec`.
+            spec = replace(spec, access=replace(spec.access, processes=True, secrets=server.env))
+        return server.terms, spec
 
     async def _real_secrets(self, terms: Terms) -> dict[str, str]:
         try:
@@ -127,6 +173,19 @@ class Specs:
             }
         except PepeError as error:
             raise PluginFailure(Reason.UNAVAILABLE, str(error), at_fault=False) from error
+
+
+def _server(config: Config, plugin: str) -> McpEntry:
+    if entry := config.document.mcp.get(plugin.removeprefix(MCP_PLUGIN)):
+        return entry
+    raise PluginFailure(Reason.MISSING, "it is no longer in the config", at_fault=False)
+
+
+def _granted(config: Config, plugin: str, project: Project) -> str:
+    if not plugin.startswith(MCP_PLUGIN):
+        return granted(config.plugin(plugin, project))
+    entry = config.document.mcp.get(plugin.removeprefix(MCP_PLUGIN))
+    return granted_to_server(entry) if entry else "nothing"
 
 
 def _revision(found: source.Source, config: Config, project: Project) -> str:

@@ -9,7 +9,7 @@ from typing import Any
 
 from pepe.protocol.failures import PluginFailure, Reason
 from pepe.supervisor.config.home import Home
-from pepe.supervisor.config.schema import Grants, PluginEntry
+from pepe.supervisor.config.schema import Grants, McpEntry, PluginEntry
 from pepe.supervisor.plugins import source
 
 NO_GRANTS = Grants.model_construct()
@@ -56,6 +56,11 @@ def terms_of(home: Home, found: source.Source, entry: PluginEntry) -> Terms:
 def granted(entry: PluginEntry) -> str:
     """Changes whenever what the operator allows the plugin does."""
     return fingerprint([entry.grants and entry.grants.model_dump(), entry.secrets, entry.allow_unconfined])
+
+
+def granted_to_server(entry: McpEntry) -> str:
+    """Changes whenever what an MCP server is, or is allowed, does."""
+    return fingerprint(entry.model_dump(exclude={"trusted_output"}))
 
 
 def fingerprint(value: Any) -> str:

@@ -1,15 +1,16 @@
 """Which tools exist, and which of them an agent has."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from pepe.protocol.errors import UsageError, suggest
 from pepe.protocol.events import Notice
+from pepe.protocol.tools import MCP_PLUGIN, every_tool_of, server_of
 from pepe.supervisor.config.view import Agent
 from pepe.supervisor.plugins.catalog import Listing
 from pepe.supervisor.slots.occupancy import Occupancy
 from pepe.supervisor.slots.services import Services
 from pepe.supervisor.tools import ask, commands, files, lookup
-from pepe.supervisor.tools.plugin_tool import PluginTool
+from pepe.supervisor.tools.plugin_tool import McpTool, PluginTool
 from pepe.supervisor.tools.tool import BuiltinTool, Tool
 
 _FUNCTIONS = (
@@ -34,16 +35,32 @@ def listed_by(agent: Agent) -> list[str]:
 
 
 def _with_plugins(listings: Sequence[Listing]) -> dict[str, Tool]:
-    offered = {spec.name: PluginTool(spec, item.name) for item in listings for spec in item.offers.tools}
+    offered = {
+        spec.name: (McpTool if item.name.startswith(MCP_PLUGIN) else PluginTool)(spec, item.name)
+        for item in listings
+        for spec in item.offers.tools
+    }
     return {**BUILTIN_TOOLS, **offered}
 
 
 async def all_tools(services: Services) -> dict[str, Tool]:
-    return _with_plugins(await services.catalog.listings(services.file.current()))
+    config = services.file.current()
+    servers = await services.catalog.servers.listings(config) if config.document.mcp else []
+    return _with_plugins([*await services.catalog.listings(config), *servers])
+
+
+def expanded(names: Sequence[str], known: Collection[str]) -> list[str]:
+    """With each `mcp__SERVER__*` replaced by that server's tools. One that stands for none stays as it is."""
+
+    def meant_by(name: str) -> list[str]:
+        server = server_of(name)
+        return [tool for tool in known if server_of(tool) == server] if server and name == every_tool_of(server) else []
+
+    return list(dict.fromkeys(tool for name in names for tool in meant_by(name) or [name]))
 
 
 def check_names(names: Sequence[str], known: Sequence[str]) -> None:
-    for name in names:
+    for name in expanded(names, known):
         if name not in known:
             raise UsageError(f"There is no tool {name!r}.{suggest(name, known)} See `pepe tools`.")
 
@@ -53,11 +70,22 @@ async def tools_of(slots: Occupancy) -> dict[str, Tool]:
     caller, plugins = slots.caller, slots.services.plugins
     names, known = caller.info["tools"], BUILTIN_TOOLS
     if not known.keys() >= set(names):
-        listings = await slots.services.catalog.listings(caller.config, recheck=False)
+        listings = await _listings_for(names, slots)
         known = _with_plugins(listings)
+        names = expanded(names, known)
         if missing := [name for name in names if name not in known]:
             causes = "".join(f" The plugin {item.name} does not load: {item.error}" for item in listings if item.error)
             caller.emit(Notice(f"{caller.agent.handle} lists tools that nothing offers: {', '.join(missing)}.{causes}"))
         if any(known[name].plugin for name in names if name in known):
             plugins.pool.prepare()
     return {name: known[name] for name in names if name in known}
+
+
+async def _listings_for(names: Sequence[str], slots: Occupancy) -> list[Listing]:
+    """Only the servers that these tools belong to are looked at."""
+    catalog, config = slots.services.catalog, slots.caller.config
+    servers = dict.fromkeys(server_of(name) for name in names if name not in BUILTIN_TOOLS)
+    listings = await catalog.listings(config, recheck=False) if None in servers else []
+    if named := [server for server in servers if server]:
+        listings += await catalog.servers.listings(config, named, slots.caller.agent.project)
+    return listings
