@@ -62,7 +62,8 @@ def to_grant(options: Mapping[str, Any], declared: Mapping[str, SecretGrant]) ->
 
 def to_revoke(options: Mapping[str, Any]) -> Grants:
     """The same, for `grants.without`. Here a limit's parameter may be a plain switch."""
-    values = _values(options) | {key: _SOME_LIMIT if options.get(key) else None for key in LIMITS}
+    values = _values(options)
+    values.update({key: _SOME_LIMIT if options.get(key) else None for key in LIMITS})
     values["secrets"] = {name: SecretGrant() for name in options.get("secrets") or ()}
     values["read_paths"] += options.get("read_paths") or ()  # as it may have been written by hand
     return _checked(values)

@@ -9,6 +9,7 @@ from pepe.protocol import limits
 from pepe.supervisor.installing.unpacking import Unpacking
 
 _HEADER_BYTES = 64 * 1024
+_HEADERS = 100
 
 
 class _Rationed(gzip.GzipFile):
@@ -35,5 +36,9 @@ def unpack(path: Path, into: Unpacking) -> None:
                 elif not member.isdir():
                     into.refuse(f"{member.name!r} is a link or a device, and only regular files can be installed")
                 stream.ration = _HEADER_BYTES
+                # tarfile keeps every member, each with a copy of all global headers so far.
+                if len(member.pax_headers) > _HEADERS:
+                    raise tarfile.ReadError("too many headers")
+            stream.read(_HEADER_BYTES // 2)  # past the padding, to gzip's checksum
     except (tarfile.TarError, gzip.BadGzipFile, zlib.error, EOFError, ValueError, IndexError, RecursionError):
         into.refuse("it is damaged, or is no .tar.gz")

@@ -19,8 +19,7 @@ def widened(held: Grants, more: Grants) -> Grants:
     """Both together. A limit in `more` replaces the one held, also when it is lower."""
     secrets = dict(held.secrets)
     for name, secret in more.secrets.items():
-        earlier = secrets[name].hosts if _same_place(secrets.get(name), secret) else []
-        secrets[name] = secret.model_copy(update={"hosts": list(dict.fromkeys([*earlier, *secret.hosts]))})
+        secrets[name] = _either(secrets.get(name), secret)
     values = {key: list(dict.fromkeys([*getattr(held, key), *getattr(more, key)])) for key in LISTS}
     values |= {key: getattr(more, key) or getattr(held, key) for key in (*SWITCHES, *LIMITS)}
     workspace = max(held.workspace, more.workspace, key=_WORKSPACE.index)
@@ -51,9 +50,7 @@ def beyond(asks: Grants, held: Grants) -> Grants:
     values |= {key: getattr(asks, key) and not getattr(held, key) for key in SWITCHES}
     values |= {key: getattr(asks, key) for key in LIMITS if (getattr(asks, key) or 0) > (getattr(held, key) or 0)}
     values["secrets"] = {
-        name: secret
-        for name, secret in asks.secrets.items()
-        if not (_same_place(held.secrets.get(name), secret) and {*secret.hosts} <= {*held.secrets[name].hosts})
+        name: secret for name, secret in asks.secrets.items() if _both(secret, held.secrets.get(name)) != secret
     }
     if _WORKSPACE.index(asks.workspace) > _WORKSPACE.index(held.workspace):
         values["workspace"] = asks.workspace
@@ -65,11 +62,8 @@ def common(one: Grants, other: Grants) -> Grants:
     values: dict[str, Any] = {key: [x for x in getattr(one, key) if x in getattr(other, key)] for key in LISTS}
     values |= {key: getattr(one, key) and getattr(other, key) for key in SWITCHES}
     values |= {key: min(getattr(one, key) or 0, getattr(other, key) or 0) or None for key in LIMITS}
-    values["secrets"] = {
-        name: secret.model_copy(update={"hosts": [host for host in secret.hosts if host in other.secrets[name].hosts]})
-        for name, secret in one.secrets.items()
-        if _same_place(other.secrets.get(name), secret)
-    }
+    shared = {name: _both(secret, other.secrets.get(name)) for name, secret in one.secrets.items()}
+    values["secrets"] = {name: secret for name, secret in shared.items() if secret}
     return Grants(**values, workspace=min(one.workspace, other.workspace, key=_WORKSPACE.index))
 
 
@@ -83,5 +77,18 @@ def carried(held: Grants, asked: Grants, asks: Grants) -> Grants:
     return widened(without(held, unwanted), common(held, asks).model_copy(update=chosen))
 
 
-def _same_place(one: SecretGrant | None, other: SecretGrant) -> bool:
-    return one is not None and (one.header, one.query) == (other.header, other.query)
+def _either(held: SecretGrant | None, more: SecretGrant) -> SecretGrant:
+    """A secret with no hosts goes to every host of the plugin. One that moves to another header starts afresh."""
+    if held is None or (held.header, held.query) != (more.header, more.query):
+        return more
+    hosts = list(dict.fromkeys([*held.hosts, *more.hosts])) if held.hosts and more.hosts else []
+    return more.model_copy(update={"hosts": hosts})
+
+
+def _both(one: SecretGrant, other: SecretGrant | None) -> SecretGrant | None:
+    if other is None or (one.header, one.query) != (other.header, other.query):
+        return None
+    if not other.hosts:
+        return one
+    hosts = [host for host in one.hosts or other.hosts if host in other.hosts]
+    return one.model_copy(update={"hosts": hosts}) if hosts else None

@@ -75,7 +75,7 @@ async def update(
     sha256: str | None = None,
     dry_run: bool = False,
 ) -> Installed:
-    """Install again from the recorded source. A dry run asks nothing, and loads the code with no new grant."""
+    """Install again from the recorded source. A dry run shows `consent` any change, and grants nothing new."""
     code.require(services.file.home, name)
     record = services.file.current().plugin(name).installed
     if record is None:
@@ -90,8 +90,8 @@ async def _carry_out(services: Services, order: _Order) -> Installed:
         fetched = await fetch(home, order.source, order.ref, staging)
         name = fetched.name
         proposal, unchanged = await in_thread(partial(_examine, services, order, fetched))
-        settled = order.dry_run or (unchanged and order.updates and not proposal.widens)
-        if proposal.needs_consent and not settled and not order.consent(proposal):
+        settled = unchanged and order.updates and not proposal.widens
+        if (proposal.needs_consent or order.dry_run) and not settled and not order.consent(proposal):
             raise UsageError(f"{name} was not installed, and nothing has changed.")
         try:
             record = await _with_dependencies(services, proposal, unchanged)

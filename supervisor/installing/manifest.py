@@ -122,7 +122,8 @@ def _check_keys(entry: Grants | SecretGrant, place: str) -> None:
 
 
 def _is_among(host: str, hosts: list[str]) -> bool:
-    return any(host == other or (other.startswith("*.") and host.endswith(other[1:])) for other in hosts)
+    spellings = (host, re.sub(r":\d+$", "", host))
+    return any(name == other or (other[0] == "*" and name.endswith(other[1:])) for name in spellings for other in hosts)
 
 
 def _requirement(text: str) -> str | None:

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 from pepe.protocol.errors import UsageError
 from pepe.supervisor.config.home import Home
@@ -82,6 +83,11 @@ def _legacy(home: Home, config: Config, name: str) -> tuple[str, ...]:
         "trusted_output": any(entry.trusted_output for entry in entries),
         "settings": recorded and any(entry.settings for entry in entries),
         "pins": recorded and any(plugin == name for _, _, plugin in pinned_in(config)),
-        "data": any(not path.is_dir() for path in home.plugin_data(name).rglob("*")),
+        "data": _holds_data(home.plugin_data(name)),
     }
     return tuple(what for what, present in found.items() if present)
+
+
+def _holds_data(folder: Path) -> bool:
+    """A worker leaves empty folders in each project's own. What the plugin made may be too deep to walk."""
+    return any(not path.is_dir() or any(path.iterdir()) for path in folder.glob("*/*"))

@@ -53,15 +53,18 @@ async def fetch(home: Home, given: str, ref: str | None, staging: Path) -> Fetch
     if path := bundled_plugins().get(given.removeprefix(BUNDLED)):
         _refuse_ref(ref, given)
         return await in_thread(partial(_stage, home, path, f"{BUNDLED}{path.stem}", str(path), staging))
-    path = Path(os.path.abspath(os.path.expanduser(given)))
-    if not given or not path.exists():
-        raise UsageError(f"There is no file or folder {given}.{suggest(given, bundled_plugins())}")
+    path = _local(given)
     if ref is not None and path.is_dir():
         return await _clone(home, path.as_uri(), ref, staging)
     _refuse_ref(ref, given)
-    if path.name == source.ENTRY and path.is_file():
-        path = path.parent
     return await in_thread(partial(_from_file, home, path, str(path), str(path), staging))
+
+
+def _local(given: str) -> Path:
+    path = Path(os.path.abspath(os.path.expanduser(given)))
+    if not given or not os.path.exists(path):
+        raise UsageError(f"There is no file or folder {given}.{suggest(given, bundled_plugins())}")
+    return path.parent if path.name == source.ENTRY and path.is_file() else path
 
 
 def _file_in(url: str) -> str | None:

@@ -8,10 +8,10 @@ from pepe.protocol.errors import UsageError
 from pepe.sandbox.erase import erase
 from pepe.sandbox.tasks import in_thread
 from pepe.supervisor.config.schema import Grants, PluginEntry
-from pepe.supervisor.config.secrets import secret_fields
 from pepe.supervisor.installing import shelf
 from pepe.supervisor.installing.grants import beyond, carried, common, widened, written
 from pepe.supervisor.installing.proposal import asked_by
+from pepe.supervisor.installing.settings import forget_secrets
 from pepe.supervisor.plugins import source
 from pepe.supervisor.slots.services import Services
 
@@ -63,10 +63,9 @@ async def remove(services: Services, name: str, *, keep_data: bool) -> None:
             source.require(home, name)
         while path := source.path_of(home, name):
             await in_thread(partial(erase, Path(path)))
-        log, referred = home.plugin_log(name), {value for _, value in secret_fields(file.current())}
-        stored = home.secrets.glob(f"plugin.{name}.*")
-        leftovers = [path for path in stored if f"file:{path.relative_to(home.root)}" not in referred]
-        leftovers += [home.plugin_environments(name), *shelf.previous_paths(home, name)]
+        forget_secrets(file, name)
+        log = home.plugin_log(name)
+        leftovers = [home.plugin_environments(name), *shelf.previous_paths(home, name)]
         leftovers += [] if keep_data else [home.plugin_data(name), log, log.with_suffix(".log.1")]
         for leftover in leftovers:
             await in_thread(partial(erase, leftover))

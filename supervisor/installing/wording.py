@@ -59,7 +59,7 @@ def quoted(text: str) -> str:
 
 
 def _secret(name: str, secret: SecretGrant) -> str:
-    if not secret.hosts or not (secret.header or secret.query):
+    if not (secret.header or secret.query):
         return name
     place = f"header {secret.header}" if secret.header else f"parameter {secret.query}"
-    return f"{name} in the {place} of requests to {', '.join(secret.hosts)}"
+    return f"{name} in the {place} of requests to {', '.join(secret.hosts) or 'any of its hosts'}"

@@ -1,0 +1,64 @@
+"""Changing an installed plugin's settings, secret bindings and trust."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from pepe.protocol.errors import UsageError, suggest
+from pepe.supervisor.config.file import ConfigFile
+from pepe.supervisor.config.parse import Raw
+from pepe.supervisor.config.secrets import keep_in_file, secret_fields
+from pepe.supervisor.installing.granting import terms_in
+from pepe.supervisor.installing.standing import standing
+
+
+@dataclass(frozen=True)
+class Change:
+    """Secrets come as `references`, or as `values`, each of which goes to a file of its own."""
+
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    unset: Sequence[str] = ()
+    references: Mapping[str, str] = field(default_factory=dict)
+    values: Mapping[str, str] = field(default_factory=dict, repr=False)
+    unbind: Sequence[str] = ()
+    trusted_output: bool | None = None
+
+
+def configure(file: ConfigFile, name: str, project: str | None, change: Change) -> None:
+    with file.edit() as draft:
+        owner = draft.before.scope(None, project).project
+        known = standing(file.home, draft.before, name, owner).secrets
+        for secret in (*change.references, *change.values):
+            if secret not in known:
+                # The name is not repeated: by a slip, it may be the value.
+                raise UsageError(f"{name} has no secret of that name. It declares: {', '.join(known) or 'none'}.")
+        terms, place = terms_in(draft, name, owner), f"project {owner.name}" if owner else "the installation"
+        settings = _less(terms.get("settings") or {}, change.unset, f"{name} has, in {place}, no setting")
+        secrets = _less(terms.get("secrets") or {}, change.unbind, f"{name} has, in {place}, no bound secret")
+        stem = f"plugin.{name}.{owner.id}" if owner else f"plugin.{name}"
+        stored = {key: keep_in_file(file.home, f"{stem}.{key}", value) for key, value in change.values.items()}
+        for key, values in (
+            ("settings", {**settings, **change.settings}),
+            ("secrets", {**secrets, **change.references, **stored}),
+        ):
+            terms[key] = values
+            if not values:
+                del terms[key]
+        if change.trusted_output is not None:
+            terms["trusted_output"] = change.trusted_output
+    forget_secrets(file, name)
+
+
+def forget_secrets(file: ConfigFile, name: str) -> None:
+    """Delete the values stored for this plugin that the config no longer refers to."""
+    referred = {value for _, value in secret_fields(file.current())}
+    for path in file.home.secrets.glob(f"plugin.{name}.*"):
+        if f"file:{path.relative_to(file.home.root)}" not in referred:
+            path.unlink(missing_ok=True)
+
+
+def _less(values: Raw, keys: Sequence[str], complaint: str) -> Raw:
+    for key in keys:
+        if key not in values:
+            raise UsageError(f"{complaint} {key!r}.{suggest(key, values)}")
+    return {key: value for key, value in values.items() if key not in keys}
