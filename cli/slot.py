@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from pepe.cli import terminal
+from pepe.cli.check import FullHang, Junit, run_checks
 from pepe.cli.options import (
     AsJson,
     FailOnFallback,
@@ -199,3 +200,24 @@ def call(
             watcher.refuse_failures()
 
     supervised(work)
+
+
+@app.command()
+def check(
+    agent: ForAgent = None,
+    project: ForProject = None,
+    as_json: AsJson = False,
+    junit: Junit = None,
+    full_hang: FullHang = False,
+) -> None:
+    """Try every pin: a sample call against its timeout, then a crash, a hang and a malformed reply.
+
+    Occupants run with their real settings, grants and data. Breakers, health and traces are left as they are.
+    """
+    from pepe.supervisor.checks.pins import check_pins
+
+    run_checks(
+        lambda report: check_pins(report, config_file(), agent, project, full_hang=full_hang),
+        as_json=as_json,
+        junit=junit,
+    )
