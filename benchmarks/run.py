@@ -23,6 +23,8 @@ def main() -> None:
         _row("worker start to first answer", isolation["worker_start"], "ms", 30),
         _row("deadline to fallback's answer", isolation["fallback"], "ms", 20),
     ]
+    if "idle_mb" in isolation:
+        rows.append(_row("confined idle worker, private memory", isolation["idle_mb"], "MB", 10))
     if docker:
         rows.append(_row("warm `bash true` in Docker", docker["warm_bash"], "ms", docker["docker_exec"] / 5))
         rows.append(_row("`docker exec` of the same", docker["docker_exec"], "ms"))

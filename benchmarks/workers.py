@@ -1,10 +1,12 @@
-"""What isolation costs: a warm call, a worker's start, and the way from a deadline to the builtin's answer."""
+"""What isolation costs: a warm call, a worker's start and memory, and the way from a deadline to the fallback."""
 
 import asyncio
+import re
 import statistics
 import tempfile
 import time
 from collections.abc import Awaitable, Callable
+from pathlib import Path
 
 from pepe.protocol.events import ignore
 from pepe.supervisor.config.file import ConfigFile
@@ -26,7 +28,10 @@ _TIMEOUT_MS = 100
 
 
 def measure() -> dict[str, float]:
-    """Medians in milliseconds, through the slot as a turn calls it: edit check, breaker, validation and record."""
+    """Medians in milliseconds, through the slot as a turn calls it: edit check, breaker, validation and record.
+
+    `idle_mb` is there only where workers are confined.
+    """
     with tempfile.TemporaryDirectory() as folder:
         return asyncio.run(_measure(ConfigFile(Home.at(folder))))
 
@@ -48,11 +53,19 @@ async def _measure(file: ConfigFile) -> dict[str, float]:
             return await _search(slots, "hang", None) - _TIMEOUT_MS
 
         await _search(slots, "tea", "bench")
+        [worker] = (worker for worker in services.plugins.pool.workers if worker.calls)
         return {
+            **({"idle_mb": _private_megabytes(worker.pid)} if worker.confined else {}),
             "warm_call": await _median(lambda: _search(slots, "tea", "bench"), 5000),
             "worker_start": await _median(start, 50),
             "fallback": await _median(fall_back, 20),
         }
+
+
+def _private_megabytes(pid: int | None) -> float:
+    """What ending the process would free: all but the pages that it shares with the launcher and other programs."""
+    counts = re.findall(r"^Private_\w+:\s+(\d+)", Path(f"/proc/{pid}/smaps_rollup").read_text(), re.MULTILINE)
+    return sum(map(int, counts)) * 1024 / 1e6
 
 
 async def _search(slots: Occupancy, query: str, expected: str | None) -> float:

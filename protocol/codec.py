@@ -8,6 +8,8 @@ import msgpack
 from pepe.protocol import limits
 from pepe.protocol.failures import PeerError, Reason
 
+Body = bytes | bytearray
+
 # By type byte: how many bytes hold a length, how many follow in any case, and how many values each unit of length is.
 _Layout = tuple[int, int, int]
 _LAYOUTS: dict[int, _Layout] = {
@@ -26,7 +28,10 @@ _LAYOUTS: dict[int, _Layout] = {
 }
 _KNOWN_TYPES = bytes(_LAYOUTS.keys())
 _SCALAR_TYPES = bytes(kind for kind, (_, _, per_unit) in _LAYOUTS.items() if not per_unit)
+_TEXT_TYPES = frozenset((*range(0xA0, 0xC0), 0xD9, 0xDA, 0xDB))
 _SHORT_BYTES = 16_384
+_WIDEST_CHARACTER = 4
+_CHUNK_BYTES = 262_144
 
 
 def _replace_surrogates(error: UnicodeError) -> tuple[bytes, int]:
@@ -50,7 +55,7 @@ def encode(value: Any) -> bytes:
     return bytes(packer.pack(value))
 
 
-def decode(body: bytes) -> Any:
+def decode(body: Body) -> Any:
     """Decode what a worker sent."""
     if not _plainly_within_limits(body):
         _measure(body)
@@ -67,7 +72,7 @@ def _with_text_keys(found: dict[Any, Any]) -> dict[str, Any]:
     return found
 
 
-def _plainly_within_limits(body: bytes) -> bool:
+def _plainly_within_limits(body: Body) -> bool:
     """A short message in which few bytes could open a container, and none an extension, needs no walk."""
     if len(body) > _SHORT_BYTES:
         return False
@@ -75,14 +80,17 @@ def _plainly_within_limits(body: bytes) -> bool:
     return len(suspects) <= limits.NESTING and not suspects.translate(None, _KNOWN_TYPES)
 
 
-def _measure(body: bytes) -> None:
+def _measure(body: Body) -> None:
     at, values, left = 0, 1, 1
     enclosing: list[int] = []
+    decoded_bytes, may_swell = len(body), len(body) * _WIDEST_CHARACTER > limits.MESSAGE_BYTES
     while at < len(body) and left:
         if (layout := _LAYOUTS.get(body[at])) is None:
             raise PeerError("its message holds a msgpack extension type", Reason.MALFORMED)
         width, fixed, per_unit = layout
         length = int.from_bytes(body[at + 1 : at + 1 + width]) if width else body[at] & 0x0F if per_unit else 0
+        if may_swell and body[at] in _TEXT_TYPES:
+            decoded_bytes += _swelling(body, at + 1 + width, fixed + length)
         at += 1 + width + (0 if per_unit else fixed + length)
         left -= 1
         if per_unit:
@@ -95,3 +103,20 @@ def _measure(body: bytes) -> None:
                 raise PeerError(f"its message is nested over {limits.NESTING} deep", Reason.OVERSIZED)
         while not left and enclosing:
             left = enclosing.pop()
+    if decoded_bytes > limits.MESSAGE_BYTES:
+        limit = limits.MESSAGE_BYTES // limits.MIB
+        raise PeerError(f"its message would take over {limit} MiB once its text is decoded", Reason.OVERSIZED)
+
+
+def _swelling(body: Body, start: int, size: int) -> int:
+    """How much a text grows in memory. Python stores each character at the width of the widest, such as an emoji."""
+    if size <= _CHUNK_BYTES and body[start : start + size].isascii():
+        return 0
+    end, characters, width = min(start + size, len(body)), 0, 1
+    decoder = codecs.getincrementaldecoder("utf-8")("replace")
+    for at in range(start, end, _CHUNK_BYTES):
+        text = decoder.decode(body[at : min(at + _CHUNK_BYTES, end)], final=at + _CHUNK_BYTES >= end)
+        characters += len(text)
+        if len(text.encode("latin-1", "ignore")) < len(text):
+            width = max(width, _WIDEST_CHARACTER if len(text.encode("utf-16-le")) > 2 * len(text) else 2)
+    return max(0, characters * width - size)

@@ -40,7 +40,7 @@ def pack(type_: str, /, **fields: Any) -> bytes:
     return codec.encode({"v": VERSION, "type": type_, **fields})
 
 
-def from_worker(body: bytes, phase: Phase, call_id: int) -> Fields:
+def from_worker(body: codec.Body, phase: Phase, call_id: int) -> Fields:
     """A worker's message, if this phase allows it and it belongs to the call in progress."""
     if not ALLOWED[phase]:
         raise PeerError(f"it sent a message while {phase}")

@@ -5,12 +5,14 @@ socket and frames them here, where each size is checked before its bytes are kep
 """
 
 from pepe.protocol import limits
+from pepe.protocol.codec import Body
 from pepe.protocol.failures import PeerError, Reason
 
 _MORE, _LONG, _COMMAND = 1, 2, 4
 _GREETING = b"\xff" + bytes(8) + b"\x7f\x03\x00" + b"NULL".ljust(20, b"\0") + bytes(32)
 _READY = b"\x05READY"
 _READY_BYTES = 255
+_COPIED_BYTES = 65_536
 
 
 def frame(body: bytes, flags: int = 0) -> bytes:
@@ -30,7 +32,7 @@ class Decoder:
         self._greeted = False
         self._buffer = bytearray()
 
-    def feed(self, data: bytes) -> list[bytes]:
+    def feed(self, data: bytes) -> list[Body]:
         self._buffer += data
         if not self._greeted:
             if len(self._buffer) < len(_GREETING):
@@ -53,7 +55,7 @@ class Decoder:
         del buffer[: len(_GREETING)]
         self._greeted = True
 
-    def _take_frame(self) -> bytes | None:
+    def _take_frame(self) -> Body | None:
         buffer = self._buffer
         if not buffer:
             return None
@@ -67,6 +69,11 @@ class Decoder:
             raise PeerError(f"its message of {size} bytes is over the limit of {limit}", Reason.OVERSIZED)
         if len(buffer) < start + size:
             return None
+        if size > _COPIED_BYTES:
+            # The buffer itself becomes the body, so that a large message is never held twice.
+            self._buffer = buffer[start + size :]
+            del buffer[start + size :], buffer[:start]
+            return buffer
         with memoryview(buffer) as view:
             body = bytes(view[start : start + size])
         del buffer[: start + size]

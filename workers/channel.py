@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import Protocol
 
 from pepe.protocol import limits, zmtp
+from pepe.protocol.codec import Body
 from pepe.protocol.failures import PeerError
 
 # One read for each turn of the loop, so that no worker can hold it.
@@ -17,7 +18,7 @@ _UNREAD_BYTES = 2 * limits.MESSAGE_BYTES
 
 class Listener(Protocol):
     def connected(self) -> None: ...
-    def received(self, body: bytes) -> None: ...
+    def received(self, body: Body) -> None: ...
     def disconnected(self) -> None: ...
 
 
@@ -43,6 +44,8 @@ class Channel:
         if not self._closed:
             self._closed = True
             self._release_socket()
+            # An ended worker lingers until the collector runs, and must not hold megabytes meanwhile.
+            self._decoder, self._unsent = zmtp.Decoder(), bytearray()
 
     def _release_socket(self) -> None:
         self._loop.remove_reader(self._socket)
@@ -110,7 +113,11 @@ class Channel:
             if self._decoder.ready and not was_ready:
                 self._listener.connected()
             for body in bodies:
+                # A worker speaks only in answer, so it has read all that came before.
+                if self._unsent and not self._closed:
+                    raise PeerError("it does not read what it is sent")
                 if not self._closed:
                     self._listener.received(body)
         except PeerError as error:
-            self._on_error(error)
+            # Without its traceback and cause, which hold the message.
+            self._on_error(PeerError(error.detail, error.reason))

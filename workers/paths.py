@@ -39,6 +39,12 @@ def packages() -> tuple[str, ...]:
 
 
 @cache
+def interpreter() -> tuple[str, ...]:
+    """What it takes besides `readable` to start `sys.executable`."""
+    return str(Path(sys.executable).resolve()), f"{sys.prefix}/pyvenv.cfg"
+
+
+@cache
 def readable() -> tuple[Path, ...]:
     python = (sysconfig.get_path("stdlib"), f"{sys.base_prefix}/lib", f"{sys.base_exec_prefix}/{sys.platlibdir}")
     ours = (str(_OURS / name) for name in ("protocol", "sandbox", "workers"))

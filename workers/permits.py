@@ -1,5 +1,6 @@
 """From a worker's spec to the policy that the kernel enforces."""
 
+import os
 from typing import Any
 
 from pepe.protocol import limits
@@ -17,13 +18,16 @@ def policy_of(spec: Spec, obstacle: str | None) -> dict[str, Any] | None:
         remedy = f"To run it anyway: pepe plugin install {spec.path} --allow-unconfined"
         raise PluginFailure(Reason.UNCONFINED, f"it cannot be confined here: {obstacle}. {remedy}", at_fault=False)
     access = spec.access
+    # Landlock goes by where a path leads, not by its name.
     read = [
-        *map(str, filter(None, (*paths.readable(), spec.path, access.packages, access.workspace, *access.read))),
-        *(FOR_PROGRAMS if access.processes else ()),
+        *map(str, paths.readable()),
+        *map(os.path.realpath, filter(None, (spec.path, access.packages, access.workspace, *access.read))),
+        *((*FOR_PROGRAMS, *paths.interpreter()) if access.processes else ()),
         *(FOR_SOCKETS if access.sockets else ()),
     ]
     for private in spec.private:
-        if holder := next((path for path in read if f"{private}/".startswith(f"{path.rstrip('/')}/")), None):
+        real = f"{os.path.realpath(private)}/"
+        if holder := next((path for path in read if real.startswith(f"{path.rstrip('/')}/")), None):
             detail = f"it could read {private}, which lies in {holder}; move that elsewhere"
             raise PluginFailure(Reason.UNCONFINED, detail, at_fault=False)
     return {

@@ -12,6 +12,7 @@ from pepe.protocol.wire import Phase
 from pepe.workers.background import Background
 from pepe.workers.launcher import Launcher
 from pepe.workers.spec import Call, Spec
+from pepe.workers.watchdog import Watchdog
 from pepe.workers.worker import Worker
 
 
@@ -43,7 +44,7 @@ class _Group:
 
 
 class Pool:
-    """`on_unseen_failure` hears of a worker that failed to start while no call was waiting for it."""
+    """`on_unseen_failure` hears of a worker that failed to start, or passed a limit, while no call was waiting."""
 
     def __init__(self, on_unseen_failure: Callable[[Spec, PluginFailure], None]) -> None:
         self._on_unseen_failure = on_unseen_failure
@@ -55,6 +56,7 @@ class Pool:
         self._held_back: dict[_Group, None] = {}
         self._sweep: asyncio.TimerHandle | None = None
         self._background = Background()
+        self._watchdog = Watchdog()
         self._closed = False
 
     @property
@@ -153,6 +155,7 @@ class Pool:
         for group in list(self._groups.values()):
             while waiter := group.next_waiting():
                 waiter.set_exception(_retired("the supervisor is stopping"))
+        await self._watchdog.close()
         await self._background.close()
         while self._launchers:
             await self._launchers.pop().close()
@@ -210,6 +213,7 @@ class Pool:
         self._group_of[worker] = group
         group.workers.add(worker)
         group.starting.add(worker)
+        self._watchdog.watch(worker)
 
     def _changed(self, worker: Worker) -> None:
         group = self._group_of[worker]
@@ -219,6 +223,7 @@ class Pool:
             self._release(group, worker)
             return
         del self._group_of[worker]
+        self._watchdog.forget(worker)
         group.workers.remove(worker)
         group.idle.pop(worker, None)
         self._idle_since.pop(worker, None)
@@ -227,6 +232,8 @@ class Pool:
                 waiter.set_exception(worker.ended)
             elif worker.ended.at_fault:
                 self._on_unseen_failure(worker.spec, worker.ended)
+        elif worker.ended.reason is Reason.OVER_LIMIT and worker.phase is not Phase.CALLING:
+            self._on_unseen_failure(worker.spec, worker.ended)
         self._held_back.setdefault(group)
         self._grow_held_back()
         if not (group.workers or group.waiting) and self._groups.get(group.spec.group) is group:

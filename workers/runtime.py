@@ -16,11 +16,17 @@ from typing import Any, NoReturn
 from pepe.protocol import limits, wire
 from pepe.protocol.failures import PluginFailure, Reason
 from pepe.protocol.signature import BadArguments
+from pepe.protocol.text import clip
 from pepe.sandbox.confinement import kernel
 from pepe.sandbox.confinement.policy import Policy, confine_files
 from pepe.workers.context import Line, WorkerContext
+from pepe.workers.denials import Denials
 from pepe.workers.importing import import_plugin, prefer_packages
 from pepe.workers.plugin import Plugin, explain
+
+# Each thread's stack and buffers count as memory, so one for each core of a large machine would use it all.
+_POOL_SIZES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+_POOL_THREADS = 4
 
 
 def become_worker(launcher: int, output: int, endpoint: str, data_dir: str, policy: Policy | None) -> NoReturn:
@@ -34,7 +40,7 @@ def become_worker(launcher: int, output: int, endpoint: str, data_dir: str, poli
         if calls:
             calls.install()
         _move_in(data_dir)
-        _Runtime(line, load, Path(data_dir)).serve()
+        _Runtime(line, load, Path(data_dir), policy).serve()
     except BaseException:
         traceback.print_exc()
     finally:
@@ -48,6 +54,9 @@ def _detach(launcher: int, output: int) -> None:
         signal.signal(number, signal.SIG_DFL)
     if sys.platform == "linux":
         kernel.prctl(kernel.PR_SET_PDEATHSIG, signal.SIGKILL)
+        # If the machine runs out of memory between two samples, the kernel takes a worker and not the supervisor.
+        with suppress(OSError), open("/proc/self/oom_score_adj", "wb", buffering=0) as score:
+            score.write(b"1000")
     if os.getppid() != launcher:
         os._exit(1)
     for target, source in enumerate((os.open(os.devnull, os.O_RDONLY), output, output)):
@@ -63,16 +72,18 @@ def _move_in(data_dir: str) -> None:
     with suppress(FileExistsError):
         os.mkdir("tmp")
     os.environ.update(HOME=data_dir, TMPDIR=f"{data_dir}/tmp")
+    os.environ.update(dict.fromkeys(_POOL_SIZES, str(min(_POOL_THREADS, os.cpu_count() or 1))))
     tempfile.tempdir = None  # the launcher's choice, which this fork has inherited
     sys.dont_write_bytecode = True
     site.setquit()
 
 
 class _Runtime:
-    def __init__(self, line: Line, load: wire.Fields, data_dir: Path) -> None:
+    def __init__(self, line: Line, load: wire.Fields, data_dir: Path, policy: Policy | None) -> None:
         self._line = line
         self._load = load
         self._ctx = WorkerContext(line, load, data_dir)
+        self._denials = Denials(load["plugin"], policy, load["home"], load["workspace"]) if policy else None
         self._run_async: Callable[[Awaitable[Any]], Any] | None = None
 
     def serve(self) -> None:
@@ -86,7 +97,7 @@ class _Runtime:
             self._line.send(wire.pack("ready", description=plugin.description.to_json()))
         except BaseException as error:
             self._ctx.leave()
-            self._line.send(wire.pack("failed", **explain(error, own_code=self._load["path"])))
+            self._line.send(wire.pack("failed", **self._explain(error)))
             # The supervisor ends this process once it has the message; an exit could overtake it.
             self._line.receive()
             return
@@ -106,9 +117,15 @@ class _Runtime:
         except PluginFailure as error:
             return wire.pack("error", id=call["id"], kind=error.reason, error=error.detail, traceback="")
         except BaseException as error:
-            return wire.pack(
-                "error", id=call["id"], kind=Reason.EXCEPTION, **explain(error, own_code=self._load["path"])
-            )
+            return wire.pack("error", id=call["id"], kind=Reason.EXCEPTION, **self._explain(error))
+
+    def _explain(self, error: BaseException) -> dict[str, str]:
+        report = explain(error, own_code=self._load["path"])
+        with suppress(Exception):  # a plugin's odd exception must not cost the report
+            if self._denials and (advice := self._denials.advice(error)):
+                # Within what the supervisor keeps, so that the advice is never the part that is cut.
+                report["error"] = f"{clip(report['error'], 1200)} ({advice})"
+        return report
 
     def _settle(self, value: Any) -> Any:
         if not isinstance(value, Awaitable):

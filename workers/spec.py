@@ -1,5 +1,6 @@
 """What the pool is given: the spec that a worker starts with, and a call."""
 
+import os
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -59,6 +60,11 @@ class Spec:
     log: Callable[[bytes], None] = field(compare=False)
     serve: Serve = field(compare=False)
     run_setup: bool = True
+
+    @property
+    def home(self) -> Path | None:
+        """Pepe's home, where the first two private paths meet: the database and the secrets."""
+        return Path(os.path.commonpath(self.private[:2])) if self.private else None
 
     @property
     def group(self) -> tuple[object, ...]:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Coroutine
 from typing import Any
 
 from pepe.protocol import limits, wire
+from pepe.protocol.codec import Body
 from pepe.protocol.description import Description
 from pepe.protocol.errors import PepeError
 from pepe.protocol.failures import NotGranted, PeerError, PluginFailure, Reason
@@ -28,7 +29,7 @@ StartTask = Callable[[Coroutine[Any, Any, None]], asyncio.Task[None]]
 
 
 class Worker:
-    """Starts when made. `on_change` is told once when it is ready, and once when it has ended."""
+    """Starts when made, and loads its plugin after `admit`. `on_change` is told when it is ready, and has ended."""
 
     def __init__(self, spec: Spec, launcher: Launcher, on_change: Callable[["Worker"], None], start: StartTask) -> None:
         self.spec = spec
@@ -47,6 +48,7 @@ class Worker:
         self._serving: asyncio.Task[None] | None = None
         self._requests = 0
         self._acted = False
+        self._admitted = self._connected = False
         self._id, path = launcher.reserve()
         self._channel = Channel(path, self, self.end)
         try:
@@ -82,12 +84,16 @@ class Worker:
         if (message := None if self.ended else await self._reply) is None:
             assert self.ended
             raise self.ended
-        if message["type"] == "error":
-            raise _reported(message, call)
         try:
-            return call.check(message["value"])
-        except WrongShape as error:
-            raise PluginFailure(Reason.MALFORMED, str(error)) from error
+            if message["type"] == "error":
+                raise _reported(message, call)
+            try:
+                return call.check(message["value"])
+            except WrongShape as error:
+                problem = str(error)
+            raise PluginFailure(Reason.MALFORMED, problem)
+        finally:
+            message.clear()  # it can be megabytes, and both this worker and a failure's traceback would keep it
 
     def end(self, failure: PluginFailure) -> None:
         """Kill the process, if it still runs. The first reason given is the one that stands."""
@@ -106,15 +112,25 @@ class Worker:
             self._reply.set_result(None)
         self._on_change(self)
 
+    def admit(self) -> None:
+        self._admitted = True
+        self._load()
+
     def connected(self) -> None:
+        self._connected = True
+        self._load()
+
+    def _load(self) -> None:
+        if self.ended or not (self._admitted and self._connected):
+            return
         self.phase = Phase.STARTING
         spec, access = self.spec, self.spec.access
-        paths = {"path": spec.path, "packages": access.packages, "workspace": access.workspace}
+        paths = {"path": spec.path, "packages": access.packages, "workspace": access.workspace, "home": spec.home}
         load = {"plugin": spec.plugin, "project": spec.project, "setup": spec.run_setup, "secrets": access.secrets}
         load |= {name: path and str(path) for name, path in paths.items()}
         self._channel.send(wire.pack("load", settings=json.dumps(spec.settings), **load))
 
-    def received(self, body: bytes) -> None:
+    def received(self, body: Body) -> None:
         if self._serving:
             raise PeerError("it sent a message while it should wait for a response")
         message = wire.from_worker(body, self.phase, self.calls)

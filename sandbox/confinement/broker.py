@@ -94,7 +94,8 @@ class Broker:
             "fchmodat": (first, second, third),
         }[name]
         with self._own_file(caller, folder, None if address is None else _text(caller, address)) as file:
-            os.chmod(file, mode & 0o7777)
+            # A set-id program would lend this user's rights to whoever runs it outside.
+            os.chmod(file, mode & (0o7777 if os.path.isdir(file) else 0o1777))
         return 0
 
     @contextmanager

@@ -13,18 +13,18 @@ from functools import cache
 from pepe.sandbox.confinement import kernel, landlock
 
 _ALWAYS = """
-    read write readv writev pread64 pwrite64 preadv pwritev preadv2 pwritev2 lseek close close_range dup dup2 dup3
-    pipe pipe2 sendfile splice copy_file_range fsync fdatasync ftruncate flock fadvise64 creat
+    read write readv writev pread64 pwrite64 preadv pwritev preadv2 pwritev2 lseek close dup dup2 dup3
+    pipe pipe2 sendfile splice copy_file_range fsync fdatasync ftruncate flock fadvise64
     stat fstat lstat newfstatat statx statfs fstatfs access faccessat faccessat2 readlink readlinkat
     getdents getdents64 getcwd chdir fchdir umask mkdir mkdirat rmdir unlink unlinkat rename renameat renameat2
-    link linkat symlink symlinkat mknod mknodat
+    link linkat symlink symlinkat
     mmap munmap mremap mprotect madvise msync mincore brk membarrier get_mempolicy mbind
     poll ppoll select pselect6 epoll_create epoll_create1 epoll_ctl epoll_wait epoll_pwait epoll_pwait2
     eventfd eventfd2 timerfd_create timerfd_settime timerfd_gettime signalfd signalfd4
     futex futex_waitv set_robust_list set_tid_address rseq arch_prctl sched_yield getcpu
     sched_get_priority_max sched_get_priority_min sched_getaffinity sched_getparam sched_getscheduler getpriority
     rt_sigaction rt_sigprocmask rt_sigreturn rt_sigsuspend rt_sigpending rt_sigtimedwait sigaltstack restart_syscall
-    alarm pause setitimer getitimer timer_create timer_settime timer_gettime timer_getoverrun timer_delete
+    alarm pause setitimer getitimer timer_settime timer_gettime timer_getoverrun timer_delete
     nanosleep clock_nanosleep clock_gettime clock_getres gettimeofday time times getrusage getrlimit sysinfo uname
     getpid getppid gettid getuid geteuid getgid getegid getresuid getresgid getgroups getpgrp getpgid getsid capget
     getrandom exit exit_group wait4 waitid
@@ -37,7 +37,8 @@ _PRETEND = """
     sched_setscheduler sched_setparam
 """
 # Callers take these errors to mean "use the older way", and the older way's arguments can be checked.
-_ABSENT = "clone3 openat2 memfd_create pidfd_open io_uring_setup"
+# A POSIX timer could also send the SIGCONT that frees a worker while its folder is measured.
+_ABSENT = "clone3 openat2 memfd_create pidfd_open io_uring_setup timer_create"
 _UNSUPPORTED = """
     fallocate getxattr lgetxattr fgetxattr listxattr llistxattr flistxattr
     setxattr lsetxattr fsetxattr removexattr lremovexattr fremovexattr
@@ -47,7 +48,7 @@ _PROCESSES = "fork vfork execve execveat seccomp"
 _NETWORK = "connect bind listen accept accept4"
 _ON_SELF = "prlimit64 sched_setaffinity"
 # For shell commands only. A keeper finds a process in any group, and without capabilities no other id can be taken.
-_COMMANDS = "setsid setpgid setuid setgid setreuid setregid setresuid setresgid"
+_COMMANDS = "setsid setpgid setuid setgid setreuid setregid setresuid setresgid timer_create"
 _BROKERED_FILES = "chmod fchmod fchmodat utimensat"
 _BROKERED_SIGNALS = "kill tgkill"
 # Newer than many a libseccomp. The number is the same on every architecture.
@@ -56,7 +57,10 @@ _FCHMODAT2 = 452
 # Duplicating, flags, and record locks. Not F_SETOWN, F_SETSIG or F_SETLEASE, which reach other processes.
 _FCNTL = (0, 1, 2, 3, 4, 5, 6, 7, 36, 37, 38, 1030, 1032)
 _IOCTL = ("TCGETS", "TIOCGWINSZ", "TIOCGPGRP", "FIONREAD", "FIONBIO", "FIOCLEX", "FIONCLEX")
-_CLONE_THREAD = 0x00010000
+_CLONE_FILES, _CLONE_THREAD = 0x400, 0x0001_0000
+_CLOSE_RANGE_UNSHARE = 2
+_SET_ID = 0o6000
+_CREATES = os.O_CREAT | 0o2000_0000  # the bit that O_TMPFILE adds to O_DIRECTORY
 _CLONE_NAMESPACES_AND_PARENT = 0x7E02_8000
 _INT, _POINTER = 2**32 - 1, 2**64 - 1
 _SOCKET_TYPE = 0xF
@@ -109,9 +113,6 @@ def compile_command_filter(*, sockets: bool, landlock_abi: int) -> Filter:
     ours += [(_ALLOW, name, []) for name in _COMMANDS.split()]
     replaced = {name for _, name, _ in ours}
     allowed = ((_ALLOW, name, matches) for name, matches in _allowed(True, sockets, landlock_abi))
-    # Rust starts processes over such a pair. Like a stream, it stays tied to its peer.
-    ours.append((_ALLOW, "socketpair", [(0, _INT, socket.AF_UNIX), (1, _SOCKET_TYPE, socket.SOCK_SEQPACKET)]))
-    ours.append((_ERRNO | errno.ENOSYS, _FCHMODAT2, []))
     return _compile([*ours, *(rule for rule in (*_answered(), *allowed) if rule[1] not in replaced)])
 
 
@@ -142,6 +143,7 @@ def _compile(rules: list[Rule]) -> Filter:
 def _answered() -> Iterator[Rule]:
     for names, number in ((_PRETEND, 0), (_ABSENT, errno.ENOSYS), (_UNSUPPORTED, errno.EOPNOTSUPP)):
         yield from ((_ERRNO | number, name, []) for name in names.split())
+    yield _ERRNO | errno.ENOSYS, _FCHMODAT2, []
     # Setting a path's times to "now" must fail: if it succeeded, Path.touch would take a missing file to exist.
     yield _ERRNO, "utimensat", [(2,)]
     yield _ERRNO, "utimensat", [(1, _POINTER, 0)]
@@ -155,13 +157,22 @@ def _allowed(processes: bool, sockets: bool, landlock_abi: int) -> Iterator[tupl
     yield from (("prctl", [(0, _INT, option)]) for option in (kernel.PR_SET_NAME, kernel.PR_GET_NAME))
     yield from ((name, [(0, _INT, target)]) for name in _ON_SELF.split() for target in (0, _SELF))
     yield "setrlimit", []
-    thread = 0 if processes else _CLONE_THREAD
+    # A thread with its own table of descriptors would have its own limit, and hold files out of the watchdog's sight.
+    thread = _CLONE_THREAD | _CLONE_FILES
     yield "clone", [(0, _CLONE_NAMESPACES_AND_PARENT | thread, thread)]
+    yield "close_range", [(2, _CLOSE_RANGE_UNSHARE, 0)]
+    yield from ((name, [(mode, _SET_ID, 0)]) for name, mode in (("creat", 1), ("mknod", 1), ("mknodat", 2)))
+    if processes:
+        yield "clone", [(0, _CLONE_NAMESPACES_AND_PARENT | _CLONE_THREAD, 0)]
+        # Rust starts processes over such a pair. Like a stream, it stays tied to its peer.
+        yield "socketpair", [(0, _INT, socket.AF_UNIX), (1, _SOCKET_TYPE, socket.SOCK_SEQPACKET)]
     # Streams only: a datagram pair can send to any socket path.
     yield "socketpair", [(0, _INT, socket.AF_UNIX), (1, _SOCKET_TYPE, socket.SOCK_STREAM)]
     for family in (socket.AF_INET, socket.AF_INET6) if sockets else ():
-        for kind in (socket.SOCK_STREAM, socket.SOCK_DGRAM):
-            yield "socket", [(0, _INT, family), (1, _SOCKET_TYPE, kind)]
+        # Naming another protocol, such as SCTP, would have the kernel load its module.
+        for kind, protocol in ((socket.SOCK_STREAM, socket.IPPROTO_TCP), (socket.SOCK_DGRAM, socket.IPPROTO_UDP)):
+            for named in (0, protocol):
+                yield "socket", [(0, _INT, family), (1, _SOCKET_TYPE, kind), (2, _INT, named)]
     yield from _left_open_by_landlock(landlock_abi)
 
 
@@ -174,6 +185,9 @@ def _left_open_by_landlock(landlock_abi: int) -> Iterator[tuple[str, Sequence[Ma
     if landlock_abi >= landlock.TRUNCATE_ABI:
         yield "truncate", []
     # O_TRUNC needs write access, which Landlock checks. Access mode 3 asks for neither reading nor writing.
+    accesses = ((os.O_TRUNC | os.O_ACCMODE, os.O_RDONLY), (os.O_ACCMODE, os.O_WRONLY), (os.O_ACCMODE, os.O_RDWR))
     for name, flags in (("open", 1), ("openat", 2)):
-        yield name, [(flags, os.O_TRUNC | os.O_ACCMODE, os.O_RDONLY)]
-        yield from ((name, [(flags, os.O_ACCMODE, mode)]) for mode in (os.O_WRONLY, os.O_RDWR))
+        for mask, access in accesses:
+            # A new file may not be set-id: it would lend this user's rights to whoever runs it outside.
+            yield name, [(flags, mask | _CREATES, access)]
+            yield name, [(flags, mask, access), (flags + 1, _SET_ID, 0)]

@@ -15,5 +15,6 @@ _ETC = """
 """
 FOR_PROGRAMS = (*_SYSTEM.split(), *(f"/etc/{name}" for name in _ETC.split()))
 FOR_SOCKETS = tuple(
-    f"/etc/{name}" for name in ("hosts", "host.conf", "resolv.conf", "nsswitch.conf", "gai.conf", "services")
+    f"/etc/{name}"
+    for name in ("hosts", "host.conf", "resolv.conf", "nsswitch.conf", "gai.conf", "services", "protocols")
 )

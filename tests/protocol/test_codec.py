@@ -1,4 +1,4 @@
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 
 import msgpack
 import pytest
@@ -36,6 +36,46 @@ def test_garbage_is_only_ever_the_peers_error(data, phase):
         assert codec.decode(data) is not ...
     with pytest.raises(PeerError):
         wire.from_worker(data, phase, 1)
+
+
+@given(VALUES, st.data())
+def test_a_damaged_message_is_refused_or_fits_the_table(value, data):
+    body = bytearray(wire.pack("result", id=1, value=value))
+    for _ in range(data.draw(st.integers(1, 3))):
+        at = data.draw(st.integers(0, min(len(body), 200)))
+        body[at : at + data.draw(st.integers(0, 2))] = data.draw(st.binary(max_size=2))
+    with suppress(PeerError):
+        message = wire.from_worker(body, wire.Phase.CALLING, 1)
+        assert (message["v"], message["type"], message["id"], "value" in message) == (1, "result", 1, True)
+
+
+@given(VALUES, st.data())
+def test_no_part_of_a_message_passes_for_one(value, data):
+    body = codec.encode(value)
+    for wrong in (body[: data.draw(st.integers(0, len(body) - 1))], body + b"\x00"):
+        with pytest.raises(PeerError):
+            codec.decode(wrong)
+
+
+@given(VALUES, st.integers(-1, 1))
+def test_values_are_counted_as_a_decoder_would_build_them(value, beyond):
+    def count(item):
+        inner = [*item, *item.values()] if isinstance(item, dict) else item if isinstance(item, list) else []
+        return 1 + sum(map(count, inner))
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(limits, "MESSAGE_VALUES", count(value) + 2 - beyond)
+        # The padding takes it past the size that needs no count.
+        with pytest.raises(PeerError, match="values") if beyond > 0 else nullcontext():
+            codec.decode(codec.encode([value, bytes(20_000)]))
+
+
+@pytest.mark.parametrize(("letter", "width"), [("x", 1), ("é", 1), ("語", 2), ("😀", 4)])
+def test_text_counts_at_the_size_that_it_takes_in_memory(letter, width):
+    most = limits.MESSAGE_BYTES // width
+    assert len(codec.decode(codec.encode(letter + "x" * (most - 20)))) == most - 19
+    with pytest.raises(PeerError, match="once its text is decoded"):
+        codec.decode(codec.encode(letter + "x" * most))
 
 
 def test_the_limits_are_exact():
