@@ -16,7 +16,7 @@ from pepe.supervisor.plugins.calls import Request
 from pepe.supervisor.slots import memory
 from pepe.supervisor.slots.services import Services
 from pepe.supervisor.turn import by_hand
-from pepe.supervisor.turn.hooks import _restoring
+from pepe.supervisor.turn.hooks import restoring
 from pepe.supervisor.turn.request import TurnRequest
 
 
@@ -67,7 +67,7 @@ def kind_of(target: str) -> str:
 def check_arguments(target: str, arguments: Arguments) -> None:
     """Raises UsageError. A tool's are left to its worker."""
     if target in SLOTS:
-        by_hand._checked(SLOTS[target], arguments)
+        by_hand.checked_arguments(SLOTS[target], arguments)
     elif problem := next(_problems(*target.partition(":")[::2], arguments), None):
         raise UsageError(f"{target} {problem}.")
 
@@ -133,7 +133,7 @@ async def _hook(line: Line, stage: str, arguments: Arguments, emit: Emit) -> tup
 async def _transform(line: Line, name: str, arguments: Arguments, emit: Emit) -> tuple[Any, str]:
     caller, messages = (await by_hand.slots_for(line.services, line.request, emit)).caller, arguments["messages"]
     timeout_ms = caller.timeout_ms(line.plugin, hooks.TIMEOUT_MS)
-    request = Request(line.plugin, "transform", name, (messages,), timeout_ms, _restoring(messages))
+    request = Request(line.plugin, "transform", name, (messages,), timeout_ms, restoring(messages))
     return await line.services.plugins.call(request, caller) or messages, line.plugin
 
 

@@ -1,6 +1,5 @@
 """Public: what the `pepe_runtime` fixture gives a test. docs/ci.md describes it."""
 
-import asyncio
 import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
@@ -184,7 +183,7 @@ class Runtime:
         except PepeError as error:
             result = Result(None, None, str(error), events)
         # No turn waits for its observers, but a test must see what they did.
-        await asyncio.gather(*(item.task for item in self._services.observers._backlogs.values() if item.task))
+        await self._services.observers.drain(None)
         return result
 
     async def _index(self) -> None:

@@ -49,10 +49,13 @@ class Observers:
 
         return observe
 
-    async def close(self) -> None:
-        """Give the last events a moment to arrive."""
+    async def drain(self, seconds: float | None) -> None:
+        """Wait for what is queued to be delivered."""
         if tasks := [backlog.task for backlog in self._backlogs.values() if backlog.task]:
-            await asyncio.wait(tasks, timeout=FAREWELL_SECONDS)
+            await asyncio.wait(tasks, timeout=seconds)
+
+    async def close(self) -> None:
+        await self.drain(FAREWELL_SECONDS)
         for key, backlog in self._backlogs.items():
             backlog.dropped += len(backlog.events)
             backlog.events.clear()

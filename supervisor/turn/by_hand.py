@@ -69,7 +69,7 @@ async def call_slot(
     services: Services, request: TurnRequest, slot: Slot, given: Any, emit: Emit, *, warm: bool = False
 ) -> Answered[Any]:
     """`given` holds the contract's arguments by name or by position. Those about the caller may be left out."""
-    arguments = _checked(slot, given)
+    arguments = checked_arguments(slot, given)
     slots = await slots_for(services, request, emit)
     if slot is HARNESS:
         *history, last = arguments["messages"]
@@ -90,7 +90,7 @@ async def _await_launcher(services: Services, plugin: str | None) -> None:
             await services.plugins.pool.launcher()
 
 
-def _checked(slot: Slot, given: Any) -> Arguments:
+def checked_arguments(slot: Slot, given: Any) -> Arguments:
     usage = f"For example: pepe slot call {slot.name} '{json.dumps(EXAMPLES[slot.name])}'"
     if isinstance(given, list) and len(given) <= len(slot.parameters):
         given = dict(zip(slot.parameters, given, strict=False))

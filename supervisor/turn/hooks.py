@@ -62,7 +62,7 @@ class Hooks:
         for name, offers in self.enabled.items():
             if offers.has_transform:
                 shown = [public(message) for message in sent]
-                sent = await self._ask(name, "transform", "context", sent, (shown,), _restoring(sent))
+                sent = await self._ask(name, "transform", "context", sent, (shown,), restoring(sent))
         return sent
 
     async def _ask(
@@ -92,7 +92,7 @@ class Hooks:
         return given if answer is None else answer
 
 
-def _restoring(original: Sequence[Message]) -> Callable[[Any], list[Message] | None]:
+def restoring(original: Sequence[Message]) -> Callable[[Any], list[Message] | None]:
     """A check that gives unchanged messages back their private keys, which providers need for replay."""
 
     def check(value: Any) -> list[Message] | None:
