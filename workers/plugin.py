@@ -56,6 +56,14 @@ class _Function:
         return self._function(*positional, **named)
 
 
+class ServerFailed(Exception):
+    """From the bridge. `report` is not its message, which would be searched for what a plugin was denied."""
+
+    def __init__(self, report: str) -> None:
+        super().__init__()
+        self.report = report
+
+
 class _Bridge(Protocol):
     """Our own stand-in for an MCP server, which knows its tools only once it has started."""
 
@@ -146,6 +154,8 @@ def _events(module: ModuleType) -> tuple[str, ...]:
 
 def explain(error: BaseException, *, own_code: str) -> dict[str, str]:
     """An exception as a line, and as a traceback that starts at the path `own_code`."""
+    if isinstance(error, ServerFailed):
+        return {"error": error.report, "traceback": ""}
     if isinstance(error, WrongShape):
         return {"error": str(error), "traceback": ""}
     report = traceback.TracebackException.from_exception(error)

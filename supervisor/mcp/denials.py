@@ -8,6 +8,7 @@ _LOOKUP = re.compile("EAI_AGAIN|name resolution|dns error", re.IGNORECASE)
 _SOCKET = re.compile(r"socket|\bconnect\b|\blisten\b", re.IGNORECASE)
 _PROCESS = re.compile(r"subprocess|spawn|\bv?fork|child_process", re.IGNORECASE)
 _FILE = re.compile(r"Permission denied(?:: |, \w+ )'(/[^'\n]{1,200})'|Errno 13|os error 13|EACCES", re.IGNORECASE)
+_WRAPPED = re.compile(r"line \d+: /\S+: Permission denied|Cannot fork|: fork: ")
 _MODULE = re.compile("No module named|Cannot find (module|package)")
 _MEMORY = re.compile("MemoryError|out of memory|Cannot allocate memory", re.IGNORECASE)
 
@@ -23,6 +24,8 @@ def advice(said: str, granted: Collection[str]) -> str:
         found.append("It seems to start processes, which `pepe mcp add` grants with --exec.")
     if refused and not found and (lacking := [f"--{name}" for name in ("sockets", "exec") if name not in granted]):
         found.append(f"It was refused something that `pepe mcp add` may grant with {' or '.join(lacking)}.")
+    if _WRAPPED.search(said):
+        found.append("Its command seems to be a wrapper, such as a version manager's shim: name the real program.")
     if denied := _FILE.findall(said):
         path = next(filter(None, reversed(denied)), "a file")
         found.append(f"It was denied {path}: `pepe mcp add` grants reading with --read-path, and it can write in HOME.")

@@ -13,9 +13,9 @@ from mcp.types import Implementation, Tool
 from pepe.protocol.context import Context
 from pepe.protocol.description import Description
 from pepe.protocol.failures import PluginFailure, Reason
-from pepe.protocol.slots import WrongShape
 from pepe.protocol.text import one_line
 from pepe.protocol.tools import MCP_ERROR, MCP_OK
+from pepe.workers.plugin import ServerFailed
 
 from .local_server import LocalServer
 from .offering import offer
@@ -40,10 +40,7 @@ class Bridge:
 
     def call(self, tool: str, arguments: dict[str, Any]) -> str:
         if not self._is_connected():
-            try:
-                self._connect()
-            except WrongShape as error:
-                raise PluginFailure(Reason.EXCEPTION, str(error)) from error
+            self._connect()
         if tool not in self._their_names:
             raise PluginFailure(
                 Reason.MISSING, f"the server no longer has this tool; see `pepe mcp tools {self._name}`"
@@ -74,7 +71,6 @@ class Bridge:
         return True
 
     def _connect(self) -> None:
-        """Raises WrongShape, with the reason."""
         self._disconnect()
         try:
             client = Client(
@@ -93,7 +89,7 @@ class Bridge:
                 # Some older servers exit when asked which protocol versions they speak.
                 self._mode = "legacy"
                 return self._connect()
-            raise WrongShape(self._server.why(_words(cause))) from error
+            raise ServerFailed(self._server.why(_words(cause))) from None
         self._client = client
         listed = [(tool.name, tool.description or tool.title or "", tool.input_schema) for tool in tools]
         self._description, self._their_names = offer(self._name, listed)
@@ -108,7 +104,7 @@ class Bridge:
     def _lose(self, error: MCPError) -> NoReturn:
         why = self._server.why(_words(error))
         if isinstance(self._server, RemoteServer):
-            raise PluginFailure(Reason.EXCEPTION, why) from error
+            raise ServerFailed(why) from None
         # The server's crash is the worker's: the supervisor records it as one, and ends what the server left running.
         print(f"pepe: {why}", file=sys.stderr, flush=True)
         os._exit(1)

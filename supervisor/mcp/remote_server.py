@@ -50,7 +50,7 @@ class RemoteServer(httpx2.AsyncBaseTransport):
         try:
             response = await anyio.to_thread.run_sync(self._send, request, await request.aread())
         except (httpx.HTTPError, OSError, RuntimeError, ValueError) as error:
-            self._trouble = f"the request to the server failed: {str(error).removesuffix('.')}."
+            self._trouble = f"the server gave no answer. {str(error).removesuffix('.')}."
             raise httpx2.TransportError(str(error)) from error
         status = response.status_code
         self._trouble = ""

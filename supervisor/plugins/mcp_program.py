@@ -52,6 +52,8 @@ def search_path(program: str, readable: Sequence[str]) -> str:
 
 
 def _for_program(program: Path) -> Iterator[Path]:
+    if program.name == "uvx":
+        yield program.resolve().with_name("uv")  # which does its work
     for path in filter(None, (program, _interpreter_of(program))):
         yield from _for_file(path)
         if (environment := path.parent.parent / "pyvenv.cfg").is_file():

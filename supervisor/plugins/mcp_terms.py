@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 from pepe.protocol.errors import ConfigError
 from pepe.protocol.tools import MCP_PLUGIN
 from pepe.supervisor.config.schema import McpEntry, SecretGrant
-from pepe.supervisor.config.secrets import Secrets, is_secret
+from pepe.supervisor.config.secrets import Secrets, is_reference, is_secret
 from pepe.supervisor.plugins import mcp_program, source
 from pepe.supervisor.plugins.terms import Terms, fingerprint, granted_to_server
 
@@ -44,6 +44,10 @@ async def terms_for(plugin: str, entry: McpEntry, secrets: Secrets) -> ServerTer
     """Raises PepeError for a secret that has no value, or a program that is not there."""
     # "mcp.NAME" is also where the entry stands in the config.
     if entry.url:
+        # Only to fail early, with the reference's name: the values are put into each request as it goes out.
+        for name, value in entry.headers.items():
+            if is_reference(value):
+                await secrets.resolve(value, f"{plugin}.headers.{name}")
         return ServerTerms(
             _remote(plugin, entry, await secrets.resolve(entry.url, f"{plugin}.url", secret=False)), None
         )

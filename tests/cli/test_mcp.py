@@ -24,6 +24,7 @@ def test_a_server_is_explained_granted_listed_given_to_an_agent_and_removed(pepe
 
     refused = pepe("mcp", "add", "adder", "--command", "./adder", status=1).stderr
     assert f"It was denied {notes}: `pepe mcp add` grants reading with --read-path" in refused
+    assert refused.endswith(f"Permission denied: '{notes}'\n")
     assert not home.config.exists()
 
     added = pepe("mcp", "add", "adder", "--command", "./adder", "--read-path", "notes.txt").stderr

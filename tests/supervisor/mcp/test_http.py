@@ -58,9 +58,15 @@ async def test_a_session_is_renewed_after_a_restart_and_a_call_is_never_sent_twi
     note = tmp_path / "note"
     with serving(listener, "sessions"):
         assert (await rig.tool("mcp__web__add", a=1, b=2)).output == "3"
-        assert "the request to the server failed" in (await rig.tool("mcp__web__crash", note=str(note))).output
+        assert "the server gave no answer" in (await rig.tool("mcp__web__crash", note=str(note))).output
     with serving(listener, "sessions"):
         assert (await rig.tool("mcp__web__add", a=2, b=2)).output == "4"
         assert note.read_text() == "called\n"
         rig.configure(tool_timeouts_ms={"mcp__web__*": 200})
         assert "failed (timeout)" in (await rig.tool("mcp__web__hang")).output
+
+
+async def test_a_secret_with_no_value_is_named(rig, listener):
+    rig.configure(mcp={"web": {"url": url_of(listener), "headers": {"X-Key": "${NOT_EXPORTED}"}}})
+    [listing] = await rig.services.catalog.servers.listings(rig.services.file.current())
+    assert listing.error.startswith("mcp.web.headers.X-Key needs the environment variable NOT_EXPORTED")
