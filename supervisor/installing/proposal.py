@@ -77,12 +77,16 @@ def asked_by(path: str | None, record: InstallRecord | None) -> Grants:
 def _legacy(home: Home, config: Config, name: str) -> tuple[str, ...]:
     entries = [config.plugin(name), *(config.plugin(name, project) for project in config.projects)]
     recorded = config.plugin(name).installed is not None
+    lists = [(agent.entry.hooks, agent.entry.observers) for agent in config.agents]
+    lists += [(project.entry.default_hooks, project.entry.default_observers) for project in config.projects]
+    enabled = {plugin for pair in lists for plugins in pair for plugin in plugins or ()}
     found = {
         "grants": any(written(entry.grants) for entry in entries),
         "secrets": any(entry.secrets for entry in entries),
         "trusted_output": any(entry.trusted_output for entry in entries),
         "settings": recorded and any(entry.settings for entry in entries),
         "pins": recorded and any(plugin == name for _, _, plugin in pinned_in(config)),
+        "its place as a hook or observer": recorded and name in enabled,
         "data": _holds_data(home.plugin_data(name)),
     }
     return tuple(what for what, present in found.items() if present)

@@ -1,5 +1,6 @@
 """Changing an installed plugin's settings, secret bindings and trust."""
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,6 +9,7 @@ from pepe.protocol.errors import UsageError, suggest
 from pepe.supervisor.config.file import ConfigFile
 from pepe.supervisor.config.parse import Raw
 from pepe.supervisor.config.secrets import keep_in_file, secret_fields
+from pepe.supervisor.config.view import Config
 from pepe.supervisor.installing.granting import terms_in
 from pepe.supervisor.installing.standing import standing
 
@@ -35,7 +37,8 @@ def configure(file: ConfigFile, name: str, project: str | None, change: Change) 
         terms, place = terms_in(draft, name, owner), f"project {owner.name}" if owner else "the installation"
         settings = _less(terms.get("settings") or {}, change.unset, f"{name} has, in {place}, no setting")
         secrets = _less(terms.get("secrets") or {}, change.unbind, f"{name} has, in {place}, no bound secret")
-        stem = f"plugin.{name}.{owner.id}" if owner else f"plugin.{name}"
+        # A new file each time, so that the reference changes and workers that hold the old value are ended.
+        stem = f"plugin.{name}.{os.urandom(4).hex()}"
         stored = {key: keep_in_file(file.home, f"{stem}.{key}", value) for key, value in change.values.items()}
         for key, values in (
             ("settings", {**settings, **change.settings}),
@@ -46,14 +49,14 @@ def configure(file: ConfigFile, name: str, project: str | None, change: Change) 
                 del terms[key]
         if change.trusted_output is not None:
             terms["trusted_output"] = change.trusted_output
-    forget_secrets(file, name)
+    forget_secrets(file, name, draft.before)
 
 
-def forget_secrets(file: ConfigFile, name: str) -> None:
-    """Delete the values stored for this plugin that the config no longer refers to."""
-    referred = {value for _, value in secret_fields(file.current())}
+def forget_secrets(file: ConfigFile, name: str, before: Config) -> None:
+    """Delete the values stored for this plugin that the config referred to, and no longer does."""
+    dropped = {value for _, value in secret_fields(before)} - {value for _, value in secret_fields(file.current())}
     for path in file.home.secrets.glob(f"plugin.{name}.*"):
-        if f"file:{path.relative_to(file.home.root)}" not in referred:
+        if f"file:{path.relative_to(file.home.root)}" in dropped:
             path.unlink(missing_ok=True)
 
 

@@ -63,7 +63,7 @@ async def remove(services: Services, name: str, *, keep_data: bool) -> None:
             source.require(home, name)
         while path := source.path_of(home, name):
             await in_thread(partial(erase, Path(path)))
-        forget_secrets(file, name)
+        forget_secrets(file, name, config)
         log = home.plugin_log(name)
         leftovers = [home.plugin_environments(name), *shelf.previous_paths(home, name)]
         leftovers += [] if keep_data else [home.plugin_data(name), log, log.with_suffix(".log.1")]
