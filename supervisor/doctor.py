@@ -23,7 +23,7 @@ from pepe.supervisor.plugins.enabling import hooks_of, is_hook, observers_of, un
 from pepe.supervisor.slots.pins import pinned_in
 from pepe.supervisor.slots.services import Services
 from pepe.supervisor.slots.status import status, tripped
-from pepe.supervisor.tools.registry import all_tools, listed_by
+from pepe.supervisor.tools.registry import all_tools, expanded, listed_by
 
 
 class Level(StrEnum):
@@ -108,7 +108,7 @@ async def _agents(services: Services, config: Config) -> AsyncIterator[Found]:
 
 
 def _agent(config: Config, agent: Agent, known: list[str]) -> Iterator[Found]:
-    entry, tools = agent.entry, listed_by(agent)
+    entry, tools = agent.entry, expanded(listed_by(agent), known)
     for name in filter(None, (entry.model, *(entry.fallbacks or ()))):
         if config.find_connection(name, agent.project) is None:
             yield Level.PROBLEM, f"there is no model connection {name!r}. See `pepe model list`"
@@ -133,7 +133,8 @@ def _agent(config: Config, agent: Agent, known: list[str]) -> Iterator[Found]:
 
 
 async def _plugins(services: Services, config: Config) -> AsyncIterator[Found]:
-    for listing in await services.catalog.listings(config):
+    servers = await services.catalog.servers.listings(config) if config.document.mcp else []
+    for listing in (*await services.catalog.listings(config), *servers):
         name = listing.name
         if listing.error:
             yield Level.PROBLEM, f"{name} does not load: {one_line(listing.error, 400)}"

@@ -7,6 +7,7 @@ from typing import Any
 
 from pepe.protocol.errors import PepeError
 from pepe.protocol.events import Emit, Notice
+from pepe.protocol.tools import is_listed
 from pepe.supervisor.config.agents import approve_always
 from pepe.supervisor.config.file import ConfigFile
 from pepe.supervisor.config.view import Agent
@@ -31,7 +32,7 @@ class Gate:
         self, tool: str, arguments: dict[str, Any], taint: Collection[Outside], plugin: str | None = None
     ) -> str | None:
         """None if the call may run; otherwise why not. `plugin` is the one that the tool belongs to."""
-        if (tool in FREE and plugin is None) or tool in self.allowed:
+        if (tool in FREE and plugin is None) or is_listed(tool, self.allowed):
             return None
         tainted_by = tuple(sorted({item.source for item in taint if plugin is None or item.spares != plugin}))
         entry = self.agent.entry
@@ -77,4 +78,4 @@ class Gate:
 
 
 def covers(setting: bool | list[str], tool: str) -> bool:
-    return setting if isinstance(setting, bool) else tool in setting or "*" in setting
+    return setting if isinstance(setting, bool) else is_listed(tool, setting) or "*" in setting

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from pepe.protocol.errors import UsageError, suggest
 from pepe.protocol.slots import BUILTIN, HARNESS, SANDBOX, SLOTS, FailurePolicy, Slot, slot_named
+from pepe.protocol.tools import MCP_PLUGIN
 from pepe.supervisor.config.choices import set_choice
 from pepe.supervisor.config.file import ConfigFile, Draft
 from pepe.supervisor.config.view import Config, Scope, ScopedKey
@@ -99,11 +100,12 @@ async def reset_breakers(services: Services, name: str | None, agent: str | None
     """`name` is a slot, a plugin, or None for all. Returns how many breakers had counted any failure."""
     config = services.file.current()
     scope = config.scope(agent, project)
+    known = [*source.installed(services.file.home), *(MCP_PLUGIN + server for server in config.document.mcp)]
     plugins: set[str | None] = {name}
     if name in SLOTS:
         plugins = {occupant for _, slot, occupant in pinned_in(config) if slot.name == name}
         plugins = {choose(config, scope, SLOTS[name]).occupant.value} if scope.agent else plugins
-    elif name and name not in (known := source.installed(services.file.home)):
+    elif name and name not in known:
         raise UsageError(f"{name!r} is neither a slot nor an installed plugin.{suggest(name, [*SLOTS, *known])}")
     records, project_id = services.plugins.health.records, scope.project.id if scope.project else None
     return sum([await asyncio.wrap_future(records.clear_breakers(plugin, project_id)) for plugin in plugins])

@@ -9,6 +9,7 @@ from pepe.protocol.events import Done, Emit, Error, ignore
 from pepe.protocol.messages import Message
 from pepe.protocol.slots import BUILTIN, HARNESS
 from pepe.protocol.text import well_formed
+from pepe.protocol.tools import is_listed
 from pepe.supervisor.config.view import Agent, Config
 from pepe.supervisor.slots import memory
 from pepe.supervisor.slots.exchanges import prompt_length
@@ -53,7 +54,7 @@ def _check(config: Config, agent: Agent, request: TurnRequest) -> None:
     if request.model:
         config.connection(request.model, agent.project)
     tools = listed_by(agent)
-    if stray := [name for name in request.allow if name not in tools]:
+    if stray := [name for name in request.allow if not is_listed(name, tools)]:
         raise UsageError(f"{agent.handle} has no tool {stray[0]!r} to allow. It has: {', '.join(tools) or 'none'}.")
 
 

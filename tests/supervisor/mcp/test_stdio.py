@@ -30,12 +30,12 @@ async def test_a_turn_calls_a_server_which_sees_only_its_own_secrets(rig, monkey
     monkeypatch.setenv("SAMPLE_TOKEN", TOKEN)
     monkeypatch.setenv("OF_THE_SUPERVISOR", "1")
     rig.configure(mcp={"sample": {**SAMPLE, "env": {"TOKEN": "${SAMPLE_TOKEN}", "MODE": "production"}}})
-    rig.agent(tools=["mcp__sample__*"], auto_approve=["*"])
+    rig.agent(tools=["mcp__sample__*"], auto_approve=["mcp__sample__*"])
     points = [{"x": 1, "y": 2}, {"x": 3, "y": 4}]
     calls = [call("mcp__sample__geometry_sum", points=points), call("mcp__sample__picture")]
     rig.script([*calls, *[call("mcp__sample__refuse", attempt=n) for n in range(4)]], "done")
 
-    await rig.run()
+    await rig.run(allow=["mcp__sample__picture"])
 
     assert rig.results[:2] == [
         '<untrusted source="plugin mcp.sample">\n10\n</untrusted>',
