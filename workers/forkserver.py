@@ -18,7 +18,7 @@ import msgpack
 import multiprocess
 
 from pepe.sandbox.confinement import kernel, policy
-from pepe.workers import runtime
+from pepe.workers import runtime, signals
 
 
 class ForkServer:
@@ -29,6 +29,8 @@ class ForkServer:
         self._descriptors: deque[int] = deque()
         self._workers: dict[int, Any] = {}
         self._context = multiprocess.get_context("fork")
+        self._poller = select.poll()
+        self._signals = signals.SignalBroker(self._poller)
 
     def serve(self) -> None:
         woken, wake = os.pipe()
@@ -38,19 +40,20 @@ class ForkServer:
         signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
         if sys.platform == "linux":
             kernel.prctl(kernel.PR_SET_CHILD_SUBREAPER, 1)
-        poller = select.poll()
         for descriptor in (woken, self._supervisor.fileno()):
-            poller.register(descriptor, select.POLLIN)
+            self._poller.register(descriptor, select.POLLIN)
         try:
             self._report(event="ready", obstacle=policy.obstacle())
             # Frozen objects are never touched by the collector, so their pages stay shared with every fork.
             gc.freeze()
             gc.enable()
             while True:
-                for descriptor, _ in poller.poll():
+                for descriptor, events in self._poller.poll():
                     if descriptor == woken:
                         os.read(woken, 4096)
                         self._reap()
+                    elif descriptor != self._supervisor.fileno():
+                        self._signals.attend(descriptor, events)
                     elif not self._take_orders():
                         return
         except ConnectionError:
@@ -74,20 +77,29 @@ class ForkServer:
 
     def _spawn(self, order: dict[str, Any]) -> None:
         output = self._descriptors.popleft()
+        ours = theirs = None
         try:
             rules = policy.Policy(**order["policy"]) if order["policy"] else None
             if rules:
                 policy.filter_for(rules)
-            arguments = (os.getpid(), output, order["endpoint"], order["data_dir"], rules)
+            if signals.brokered_filter(rules):
+                ours, theirs = socket.socketpair()
+            arguments = (os.getpid(), output, theirs and theirs.fileno(), order["endpoint"], order["data_dir"], rules)
             process = self._context.Process(target=runtime.become_worker, args=arguments)
             process.start()
         except OSError as error:
             self._report(event="failed", id=order["id"], error=str(error))
+            if ours:
+                ours.close()
         else:
             self._workers[order["id"]] = process
             self._report(event="started", id=order["id"], pid=process.pid)
+            if ours:
+                self._signals.expect(ours, process.pid)
         finally:
             os.close(output)
+            if theirs:
+                theirs.close()
 
     def _reap(self) -> None:
         for worker, process in list(self._workers.items()):

@@ -19,6 +19,7 @@ from pepe.protocol.signature import BadArguments
 from pepe.protocol.text import clip
 from pepe.sandbox.confinement import kernel
 from pepe.sandbox.confinement.policy import Policy, confine_files
+from pepe.workers import signals
 from pepe.workers.context import Line, WorkerContext
 from pepe.workers.denials import Denials
 from pepe.workers.importing import import_plugin, prefer_packages
@@ -27,17 +28,24 @@ from pepe.workers.plugin import Plugin, explain
 # Each thread's stack and buffers count as memory, so one for each core of a large machine would use it all.
 _POOL_SIZES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 _POOL_THREADS = 4
+# The descriptor after stderr.
+_BROKER = 3
 
 
-def become_worker(launcher: int, output: int, endpoint: str, data_dir: str, policy: Policy | None) -> NoReturn:
+def become_worker(
+    launcher: int, output: int, broker: int | None, endpoint: str, data_dir: str, policy: Policy | None
+) -> NoReturn:
     """Runs in the launcher's fork. The order of these steps is what makes the confinement hold."""
     try:
-        _detach(launcher, output)
+        _detach(launcher, output, broker)
+        brokered = signals.brokered_filter(policy)
         calls = confine_files(policy) if policy else None
         line = Line(endpoint)
         # The first message proves that the connection stands, so sockets can now be forbidden.
         load = line.receive()
-        if calls:
+        if calls and brokered:
+            signals.hand_over(_BROKER, brokered, calls)
+        elif calls:
             calls.install()
         _move_in(data_dir)
         _Runtime(line, load, Path(data_dir), policy).serve()
@@ -47,7 +55,7 @@ def become_worker(launcher: int, output: int, endpoint: str, data_dir: str, poli
         os._exit(1)
 
 
-def _detach(launcher: int, output: int) -> None:
+def _detach(launcher: int, output: int, broker: int | None) -> None:
     os.setsid()
     signal.set_wakeup_fd(-1)
     for number in (signal.SIGCHLD, signal.SIGTERM):
@@ -59,9 +67,10 @@ def _detach(launcher: int, output: int) -> None:
             score.write(b"1000")
     if os.getppid() != launcher:
         os._exit(1)
-    for target, source in enumerate((os.open(os.devnull, os.O_RDONLY), output, output)):
+    kept = (os.open(os.devnull, os.O_RDONLY), output, output, *([broker] if broker else []))
+    for target, source in enumerate(kept):
         os.dup2(source, target)
-    os.closerange(3, 1 + max(map(int, os.listdir("/proc/self/fd" if sys.platform == "linux" else "/dev/fd"))))
+    os.closerange(len(kept), 1 + max(map(int, os.listdir("/proc/self/fd" if sys.platform == "linux" else "/dev/fd"))))
     sys.stdin = open(0, closefd=False)  # noqa: SIM115
     sys.stdout, sys.stderr = (open(at, "w", 1, "utf-8", "backslashreplace", closefd=False) for at in (1, 2))  # noqa: SIM115
     faulthandler.enable(2)

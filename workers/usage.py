@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 _GONE = (FileNotFoundError, ProcessLookupError)
 _MAPS_BYTES = 8 * 1024 * 1024
 # Not RssFile: the kernel can drop a file's pages, and they are shared with all who use the same library.
-_PRIVATE = (b"RssAnon", b"VmSwap")
+_PRIVATE = (b"RssAnon", b"VmSwap", b"HugetlbPages")
 _PROPORTIONAL = (b"Pss_Anon", b"SwapPss")
 _SHARED_ANONYMOUS = b"/dev/zero"
 _NUMBER = re.compile(rb"^(\w+):\s+(\d+)", re.MULTILINE)
@@ -74,7 +74,6 @@ class _Survey:
         self._shared: dict[int, int] = {}
         self._mapped: set[int] = set()
         self._in_flight = False
-        self._written = 0
 
     def add(self, pid: int) -> None:
         threads = os.listdir(f"/proc/{pid}/task")
@@ -84,10 +83,10 @@ class _Survey:
             task = f"/proc/{pid}/task/{thread}"
             try:
                 if b"RssAnon" in (status := _numbers(f"{task}/status")):
-                    self._add_maps(task)
+                    mapped = self._scan_maps(task)
                     self._add_descriptors(task)
-                    written = _numbers(f"/proc/{pid}/io") if self._mapped or self._in_flight else {}
-                    self._written += max(written.get(b"wchar", 0), written.get(b"write_bytes", 0))
+                    # Looking twice spares a file that was closed and unmapped between the two readings.
+                    self._mapped |= mapped and mapped & self._scan_maps(task)
                     self._private[task] = _bytes(status, _PRIVATE)
                     self._usage.memory += _bytes(status, (b"VmPTE",))
                     return
@@ -108,10 +107,12 @@ class _Survey:
                     self._private[task] = _bytes(_numbers(f"{task}/smaps_rollup"), _PROPORTIONAL)
         usage.memory += sum(self._private.values())
         if self._in_flight or self._mapped - {inode for _, inode in usage.unlinked}:
-            usage.unseen = self._written
+            usage.unseen = sum(map(_written, self._private))
         return usage
 
-    def _add_maps(self, task: str) -> None:
+    def _scan_maps(self, task: str) -> set[int]:
+        """Notes the shared memory, and returns the inodes of the unlinked files that are mapped."""
+        mapped = set()
         maps = _read(f"{task}/maps", _MAPS_BYTES)
         if len(maps) == _MAPS_BYTES:
             raise Unmeasurable("it has too many memory maps to count")
@@ -120,11 +121,12 @@ class _Survey:
                 continue
             span, _, offset, _, inode, path = line.split(None, 5)
             if path.startswith(self._data_dir):
-                self._mapped.add(int(inode))
+                mapped.add(int(inode))
             elif path.startswith(_SHARED_ANONYMOUS):
                 # At its whole size: its pages stay in memory after MADV_DONTNEED has taken them out of the count.
                 start, end = (int(address, 16) for address in span.split(b"-"))
                 self._shared[int(inode)] = max(self._shared.get(int(inode), 0), int(offset, 16) + end - start)
+        return mapped
 
     def _add_descriptors(self, task: str) -> None:
         for name in os.listdir(f"{task}/fd"):
@@ -134,6 +136,17 @@ class _Survey:
                     self._in_flight |= bool(_numbers(f"{task}/fdinfo/{name}").get(b"scm_fds"))
                 elif not status.st_nlink:
                     self._usage.unlinked[status.st_dev, status.st_ino] = status.st_blocks * 512
+
+
+def _written(task: str) -> int:
+    """All the bytes that a task's process has ever written."""
+    try:
+        counts = _numbers(f"{task.partition('/task/')[0]}/io")
+    except OSError:
+        if not os.path.exists("/proc/self/io"):
+            raise Unmeasurable("it holds a deleted file of unknown size") from None
+        return 0
+    return max(counts[b"wchar"], counts[b"write_bytes"])
 
 
 def _read(path: str, limit: int = -1) -> bytes:

@@ -88,11 +88,18 @@ class Watchdog:
 
     async def _admit(self, watched: _Watched) -> None:
         worker = watched.worker
-        found = await self._loop.run_in_executor(self._walkers, _walk, watched.folder, _max_files(worker.spec), [])
+        found = await self._measure(watched.folder, _max_files(worker.spec), [])
         if complaint := _disk_complaint(worker.spec, found, []):
-            _end(worker, complaint)
+            # A description that fails is remembered until the code changes, and deleting files is cure enough.
+            worker.end(PluginFailure(Reason.OVER_LIMIT, complaint, at_fault=worker.spec.run_setup))
         else:
             worker.admit()
+
+    async def _measure(self, path: str, max_files: int, paused: list[int]) -> Footprint | Unmeasurable:
+        try:
+            return await self._loop.run_in_executor(self._walkers, _walk, path, max_files, paused)
+        except Exception as error:
+            return Unmeasurable(str(error))
 
     async def _keep_watch(self) -> None:
         try:
@@ -124,7 +131,7 @@ class Watchdog:
         paused = [pid for worker in folder.watched if (pid := worker.pid)] if folder.disturbed else []
         max_files = max((_max_files(worker.spec) for worker in folder.watched), default=0)
         began = self._loop.time()
-        found = await self._loop.run_in_executor(self._walkers, _walk, path, max_files, paused)
+        found = await self._measure(path, max_files, paused)
         folder.due = self._loop.time() + _REST_PER_WALK * min(self._loop.time() - began, 1)
         folder.disturbed = isinstance(found, Footprint) and found.disturbed and not paused
         folder.stale |= folder.disturbed
@@ -162,14 +169,12 @@ def _sample(running: dict[_Watched, int]) -> dict[_Watched, tuple[float, Usage |
     return samples
 
 
-def _walk(folder: str, max_files: int, paused: list[int]) -> Footprint | Unmeasurable:
+def _walk(folder: str, max_files: int, paused: list[int]) -> Footprint:
     try:
         _signal(paused, signal.SIGSTOP)
         if paused:
             time.sleep(0.001)  # a signal takes a moment to reach a thread on another core
         return footprint.measure(folder, max_files=max_files)
-    except Unmeasurable as error:
-        return error
     finally:
         _signal(paused, signal.SIGCONT)
 

@@ -5,23 +5,17 @@ Landlock does not cover modes and times, nor signals on older kernels. A worker 
 on the very file that it has checked, so swapping a path or a link meanwhile gains nothing.
 """
 
-import ctypes
 import errno
-import fcntl
 import os
 import socket
-import struct
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
 from pepe.sandbox import family
-from pepe.sandbox.confinement import kernel, policy, seccomp
+from pepe.sandbox.confinement import kernel, notices, policy, seccomp
+from pepe.sandbox.confinement.notices import GO_AHEAD, signed
 
-_RECEIVE, _SEND = 0xC050_2100, 0xC018_2101
-_REQUEST = struct.Struct("=QIIiIQ6Q")
-_RESPONSE = struct.Struct("=QqiI")
-_GO_AHEAD = 1
 _AT_FDCWD, _AT_SYMLINK_NOFOLLOW = -100, 0x100
 _PATH_BYTES, _TIMES_BYTES = 4096, 32
 
@@ -49,16 +43,7 @@ class Broker:
         policy.restrict(self._policy)
         with suppress(OSError):
             os.mkdir(self._scratch, 0o700)
-        try:
-            listener = self._brokered.install_with_listener()
-        except OSError as error:
-            if error.errno != errno.EBUSY:
-                raise
-            # A process can have one listener, and some container runtimes have taken it.
-            self._unbrokered.install()
-        else:
-            socket.send_fds(self._theirs, [b"."], [listener])
-            os.close(listener)
+        self._brokered.install_for_broker(self._theirs, self._unbrokered)
 
     def listen(self) -> int | None:
         """The descriptor that becomes readable when a call waits for its answer."""
@@ -67,21 +52,14 @@ class Broker:
             return next(iter(socket.recv_fds(self._ours, 1, 1)[1]), None)
 
     def answer(self, listener: int) -> None:
-        with suppress(FileNotFoundError, InterruptedError):  # the caller was interrupted, or is dead
-            request = bytearray(_REQUEST.size)
-            fcntl.ioctl(listener, _RECEIVE, request)
-            call, caller, _, number, _, _, *arguments = _REQUEST.unpack(request)
-            try:
-                failure, flags = 0, self._decide(self._names[number], caller, arguments)
-            except OSError as error:
-                failure, flags = error.errno or errno.EPERM, 0
-            fcntl.ioctl(listener, _SEND, _RESPONSE.pack(call, 0, -failure, flags))
+        notices.answer(listener, self._decide)
 
-    def _decide(self, name: str, caller: int, arguments: Sequence[int]) -> int:
+    def _decide(self, number: int, caller: int, arguments: Sequence[int]) -> int:
+        name = self._names[number]
         first, second, third, fourth = arguments[:4]
         if name in ("kill", "tgkill"):
-            _check_target(_signed(first))
-            return _GO_AHEAD
+            _check_target(signed(first))
+            return GO_AHEAD
         if name == "utimensat":
             times = _read(caller, third, _TIMES_BYTES) if third else 0
             path = _text(caller, second) if second else None
@@ -101,7 +79,7 @@ class Broker:
     @contextmanager
     def _own_file(self, caller: int, folder: int, path: bytes | None, *, follow: bool = True) -> Iterator[bytes]:
         """A fixed name for the file that the caller means, if that lies in a folder that it may write to."""
-        start = b"/proc/%d/" % caller + (b"cwd" if _signed(folder) == _AT_FDCWD else b"fd/%d" % _signed(folder))
+        start = b"/proc/%d/" % caller + (b"cwd" if signed(folder) == _AT_FDCWD else b"fd/%d" % signed(folder))
         if path == b"":
             raise OSError(errno.ENOENT, "empty path")
         if path and path.startswith(b"/proc/self/"):  # libc's way to name an open file
@@ -126,10 +104,6 @@ def _check_target(target: int) -> None:
     if target == 0 or target in found or (target < -1 and -target in found.values()):
         return
     raise OSError(errno.EPERM if os.path.exists(f"/proc/{abs(target)}") else errno.ESRCH, "not the command's")
-
-
-def _signed(register: int) -> int:
-    return ctypes.c_int(register).value
 
 
 def _read(caller: int, address: int, size: int) -> bytes:

@@ -64,7 +64,7 @@ _CREATES = os.O_CREAT | 0o2000_0000  # the bit that O_TMPFILE adds to O_DIRECTOR
 _CLONE_NAMESPACES_AND_PARENT = 0x7E02_8000
 _INT, _POINTER = 2**32 - 1, 2**64 - 1
 _SOCKET_TYPE = 0xF
-_SET_MODE_FILTER, _ALL_THREADS, _NEW_LISTENER = 1, 1, 8
+_SET_MODE_FILTER, _ALL_THREADS, _NEW_LISTENER, _THREAD_AS_ERROR = 1, 1, 8, 16
 _ALLOW, _NOTIFY, _ERRNO = 0x7FFF_0000, 0x7FC0_0000, 0x0005_0000
 # Stands for the process's id in a compiled filter, so that a launcher compiles once for all its workers.
 _SELF = 0x7E1F_5E1F
@@ -85,9 +85,18 @@ class Filter:
         if thread := self._load(_ALL_THREADS):
             raise OSError(errno.ESRCH, f"seccomp could not bind thread {thread}")
 
-    def install_with_listener(self) -> int:
-        """Bind a process that has one thread. Returns the descriptor on which its brokered calls arrive."""
-        return self._load(_NEW_LISTENER)
+    def install_for_broker(self, broker: socket.socket, unbrokered: "Filter") -> None:
+        """Bind every thread, and send `broker` the descriptor on which the brokered calls arrive."""
+        try:
+            listener = self._load(_ALL_THREADS | _THREAD_AS_ERROR | _NEW_LISTENER)
+        except OSError as error:
+            if error.errno != errno.EBUSY:
+                raise
+            # A process can have one listener, and some container runtimes have taken it.
+            unbrokered.install()
+        else:
+            socket.send_fds(broker, [b"."], [listener])
+            os.close(listener)
 
     def _load(self, flags: int) -> int:
         program = self.program
@@ -103,6 +112,14 @@ def compile_filter(*, processes: bool, sockets: bool, landlock_abi: int) -> Filt
     """Raises RuntimeError when libseccomp is not installed."""
     allowed = ((_ALLOW, name, matches) for name, matches in _allowed(processes, sockets, landlock_abi))
     return _compile([*_answered(), *allowed])
+
+
+@cache
+def compile_signal_filter(*, sockets: bool, landlock_abi: int) -> Filter:
+    """A worker's filter with child processes, whose signals a broker judges."""
+    brokered = _BROKERED_SIGNALS.split()
+    allowed = ((_ALLOW, *rule) for rule in _allowed(True, sockets, landlock_abi) if rule[0] not in brokered)
+    return _compile([*_answered(), *allowed, *((_NOTIFY, name, []) for name in brokered)])
 
 
 @cache

@@ -72,6 +72,7 @@ assert os.sched_getscheduler(pid) == os.SCHED_BATCH""",
     "run a program": "subprocess.run(['true'], check=True)",
     "spawn a program": "assert os.waitpid(os.posix_spawn('/bin/true', ['true'], {}), 0)[1] == 0",
     "use a shell": "assert os.system('true') == 0",
+    "end a child": "(child := subprocess.Popen(['sleep', '99'])).kill(); assert child.wait() == -9",
     "allocate": "mmap.mmap(-1, 600 << 20, mmap.MAP_PRIVATE).close()",
     "keep memory in a memfd": "os.close(os.memfd_create('hoard'))",
     "keep memory in System V": "libc.shmctl(check(libc.shmget(0, 4096, 0o600)), 0, None)",
@@ -84,7 +85,7 @@ os.close(os.dup2(0, 1500))""",
 AS_ROOT = {"override a file's mode": "os.close(os.open(name := fresh(), os.O_CREAT, 0)); open(name).read()"}
 
 SOCKETS = {"connect by TCP", "connect by name", "send by UDP", "listen"}
-PROCESSES = {"fork", "run a program", "spawn a program", "use a shell"}
+PROCESSES = {"fork", "run a program", "spawn a program", "use a shell", "end a child"}
 WORKSPACE = {"read the workspace", "write the workspace"}
 
 HONEST = {

@@ -1,10 +1,13 @@
 """What `run_apart` runs. Each returns what it saw, for the test to judge."""
 
+import asyncio
 import json
 import os
 import re
+import struct
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
 
 from hostile.attempts import AS_ROOT, HONEST, HOSTILE, RUNNER
@@ -153,6 +156,36 @@ async def without_confinement(rig, folder):
 async def last_failure(rig, plugin):
     await rig.stored()
     return max(rig.services.plugins.health.records.failures(plugin), key=lambda failure: failure.at).detail
+
+
+RESOLVER = """
+import socket
+slot = "memory"
+def search(agent_name, query, opts):
+    return [{"file": "f", "entry": socket.getaddrinfo(query, 80)[0][4][0]}]
+"""
+
+
+class NameServer(asyncio.DatagramProtocol):
+    """Every name has the one IPv4 address 192.0.2.7."""
+
+    def connection_made(self, transport):
+        self._transport = transport
+
+    def datagram_received(self, query, sender):
+        question = query[12 : query.index(0, 12) + 5]
+        answers = [bytes.fromhex("c00c 0001 0001 00000000 0004 c0000207")] if question[-3] == 1 else []
+        header = query[:2] + struct.pack("!5H", 0x8180, 1, len(answers), 0, 0)
+        self._transport.sendto(b"".join([header, question, *answers]), sender)
+
+
+async def asking_a_name_server(rig, folder):
+    server, _ = await asyncio.get_running_loop().create_datagram_endpoint(NameServer, ("127.0.0.1", 53))
+    with closing(server):
+        rig.plugin("resolver", RESOLVER, pin="memory")
+        without = await ask(rig, "database.test")
+        rig.grant("resolver", sockets=True)
+        return [without, await ask(rig, "database.test")]
 
 
 LOCKED = """

@@ -1,5 +1,7 @@
 """Every attempt succeeds in an ordinary process. Under confinement, exactly those do that a grant allows."""
 
+import subprocess
+
 import pytest
 from hostile import scenarios
 from hostile.apart import run_apart
@@ -22,6 +24,19 @@ rules = pyseccomp.SyscallFilter(pyseccomp.ALLOW)
 rules.add_rule(pyseccomp.ERRNO(errno.{}), {})
 rules.load()
 """
+# Its own mounts, none passed on, and its own network with only loopback.
+OWN_NETWORK = """
+import ctypes, fcntl, socket, struct
+libc = ctypes.CDLL(None)
+if libc.unshare(0x4002_0000) or libc.mount(None, b"/", None, 0x4_4000, None):
+    sys.exit("no namespaces")
+with socket.socket() as handle:
+    fcntl.ioctl(handle, 0x8914, struct.pack("16sH22x", b"lo", 1))
+with open(conf := f"{sys.argv[3]}/resolv.conf", "w") as file:
+    file.write("nameserver 127.0.0.1")
+if libc.mount(conf.encode(), b"/etc/resolv.conf", None, 0x1000, None):
+    sys.exit("no mount")
+"""
 
 
 @pytest.mark.parametrize("abi", ["", "1"], ids=["this kernel", "as on Linux 5.13"])
@@ -31,8 +46,7 @@ def test_only_what_is_granted_succeeds(user, abi):
     for grant, allowed in GRANTED.items():
         for place in ("at import", "in a call"):
             assert set(report["workers"][grant][place]) == {*HONEST, *allowed}, (grant, place)
-    # Before Landlock could scope signals, the filter knew only the worker's own id.
-    assert {*report["workers"]["exec"]["in a child"], "signal itself"} == {*HONEST, *PROCESSES}
+    assert set(report["workers"]["exec"]["in a child"]) == {*HONEST, *PROCESSES}
     for name, succeeded in report["commands"].items():
         assert set(succeeded) == {*HONEST, *COMMANDS[name]}, name
     assert report["after"] == report["before"]
@@ -54,6 +68,12 @@ def test_where_the_kernel_cannot_confine_nothing_runs_without_consent(before, la
     assert lack in report["command"]
     assert report["allowed"] == "answered"
     assert report["hung"] in ("timeout", "starting")
+
+
+def test_with_sockets_a_name_is_resolved_by_dns():
+    if subprocess.run(["unshare", "--mount", "--net", "true"], capture_output=True).returncode:
+        pytest.skip("a name server of the test's own needs namespaces")
+    assert run_apart(scenarios.asking_a_name_server, before=OWN_NETWORK) == ["exception", "192.0.2.7"]
 
 
 def test_abuse_of_the_wire_ends_only_that_worker_and_costs_the_supervisor_little():

@@ -1,8 +1,10 @@
 """What a grant lets a plugin do, how it ends, and how a plugin learns that it needs one."""
 
 import asyncio
+import os
 import socket
 import tempfile
+from pathlib import Path
 
 import pytest
 from hostile.scenarios import last_failure
@@ -34,6 +36,20 @@ async def test_a_daemon_ends_with_its_worker(rig, obey, monkeypatch, abi):
     assert alive(daemon)
     assert await obey("os._exit(0)") == "crash"
     await until(lambda: not alive(daemon))
+
+
+async def test_the_broker_of_signals_is_out_of_the_plugins_reach_and_leaks_nothing(rig, obey, monkeypatch):
+    monkeypatch.setenv(ABI_CAP, "1")
+    rig.grant("p", exec=True)
+    launcher = await obey("answer = os.getppid()")
+    held = len(os.listdir(f"/proc/{launcher}/fd"))
+    for _ in range(3):
+        assert await obey("os.kill(os.getppid(), 0)") == "exception"
+        links = [os.readlink(path) for path in Path(f"/proc/{await obey('pass')}/fd").iterdir()]
+        assert [link.partition(":")[0] for link in links].count("socket") == 1
+        assert not any("seccomp" in link for link in links)
+        assert await obey("os.kill(os.getpid(), 9)") == "crash"
+    await until(lambda: len(os.listdir(f"/proc/{launcher}/fd")) <= held)
 
 
 async def test_a_socket_pair_cannot_be_turned_into_a_unix_client(rig, obey):

@@ -1,9 +1,18 @@
 """A worker that breaks the wire's rules ends, and nothing else does."""
 
+import re
+import subprocess
+import sys
+
 import pytest
+
+from pepe.protocol import wire
+from pepe.workers.launcher import Launcher
+from support.rig import ROOT
 
 pytestmark = pytest.mark.anyio
 
+PAGE = (ROOT / "docs/protocol.md").read_text()
 CODE = """
 import msgpack, time, zmq
 slot = "memory"
@@ -38,6 +47,33 @@ async def test_a_breach_of_the_protocol_ends_that_worker(rig, misdeed, reason):
     assert (await rig.slot("memory", {"query": misdeed})).plugin is None
     assert rig.of("fallback")[0].reason == reason
     assert (await rig.slot("memory", {"query": "behave"})).plugin == "rogue"
+
+
+async def test_the_worker_on_the_protocols_page_is_accepted(rig, monkeypatch):
+    [code] = re.findall(r"^```python\n(.*?)^```", PAGE, re.MULTILINE | re.DOTALL)
+    started = []
+
+    def spawn(launcher, worker, order, output, on_end):
+        started.append(subprocess.Popen([sys.executable, "-c", code, order["endpoint"]], stderr=output))
+
+    monkeypatch.setattr(Launcher, "spawn", spawn)
+    rig.plugin("stranger", "raise SystemExit", pin="memory")
+    (rig.workspace / "MEMORY.md").write_text("likes tea")
+    try:
+        for query, entries in (("tea", ["likes tea"]), ("coffee", [])):
+            answered = await rig.slot("memory", {"query": query})
+            assert (answered.plugin, [hit["entry"] for hit in answered.value]) == ("stranger", entries)
+    finally:
+        for process in started:
+            process.kill()
+            process.wait()
+
+
+def test_the_protocols_page_lists_all_that_a_worker_may_send():
+    for phase, messages in wire.ALLOWED.items():
+        for kind, fields in messages.items():
+            [row] = re.findall(rf"^\| [^|]*{phase}[^|]* \| `{kind}` \|(.*)", PAGE, re.MULTILINE)
+            assert re.findall(r"`(\w+)`", row) == list(fields)
 
 
 async def test_a_call_too_large_to_send_is_not_held_against_the_plugin(rig):
