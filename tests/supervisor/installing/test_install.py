@@ -152,10 +152,10 @@ async def test_installs_at_once_take_turns_and_sweep_what_a_killed_one_left(auth
 
 
 async def test_a_namesake_inherits_only_with_consent_and_never_the_right_to_run_unconfined(author, rig):
+    rig.agent(observers=["p"])
     await author.install(author.write(asks="secrets.K.header = 'Key'"), allow_unconfined=True)
     configure(rig.services.file, "p", "default", Change(values={"K": "hunter2"}, trusted_output=True))
     (rig.data_dir("p") / "notes").write_text("private")
-    rig.agent(observers=["p"])
     other, before = author.write(at="elsewhere/p.py"), author.snapshot()
     with pytest.raises(UsageError, match="nothing has changed"):
         await author.install(other, yes=False)

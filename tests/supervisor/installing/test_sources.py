@@ -99,15 +99,23 @@ def certificate(tmp_path_factory):
 
 @pytest.fixture
 def site(certificate, monkeypatch):
-    """`pages` maps a path to its bytes, or to the URL that it redirects to."""
+    """`pages` maps a path to its bytes, to the URL that it redirects to, or to a function of a posted body."""
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
-            page = server.pages.get(self.path)
+            self.reply(server.pages.get(self.path))
+
+        def do_POST(self):
+            self.reply(server.pages[self.path](self.rfile.read(int(self.headers["Content-Length"]))))
+
+        def reply(self, page):
+            body = page if isinstance(page, bytes) else b""
             self.send_response({bytes: 200, str: 302}.get(type(page), 404))
+            self.send_header("Content-Type", "application/x-git-upload-pack-advertisement")
+            self.send_header("Content-Length", str(len(body)))
             self.send_header("Location", page if isinstance(page, str) else "")
             self.end_headers()
-            self.wfile.write(page if isinstance(page, bytes) else b"")
+            self.wfile.write(body)
 
         def log_message(self, *arguments):
             pass
@@ -187,6 +195,24 @@ async def test_an_update_follows_the_recorded_ref_until_given_another(author, gi
     assert (await author.update()).unchanged
     await author.update(ref="main")
     assert (await author.says(), author.entry()["installed"]["commit"]) == ("v2", second)
+
+
+async def test_a_repository_is_fetched_over_https_and_never_over_http(get, git, site, certificate, monkeypatch):
+    def upload_pack(body, *options):
+        command = ["git", "upload-pack", "--stateless-rpc", *options, git.folder]
+        env = {**os.environ, "GIT_PROTOCOL": "version=2"}
+        return subprocess.run(command, input=body, env=env, check=True, capture_output=True).stdout
+
+    commit, refs = git.commit({"plugin.py": ""}), "info/refs?service=git-upload-pack"
+    monkeypatch.setenv("GIT_SSL_CAINFO", str(certificate / "cert"))
+    site.pages[f"/p.git/{refs}"] = upload_pack(b"", "--advertise-refs")
+    site.pages["/p.git/git-upload-pack"] = upload_pack
+    site.pages[f"/down.git/{refs}"] = f"http://{site.host}/p.git/{refs}"
+    found = await get(f"https://hunter2@{site.host}/p.git")
+    assert (found.name, found.source, found.commit) == ("p", f"git+https://{site.host}/p.git", commit)
+    with pytest.raises(PepeError, match=r"Protocol .?http.? (not supported|disabled|is disabled)") as caught:
+        await get(f"https://hunter2@{site.host}/down.git")
+    assert "hunter2" not in str(caught.value)
 
 
 async def test_a_commit_can_be_named_by_a_short_hash_and_a_plugin_can_lie_in_a_subdirectory(get, git):
