@@ -9,7 +9,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 _GONE = (FileNotFoundError, ProcessLookupError)
-_MAPS_BYTES = 8 * 1024 * 1024
+# For each task that a worker may have. They bound the cost of a sample, which all other workers wait for.
+_MAPS_BYTES, _DESCRIPTORS = 65_536, 32
 # Not RssFile: the kernel can drop a file's pages, and they are shared with all who use the same library.
 _PRIVATE = (b"RssAnon", b"VmSwap", b"HugetlbPages")
 _PROPORTIONAL = (b"Pss_Anon", b"SwapPss")
@@ -59,7 +60,7 @@ def measure(pids: list[int], data_dir: str, *, max_tasks: int, max_memory: int) 
     """Stops early past `max_tasks`. Raises Unmeasurable."""
     if len(pids) > max_tasks:
         return Usage(tasks=len(pids))
-    survey = _Survey(os.fsencode(data_dir))
+    survey = _Survey(os.fsencode(data_dir), max_tasks)
     for pid in pids:
         with suppress(*_GONE):
             survey.add(pid)
@@ -67,7 +68,8 @@ def measure(pids: list[int], data_dir: str, *, max_tasks: int, max_memory: int) 
 
 
 class _Survey:
-    def __init__(self, data_dir: bytes) -> None:
+    def __init__(self, data_dir: bytes, max_tasks: int) -> None:
+        self._maps_left, self._descriptors_left = max_tasks * _MAPS_BYTES, max_tasks * _DESCRIPTORS
         self._data_dir = data_dir + b"/"
         self._usage = Usage()
         self._private: dict[str, int] = {}
@@ -113,8 +115,9 @@ class _Survey:
     def _scan_maps(self, task: str) -> set[int]:
         """Notes the shared memory, and returns the inodes of the unlinked files that are mapped."""
         mapped = set()
-        maps = _read(f"{task}/maps", _MAPS_BYTES)
-        if len(maps) == _MAPS_BYTES:
+        maps = _read(f"{task}/maps", self._maps_left)
+        self._maps_left -= len(maps)
+        if not self._maps_left:
             raise Unmeasurable("it has too many memory maps to count")
         for line in maps.split(b"\n") if b" (deleted)\n" in maps else ():
             if not line.endswith(b" (deleted)"):
@@ -129,7 +132,11 @@ class _Survey:
         return mapped
 
     def _add_descriptors(self, task: str) -> None:
-        for name in os.listdir(f"{task}/fd"):
+        names = os.listdir(f"{task}/fd")
+        self._descriptors_left -= len(names)
+        if self._descriptors_left < 0:
+            raise Unmeasurable("its processes hold too many descriptors to count")
+        for name in names:
             with suppress(*_GONE):
                 status = os.stat(f"{task}/fd/{name}")
                 if stat.S_ISSOCK(status.st_mode):

@@ -107,6 +107,16 @@ ctypes.CDLL(None).syscall({"x86_64": 60}.get(os.uname().machine, 93), 0)"""
     assert await obey(deed) == "over_limit"
 
 
+async def test_children_cannot_multiply_the_limit_on_descriptors(rig, obey, looks):
+    rig.grant("p", exec=True)
+    forks = "for _ in range(5): os.fork() or time.sleep(99)"
+    worker = await obey(f"kept = [os.dup(0) for _ in range(900)]\n{forks}")
+    await looks()
+    assert alive(worker)
+    assert await obey(forks + HOLD) == "over_limit"
+    assert "too many descriptors" in await last_failure(rig, "p")
+
+
 async def test_a_tree_too_deep_to_measure_is_over_the_limit(rig, obey):
     assert await obey("os.makedirs('a/' * 150)" + HOLD) == "over_limit"
     assert "nested over 100 deep" in await last_failure(rig, "p")
@@ -143,6 +153,7 @@ async def test_a_full_folder_cannot_grow_through_restarts(rig, obey, monkeypatch
     [file] = rig.data_dir("p").glob("[0-9]*")
     assert str(rig.data_dir("p")) in await last_failure(rig, "p")
     file.unlink()
+    rig.grant("p", disk_mb=1)  # any change closes the breaker, which the refusals may have opened
     assert alive(await obey("pass"))
 
 
