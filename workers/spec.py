@@ -1,6 +1,5 @@
 """What the pool is given: the spec that a worker starts with, and a call."""
 
-import os
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -55,16 +54,12 @@ class Spec:
     settings: dict[str, Any]
     limits: Limits
     access: Access
+    home: Path
     private: tuple[Path, ...]
     allow_unconfined: bool
     log: Callable[[bytes], None] = field(compare=False)
     serve: Serve = field(compare=False)
     run_setup: bool = True
-
-    @property
-    def home(self) -> Path | None:
-        """Pepe's home, where the first two private paths meet: the database and the secrets."""
-        return Path(os.path.commonpath(self.private[:2])) if self.private else None
 
     @property
     def group(self) -> tuple[object, ...]:

@@ -115,6 +115,7 @@ class Specs:
             settings=terms.settings,
             limits=limits,
             access=access,
+            home=home.root,
             private=(home.database, home.secrets, config.path.resolve()),
             allow_unconfined=terms.allow_unconfined,
             log=partial(self._logs.add, found.name),

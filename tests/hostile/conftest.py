@@ -1,9 +1,9 @@
 import os
 
 import pytest
+
 from hostile.apart import NOBODY, interpreter_for
 from hostile.scenarios import ask
-
 from pepe.sandbox.confinement.policy import obstacle
 
 OBEDIENT = """

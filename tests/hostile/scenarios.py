@@ -12,7 +12,6 @@ from pathlib import Path
 
 from hostile.attempts import AS_ROOT, HONEST, HOSTILE, RUNNER
 from hostile.targets import state, targets
-
 from pepe.sandbox.command import Backend, Command, Place, Settings
 from pepe.sandbox.confined import run_confined
 from support.waiting import alive, until

@@ -3,10 +3,10 @@
 import subprocess
 
 import pytest
+
 from hostile import scenarios
 from hostile.apart import run_apart
 from hostile.attempts import HONEST, PROCESSES, SOCKETS, WORKSPACE
-
 from pepe.sandbox.confinement.landlock import ABI_CAP
 
 GRANTED = {

@@ -7,8 +7,8 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from hostile.scenarios import last_failure
 
+from hostile.scenarios import last_failure
 from pepe.sandbox.confinement.landlock import ABI_CAP
 from support.waiting import alive, until
 

@@ -4,10 +4,10 @@ import asyncio
 import os
 
 import pytest
+
 from hostile import scenarios
 from hostile.apart import run_apart
 from hostile.scenarios import last_failure
-
 from pepe.workers import watchdog
 from support.waiting import alive, until
 
