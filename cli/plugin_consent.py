@@ -34,7 +34,13 @@ def described(proposal: Proposal) -> str:
     if proposal.inherits:
         whose = f"another source, {one_line(proposal.other_source, 500)}" if proposal.other_source else "before"
         lines += section(f"It would take over from a plugin of this name from {whose}:", list(proposal.inherits), "+")
-        lines.append(f"To give it none of that, first run: pepe plugin remove {proposal.name}")
+        lines.append(
+            f"To give it none of that, first run `pepe plugin remove {proposal.name}`, and clear what still names it."
+        )
+    if proposal.keeps_rights:
+        lines.append(
+            "This code has changed, and will have the grants and secrets that the plugin holds in any project."
+        )
     lines += section("It keeps the right to:", in_words(proposal.kept))
     lines += section("It no longer asks to:", in_words(beyond(proposal.held, proposal.kept)))
     lines += section("It stays without the right to:", in_words(beyond(asks, proposal.grants_after(proposal.held))))

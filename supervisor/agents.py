@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from pepe.protocol.errors import ConfigError
-from pepe.supervisor.config.agents import save_agent
+from pepe.supervisor.config.agents import locate, save_agent
 from pepe.supervisor.config.file import Draft
 from pepe.supervisor.config.view import Agent, Config, Project, Scope
 from pepe.supervisor.plugins.enabling import check_enabled, hooks_of, observers_of, trust_hooks
@@ -44,7 +44,7 @@ async def save(services: Services, change: AgentChange) -> Saved:
 
     def trust(draft: Draft) -> None:
         pins.write_trust(draft)
-        trust_hooks(draft, change.fields)
+        trust_hooks(draft, change.fields, locate(draft, "an agent", change.name, change.project)[0])
 
     fields = {**change.fields, **({"slots": change.slots} if change.slots else {})}
     agent, is_new = save_agent(
@@ -67,7 +67,7 @@ async def set_project(services: Services, name: str, lists: Mapping[str, list[st
     warnings = await check_enabled(services.file, services.catalog, lists)
     with services.file.edit() as draft:
         draft.entry(Scope(draft.before.project(name))).update({f"default_{key}": names for key, names in lists.items()})
-        trust_hooks(draft, lists)
+        trust_hooks(draft, lists, draft.before.project(name))
     return warnings
 
 

@@ -10,6 +10,11 @@ from types import CodeType, ModuleType
 ENTRY = "plugin.py"
 
 
+def is_code(name: str) -> bool:
+    """Whether a file or folder of this name counts as part of a plugin: copied, hashed, and importable."""
+    return not name.startswith(".") and name not in ("__pycache__", "node_modules", "venv")
+
+
 class _SourceOnly(machinery.SourceFileLoader):
     def get_code(self, fullname: str) -> CodeType:
         return compile(self.get_data(self.path), self.path, "exec", dont_inherit=True)
@@ -32,6 +37,8 @@ def import_plugin(name: str, path: Path) -> ModuleType:
         def find_in_folder(entry: str) -> machinery.FileFinder:
             if not Path(entry).is_relative_to(path):
                 raise ImportError
+            if not all(map(is_code, Path(entry).relative_to(path).parts)):
+                return machinery.FileFinder(entry)
             extensions = (machinery.ExtensionFileLoader, machinery.EXTENSION_SUFFIXES)
             return machinery.FileFinder(entry, extensions, (_SourceOnly, machinery.SOURCE_SUFFIXES))
 

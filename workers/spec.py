@@ -42,6 +42,7 @@ class Spec:
     """`revision` changes with the code and its terms, and `granted` with what the operator allows it.
 
     `private` are paths that the worker must never be able to read. `serve` answers requests made during `setup`.
+    `code_is_same` is asked before each load: a call that has queued must not bring new code under old grants.
     """
 
     plugin: str
@@ -60,6 +61,7 @@ class Spec:
     log: Callable[[bytes], None] = field(compare=False)
     serve: Serve = field(compare=False)
     run_setup: bool = True
+    code_is_same: Callable[[], bool] = field(default=lambda: True, compare=False)
 
     @property
     def group(self) -> tuple[object, ...]:

@@ -123,6 +123,9 @@ class Worker:
     def _load(self) -> None:
         if self.ended or not (self._admitted and self._connected):
             return
+        if not self.spec.code_is_same():
+            self.end(PluginFailure(Reason.REVOKED, "its code changed while the call waited", at_fault=False))
+            return
         self.phase = Phase.STARTING
         spec, access = self.spec, self.spec.access
         paths = {"path": spec.path, "packages": access.packages, "workspace": access.workspace, "home": spec.home}

@@ -105,7 +105,7 @@ class Runtime:
         }
         with self._services.file.edit() as draft:
             draft.section("agents", AGENT).update({key: [*dict.fromkeys(names)] for key, names in lists.items()})
-            trust_hooks(draft, lists)
+            trust_hooks(draft, lists, draft.before.project())
         return name
 
     def pin(

@@ -242,6 +242,7 @@ class ProjectEntry(Entry):
 class PluginEntry(PluginTerms):
     installed: InstallRecord | None = None
     previous: PreviousVersion | None = None
+    removed: Text | None = None
     allow_unconfined: bool = False
 
 

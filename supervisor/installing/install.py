@@ -215,6 +215,7 @@ def _record(services: Services, proposal: Proposal, record: InstallRecord, *, un
         before, entry = draft.before.plugin(proposal.name), draft.section("plugins", proposal.name)
         if replaced:
             entry["previous"] = {key: entry[key] for key in ("installed", "grants") if entry.get(key)}
+        entry.pop("removed", None)
         grants = proposal.grants_after(before.grants)
         entry["installed"] = record.model_dump(exclude_defaults=True)
         for key, value in (("grants", written(grants)), ("allow_unconfined", unconfined)):

@@ -18,7 +18,8 @@ from pepe.supervisor.slots.pins import pinned_in
 class Proposal:
     """`new` is what a yes adds to the grants, and `asked` what the version in place asks for.
 
-    `inherits` names what would pass to this code from a namesake with another source.
+    `inherits` names what would pass to this code from a namesake with another source. `keeps_rights` is true when
+    this code differs from that for which the plugin was given its rights.
     """
 
     name: str
@@ -30,10 +31,11 @@ class Proposal:
     first: bool
     other_source: str | None = None
     inherits: tuple[str, ...] = ()
+    keeps_rights: bool = False
 
     @property
     def needs_consent(self) -> bool:
-        return bool(written(self.manifest.asks) or self.manifest.dependencies or self.inherits)
+        return bool(written(self.manifest.asks) or self.manifest.dependencies or self.inherits or self.keeps_rights)
 
     @property
     def widens(self) -> bool:
@@ -61,9 +63,22 @@ def propose(
     new = beyond(beyond(manifest.asks, asked), held)
     first = before is None and (in_place or current is None)
     if same:
-        return Proposal(name, record, manifest, asked, held, new, first)
-    other = before.source if before else current
-    return Proposal(name, record, manifest, asked, held, new, first, other, _legacy(home, config, name))
+        terms = [config.plugin(name, project) for project in config.projects]
+        has_rights = entry.allow_unconfined or any(written(item.grants) or item.secrets for item in (entry, *terms))
+        changed = before is None or before.sha256 != record.sha256
+        return Proposal(name, record, manifest, asked, held, new, first, keeps_rights=has_rights and changed)
+    other = before.source if before else current or entry.removed
+    return Proposal(name, record, manifest, asked, held, new, first, other, _legacy(home, config, name, record))
+
+
+def places(config: Config, name: str) -> dict[str, bool]:
+    """Whether the config has the plugin called, under each heading."""
+    lists = [(agent.entry.hooks, agent.entry.observers) for agent in config.agents]
+    lists += [(project.entry.default_hooks, project.entry.default_observers) for project in config.projects]
+    return {
+        "pins": any(plugin == name for _, _, plugin in pinned_in(config)),
+        "its place as a hook or observer": any(name in (plugins or ()) for pair in lists for plugins in pair),
+    }
 
 
 def asked_by(path: str | None, record: InstallRecord | None) -> Grants:
@@ -74,19 +89,16 @@ def asked_by(path: str | None, record: InstallRecord | None) -> Grants:
     return Grants()
 
 
-def _legacy(home: Home, config: Config, name: str) -> tuple[str, ...]:
+def _legacy(home: Home, config: Config, name: str, record: InstallRecord) -> tuple[str, ...]:
     entries = [config.plugin(name), *(config.plugin(name, project) for project in config.projects)]
-    recorded = config.plugin(name).installed is not None
-    lists = [(agent.entry.hooks, agent.entry.observers) for agent in config.agents]
-    lists += [(project.entry.default_hooks, project.entry.default_observers) for project in config.projects]
-    enabled = {plugin for pair in lists for plugins in pair for plugin in plugins or ()}
+    # With no earlier plugin, a pin was written ahead of the first install, and is meant for this one.
+    recorded = entries[0].installed is not None or entries[0].removed not in (None, record.source)
     found = {
         "grants": any(written(entry.grants) for entry in entries),
         "secrets": any(entry.secrets for entry in entries),
         "trusted_output": any(entry.trusted_output for entry in entries),
         "settings": recorded and any(entry.settings for entry in entries),
-        "pins": recorded and any(plugin == name for _, _, plugin in pinned_in(config)),
-        "its place as a hook or observer": recorded and name in enabled,
+        **(places(config, name) if recorded else {}),
         "data": _holds_data(home.plugin_data(name)),
     }
     return tuple(what for what, present in found.items() if present)

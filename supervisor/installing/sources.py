@@ -1,5 +1,6 @@
 """From what the operator typed to a plugin's files in a staging folder."""
 
+import hashlib
 import os
 import re
 import shutil
@@ -49,7 +50,12 @@ async def fetch(home: Home, given: str, ref: str | None, staging: Path) -> Fetch
             return await _clone(home, given, ref, staging)
         _refuse_ref(ref, shown)
         await download(given, raw / file)
-        return await in_thread(partial(_from_file, home, raw / file, shown, shown, staging))
+        # A query can hold a token, so it is not recorded; but it can also choose the file, so it must count.
+        query = urlsplit(given).query
+        recorded = shown + (
+            f"#query-{hashlib.sha256(query.encode(errors='replace')).hexdigest()[:16]}" if query else ""
+        )
+        return await in_thread(partial(_from_file, home, raw / file, recorded, shown, staging))
     if path := bundled_plugins().get(given.removeprefix(BUNDLED)):
         _refuse_ref(ref, given)
         return await in_thread(partial(_stage, home, path, f"{BUNDLED}{path.stem}", str(path), staging))

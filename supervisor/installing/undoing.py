@@ -10,7 +10,7 @@ from pepe.sandbox.tasks import in_thread
 from pepe.supervisor.config.schema import Grants, PluginEntry
 from pepe.supervisor.installing import shelf
 from pepe.supervisor.installing.grants import beyond, carried, common, widened, written
-from pepe.supervisor.installing.proposal import asked_by
+from pepe.supervisor.installing.proposal import asked_by, places
 from pepe.supervisor.installing.settings import forget_secrets
 from pepe.supervisor.plugins import source
 from pepe.supervisor.slots.services import Services
@@ -28,6 +28,9 @@ async def rollback(services: Services, name: str) -> PluginEntry:
         if earlier and entry.installed and earlier.source != entry.installed.source:
             remedy = f"To go back to it: pepe plugin install {earlier.source}"
             raise UsageError(f"The previous {name} came from another source. {remedy}")
+        if earlier is None or await in_thread(partial(source.digest, str(kept[0]))) != earlier.sha256:
+            remedy = f"To go back to it: pepe plugin install {kept[0]}"
+            raise UsageError(f"The previous {name} is not as `pepe plugin install` left it. {remedy}")
         asked = await in_thread(partial(asked_by, str(kept[0]), earlier))
         asks = await in_thread(partial(asked_by, current, entry.installed))
         with shelf.swapped(home, name, kept[0], staging), file.edit() as draft:
@@ -35,7 +38,7 @@ async def rollback(services: Services, name: str) -> PluginEntry:
             raw = draft.section("plugins", name)
             for key in ("installed", "grants", "previous"):
                 raw.pop(key, None)
-            raw |= {"installed": earlier.model_dump(exclude_defaults=True)} if earlier else {}
+            raw |= {"installed": earlier.model_dump(exclude_defaults=True)}
             raw |= {"grants": grants} if grants else {}
         await in_thread(partial(shelf.prune_environments, home, name, file.current().plugin(name)))
     return file.current().plugin(name)
@@ -49,14 +52,22 @@ def _restored(entry: PluginEntry, asked: Grants, asks: Grants) -> Grants:
 
 
 async def remove(services: Services, name: str, *, keep_data: bool) -> None:
-    """Pins stay, and show as stale. All else goes, so that a namesake inherits nothing."""
+    """Pins stay, with a note of the source, so that a namesake gets them only by consent. All else goes."""
     file, home = services.file, services.file.home
     async with shelf.locked(home):
         config = file.current()
         holders = [project for project in config.projects if name in project.entry.plugins]
-        if name in config.document.plugins or holders:
+        record, path = config.plugin(name).installed, source.path_of(home, name)
+        removed = (
+            (record.source if record else path or config.plugin(name).removed)
+            if any(places(config, name).values())
+            else None
+        )
+        if name in config.document.plugins or holders or removed:
             with file.edit() as draft:
                 draft.section("plugins").pop(name, None)
+                if removed:
+                    draft.section("plugins", name)["removed"] = removed
                 for project in holders:
                     draft.section("projects", project.name, "plugins").pop(name, None)
         else:

@@ -2,7 +2,8 @@
 
 import asyncio
 import tempfile
-from contextlib import suppress
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -41,6 +42,7 @@ class Catalog:
         self._home = home
         self._plugins = plugins
         self._loads: dict[tuple[str, str], asyncio.Task[Listing]] = {}
+        self._large: set[str] = set()
         self._known: dict[str, tuple[str, Listing]] = {}
 
     @cached_property
@@ -59,17 +61,19 @@ class Catalog:
         terms = terms or await asyncio.to_thread(terms_of, self._home, found, config.plugin(found.name))
         offline = terms.grants.model_copy(update={"hosts": [], "private_hosts": [], "sockets": False})
         spec = specs.build(found, replace(terms, grants=offline, settings={}, bindings={}), config, config.project())
-        scratch = Path(tempfile.mkdtemp(prefix="load-", dir=self._home.make(self._home.plugin_data(found.name))))
-        try:
+        async with scratch_folder(self._home.make(self._home.plugin_data(found.name))) as scratch:
             return await self._plugins.pool.describe(replace(spec, data_dir=scratch, run_setup=False))
-        finally:
-            with suppress(OSError):
-                await to_the_end(asyncio.to_thread(erase, scratch))
 
     async def listing(self, name: str, config: Config, *, recheck: bool = True) -> Listing:
         """Waits a few seconds at most. Without `recheck`, not at all for code that is known not to load."""
         try:
-            found = source.find(self._home, name)
+            found = (
+                await asyncio.to_thread(source.find, self._home, name)
+                if name in self._large
+                else source.find(self._home, name)
+            )
+            if found.files > source.SCANNED_INLINE:
+                self._large.add(name)
             if name in self._known and self._known[name][0] == found.revision:
                 return self._known[name][1]
             stored = self.records.described(name)
@@ -127,6 +131,18 @@ class Catalog:
         if failure.at_fault:
             self.records.save_described(found.name, Described(found.revision, last.to_json(), failure.detail))
         return Listing(found.name, last, failure.detail)
+
+
+@asynccontextmanager
+async def scratch_folder(parent: Path) -> AsyncIterator[Path]:
+    """A data folder for code that is only being looked at."""
+    parent.mkdir(mode=0o700, parents=True, exist_ok=True)  # noqa: ASYNC240
+    scratch = Path(tempfile.mkdtemp(prefix="load-", dir=parent))
+    try:
+        yield scratch
+    finally:
+        with suppress(OSError):
+            await to_the_end(asyncio.to_thread(erase, scratch))
 
 
 def taken_by(tool: ToolSpec, plugin: str, owners: dict[str, str]) -> str | None:

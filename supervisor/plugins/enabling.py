@@ -6,7 +6,7 @@ from typing import Any
 from pepe.protocol.description import Description
 from pepe.protocol.errors import UsageError
 from pepe.supervisor.config.file import ConfigFile, Draft
-from pepe.supervisor.config.view import Agent
+from pepe.supervisor.config.view import Agent, Project
 from pepe.supervisor.plugins import source
 from pepe.supervisor.plugins.catalog import Catalog
 
@@ -44,6 +44,8 @@ async def check_enabled(file: ConfigFile, catalog: Catalog, fields: Mapping[str,
     ]
 
 
-def trust_hooks(draft: Draft, fields: Mapping[str, Any]) -> None:
+def trust_hooks(draft: Draft, fields: Mapping[str, Any], project: Project) -> None:
+    """A tenant's choice of a hook does not make the plugin trusted elsewhere."""
+    holder = () if project is draft.before.project() else ("projects", project.name)
     for name in fields.get("hooks") or ():
-        draft.section("plugins", name)["trusted_output"] = True
+        draft.section(*holder, "plugins", name)["trusted_output"] = True

@@ -14,14 +14,17 @@ from pepe.supervisor.config.secrets import Secrets
 from pepe.supervisor.config.view import Config, Project
 from pepe.supervisor.plugins import mcp_terms
 from pepe.supervisor.plugins.calls import LOAD, Plugins
-from pepe.supervisor.plugins.catalog import Listing
+from pepe.supervisor.plugins.catalog import Listing, scratch_folder
 from pepe.supervisor.store.plugins import Described, PluginRecords
 
 _RETRY_SECONDS = 30
 
 
 class Servers:
-    """Methods take a server's own name. A listing bears the name under which it runs: `mcp.NAME`."""
+    """Methods take a server's own name. A listing bears the name under which it runs: `mcp.NAME`.
+
+    A list can quote the server's data, so each project has its own. It starts with the trial's, made with no data.
+    """
 
     def __init__(self, plugins: Plugins, records: PluginRecords, secrets: Secrets) -> None:
         self._plugins = plugins
@@ -43,22 +46,24 @@ class Servers:
         plugin = MCP_PLUGIN + name
         try:
             await self._plugins.pool.ready(await self._plugins.specs.for_project(plugin, project))
-            if (offers := self._running(plugin)) is None:
+            if (offers := self._running(plugin, project)) is None:
                 raise PluginFailure(Reason.UNAVAILABLE, "it was ended as soon as it had started", at_fault=False)
-            return await self.remember(name, entry, offers)
+            return await self.remember(name, entry, offers, project)
         except PluginFailure as failure:
             failure.detail = self.explained(failure, plugin)
             self._plugins.health.remember((plugin, LOAD, project.id), failure)
-            last = _offers(self._records.described(plugin))
+            last = _offers(self._stored(plugin, entry, project))
             failed = Described(mcp_terms.source_of(plugin, entry).revision, last.to_json(), failure.detail)
-            await asyncio.wrap_future(self._records.save_described(plugin, failed))
+            await asyncio.wrap_future(self._records.save_described(_key(plugin, project), failed))
             return Listing(plugin, last, failure.detail)
 
     async def trial(self, name: str, entry: McpEntry) -> Description:
         """The entry need not be in the config. Raises PluginFailure."""
         plugin = MCP_PLUGIN + name
         try:
-            return await self._plugins.pool.describe(await self._plugins.specs.for_trial(plugin, entry))
+            spec = await self._plugins.specs.for_trial(plugin, entry)
+            async with scratch_folder(spec.data_dir.parent) as scratch:
+                return await self._plugins.pool.describe(replace(spec, data_dir=scratch))
         except PluginFailure as failure:
             failure.detail = self.explained(failure, plugin)
             raise
@@ -70,22 +75,29 @@ class Servers:
             detail += f"; what the server wrote is in logs/plugins/{plugin}.log in Pepe's home"
         return self._secrets.mask(detail)
 
-    async def remember(self, name: str, entry: McpEntry, offers: Description) -> Listing:
+    async def remember(
+        self, name: str, entry: McpEntry, offers: Description, project: Project | None = None
+    ) -> Listing:
         plugin = MCP_PLUGIN + name
         # Whatever a worker says, it offers tools under its own server's name and nothing else.
         own = (tool for tool in offers.tools if server_of(tool.name) == name)
         tools = tuple(ToolSpec(tool.name, *self._masked([tool.description, tool.parameters])) for tool in own)
         offers = Description(tools=tools, problems=tuple(map(self._secrets.mask, offers.problems)))
         described = Described(mcp_terms.source_of(plugin, entry).revision, offers.to_json(), None)
-        await asyncio.wrap_future(self._records.save_described(plugin, described))
+        await asyncio.wrap_future(self._records.save_described(_key(plugin, project), described))
         return Listing(plugin, offers)
 
-    async def keep_up(self, name: str, config: Config) -> None:
+    async def keep_up(self, name: str, config: Config, project: Project) -> None:
         """After a call, which may have started the server anew."""
-        entry, offers = config.document.mcp.get(name), self._running(MCP_PLUGIN + name)
-        if entry and offers and self._heard.get(name) is not offers:
-            self._heard[name] = offers
-            await self.remember(name, entry, offers)
+        entry, offers = config.document.mcp.get(name), self._running(MCP_PLUGIN + name, project)
+        if entry and offers and self._heard.get(_key(name, project)) is not offers:
+            self._heard[_key(name, project)] = offers
+            await self.remember(name, entry, offers, project)
+
+    def _stored(self, plugin: str, entry: McpEntry, project: Project) -> Described | None:
+        found = [item for owner in (project, None) if (item := self._records.described(_key(plugin, owner)))]
+        revision = mcp_terms.source_of(plugin, entry).revision
+        return next((item for item in found if item.revision == revision), found[0] if found else None)
 
     def _masked(self, value: Any) -> Any:
         """A server can quote its settings in a description or a default."""
@@ -95,14 +107,14 @@ class Servers:
             return [self._masked(item) for item in value]
         return self._secrets.mask(value) if isinstance(value, str) else value
 
-    def _running(self, plugin: str) -> Description | None:
+    def _running(self, plugin: str, project: Project) -> Description | None:
         """Each worker asks for the tools as it starts, so the newest one knows best."""
-        workers = [worker for worker in self._plugins.pool.workers if worker.spec.plugin == plugin]
+        workers = [worker for worker in self._plugins.pool.workers if worker.spec.group[:2] == (plugin, project.id)]
         return next((worker.description for worker in reversed(workers) if worker.description), None)
 
     async def _listing(self, name: str, entry: McpEntry, project: Project) -> Listing:
         plugin = MCP_PLUGIN + name
-        stored = self._records.described(plugin)
+        stored = self._stored(plugin, entry, project)
         listing = Listing(plugin, _offers(stored))
         if stored is None or stored.revision != mcp_terms.source_of(plugin, entry).revision:
             asking = self._ask_once(name, entry, project, again_after=0)
@@ -112,11 +124,15 @@ class Servers:
         return replace(listing, error=stored.error)
 
     def _ask_once(self, name: str, entry: McpEntry, project: Project, *, again_after: float) -> asyncio.Task[Listing]:
-        began, task = self._asking.get(name, (0.0, None))
+        began, task = self._asking.get(_key(name, project), (0.0, None))
         if task is None or (task.done() and time.monotonic() >= began + again_after):
             task = self._plugins.background.start(self.ask(name, entry, project))
-            self._asking[name] = time.monotonic(), task
+            self._asking[_key(name, project)] = time.monotonic(), task
         return task
+
+
+def _key(name: str, project: Project | None) -> str:
+    return f"{name}@{project.id}" if project else name
 
 
 def _offers(stored: Described | None) -> Description:

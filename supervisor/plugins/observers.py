@@ -64,17 +64,21 @@ class Observers:
     async def _deliver(self, key: tuple[str, str], backlog: _Backlog) -> None:
         plugin = key[0]
         while backlog.events:
-            event, run_id, caller = backlog.events[0]
-            listing = await self._catalog.listing(plugin, caller.config, recheck=False)
+            listing = await self._catalog.listing(plugin, backlog.events[0][2].config, recheck=False)
             # With no description to go by, the call is made so that the reason goes on record.
-            if {event.type, "*"}.intersection(listing.offers.events or ["*"]):
-                timeout_ms = caller.timeout_ms(plugin, TIMEOUT_MS)
-                arguments = ({**event.to_json(), "run_id": run_id},)
-                with suppress(PluginFailure):
-                    await self._plugins.call(Request(plugin, "event", event.type, arguments, timeout_ms, bool), caller)
-            if backlog.events:
-                backlog.events.popleft()
+            wanted = set(listing.offers.events or ["*"])
+            for _ in range(len(backlog.events)):
+                if backlog.events and not wanted.isdisjoint((backlog.events[0][0].type, "*")):
+                    await self._send(plugin, *backlog.events[0])
+                if backlog.events:
+                    backlog.events.popleft()
             self._record_dropped(key, backlog)
+
+    async def _send(self, plugin: str, event: Event, run_id: str, caller: Caller) -> None:
+        arguments, timeout_ms = ({**event.to_json(), "run_id": run_id},), caller.timeout_ms(plugin, TIMEOUT_MS)
+        with suppress(PluginFailure):
+            await self._plugins.call(Request(plugin, "event", event.type, arguments, timeout_ms, bool), caller)
+        await asyncio.sleep(0)  # a call that is refused at once gives the loop no turn
 
     def _record_dropped(self, key: tuple[str, str], backlog: _Backlog) -> None:
         if backlog.dropped:

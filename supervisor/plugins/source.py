@@ -6,6 +6,7 @@ import stat
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 from pepe.protocol.errors import UsageError, suggest
 from pepe.protocol.failures import PluginFailure, Reason
@@ -13,9 +14,11 @@ from pepe.protocol.slots import BUILTIN
 from pepe.supervisor.config.home import Home
 from pepe.supervisor.config.schema import NAME
 from pepe.workers.importing import ENTRY as ENTRY
+from pepe.workers.importing import is_code
 
 MAX_FILES = 2000
-_NOT_CODE = frozenset(("__pycache__", "node_modules", "venv"))
+# Looking for edits among more files would hold up the event loop; among fewer, a thread costs more than it saves.
+SCANNED_INLINE = 30
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,7 @@ class Source:
     name: str
     path: str
     revision: str
+    files: int = 1
 
 
 def is_name(name: str) -> bool:
@@ -79,7 +83,7 @@ def at(name: str, path: str) -> Source:
     if not stat.S_ISDIR(status.st_mode):
         return Source(name, path, _stamp(status))
     stamps = sorted(f"{relative} {_stamp(entry.stat(follow_symlinks=False))}" for relative, entry in files(path))
-    return Source(name, path, hashlib.sha256(os.fsencode("\n".join(stamps))).hexdigest())
+    return Source(name, path, hashlib.sha256(os.fsencode("\n".join(stamps))).hexdigest(), len(stamps))
 
 
 def digest(path: str) -> str:
@@ -91,6 +95,12 @@ def digest(path: str) -> str:
     return hashlib.sha256(os.fsencode("".join(f"{sha256}  {name}\n" for name, sha256 in listed))).hexdigest()
 
 
+def mentions(path: str, word: bytes) -> bool:
+    """Whether a word is in any of the plugin's Python files. This blocks."""
+    paths = [entry.path for name, entry in files(path) if name.endswith(".py")] if os.path.isdir(path) else [path]
+    return any(word in Path(each).read_bytes() for each in paths)
+
+
 def files(folder: str) -> Iterator[tuple[str, os.DirEntry[str]]]:
     """A folder's files, without hidden ones and caches. Links are listed and not followed."""
     pending, count = [""], 0
@@ -98,7 +108,7 @@ def files(folder: str) -> Iterator[tuple[str, os.DirEntry[str]]]:
         prefix = pending.pop()
         with os.scandir(f"{folder}/{prefix}") as entries:
             for entry in entries:
-                if entry.name.startswith(".") or entry.name in _NOT_CODE:
+                if not is_code(entry.name):
                     continue
                 if (count := count + 1) > MAX_FILES:
                     raise PluginFailure(Reason.OVERSIZED, f"it has over {MAX_FILES} files", at_fault=False)

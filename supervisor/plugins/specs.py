@@ -124,8 +124,9 @@ class Specs:
 
     async def _resolve(self, plugin: str, project: Project) -> _Resolved:
         config = self._file.current()
-        found = self._find(plugin, config)
         resolved = self._resolved.get((plugin, project.id))
+        small = resolved is not None and resolved.found.files <= source.SCANNED_INLINE
+        found = self._find(plugin, config) if small else await asyncio.to_thread(self._find, plugin, config)
         if resolved and resolved.config is config and resolved.found == found:
             return resolved
         project = config.find_project(project.id) or project
@@ -135,6 +136,12 @@ class Specs:
             terms, spec = await self._for_plugin(found, config, project)
         resolved = self._resolved[plugin, project.id] = _Resolved(config, found, terms, spec)
         return resolved
+
+    def _is_same(self, found: source.Source) -> bool:
+        try:
+            return source.find(self._file.home, found.name) == found
+        except PluginFailure:
+            return False
 
     def _find(self, plugin: str, config: Config) -> source.Source:
         if plugin.startswith(MCP_PLUGIN):
@@ -148,6 +155,8 @@ class Specs:
         resolve = partial(terms_of, self._file.home, found, entry)
         terms = await asyncio.to_thread(resolve) if entry.grants else resolve()
         spec = self.build(found, terms, config, project)
+        if terms.grants.model_fields_set:
+            spec = replace(spec, code_is_same=partial(self._is_same, found))
         if terms.grants.sockets and terms.bindings:
             spec = replace(spec, access=replace(spec.access, secrets=await self._real_secrets(terms)))
         return terms, spec

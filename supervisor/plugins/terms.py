@@ -38,7 +38,9 @@ class Terms:
 def terms_of(home: Home, found: source.Source, entry: PluginEntry) -> Terms:
     """`entry` is the config's for one project. This hashes the code, so it blocks."""
     grants, record, withheld = entry.grants or NO_GRANTS, entry.installed, None
-    if grants.model_fields_set:
+    # Nobody was asked whether a bundled plugin may run unconfined, so that holds only for our own code.
+    bundled = entry.allow_unconfined and record is not None and record.source.startswith("bundled:")
+    if grants.model_fields_set or bundled:
         try:
             if record is None:
                 withheld = "it was not put there by `pepe plugin install`"
@@ -50,7 +52,15 @@ def terms_of(home: Home, found: source.Source, entry: PluginEntry) -> Terms:
         grants, withheld = NO_GRANTS, f"{withheld}; `pepe plugin install {found.path}` accepts it as it is"
     bindings = {name: reference for name, reference in entry.secrets.items() if name in grants.secrets}
     packages = home.plugin_environments(found.name) / record.environment if record and record.environment else None
-    return Terms(found.name, grants, entry.settings, bindings, packages, entry.allow_unconfined, withheld)
+    return Terms(
+        found.name,
+        grants,
+        entry.settings,
+        bindings,
+        packages,
+        entry.allow_unconfined and not (bundled and withheld),
+        withheld,
+    )
 
 
 def granted(entry: PluginEntry) -> str:

@@ -78,5 +78,9 @@ class PluginRecords:
         def change(transaction: Transaction) -> None:
             for table, column in _PLUGIN_COLUMNS.items():
                 transaction.execute(f"DELETE FROM {table} WHERE {column} = ?", (plugin,))
+            # An MCP server has a description for each project, under NAME@PROJECT. "A" follows "@".
+            transaction.execute(
+                "DELETE FROM plugin_descriptions WHERE plugin > ? AND plugin < ?", (f"{plugin}@", f"{plugin}A")
+            )
 
         return self._database.submit(change)

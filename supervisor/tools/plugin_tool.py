@@ -70,7 +70,7 @@ class McpTool(PluginTool):
         except PluginFailure as failure:
             failure.detail = services.catalog.servers.explained(failure, self.plugin)
             output = self._failed(slots, request, failure, began)
-        await services.catalog.servers.keep_up(server, services.file.current())
+        await services.catalog.servers.keep_up(server, services.file.current(), slots.caller.agent.project)
         return output
 
 

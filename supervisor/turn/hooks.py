@@ -1,5 +1,6 @@
 """An agent's hooks: plugins that may rewrite text on its way to and from the model."""
 
+import asyncio
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,8 +14,9 @@ from pepe.protocol.hooks import TIMEOUT_MS, Stage, hook_text
 from pepe.protocol.messages import Message, identity, public
 from pepe.protocol.slots import WrongShape, message_list
 from pepe.supervisor.permissions.taint import Taint
+from pepe.supervisor.plugins import source
 from pepe.supervisor.plugins.calls import Request
-from pepe.supervisor.plugins.enabling import hooks_of, unfit
+from pepe.supervisor.plugins.enabling import hooks_of, is_hook, unfit
 from pepe.supervisor.slots.occupancy import Occupancy, elapsed_ms
 
 T = TypeVar("T")
@@ -38,11 +40,18 @@ class Hooks:
         for name in dict.fromkeys(hooks_of(agent)):
             slots.warm_plugin(name)
             listing = await slots.services.catalog.listing(name, slots.caller.config, recheck=False)
-            # Nothing tells whether an unknown hook is the one that redacts, so the turn cannot go on without it.
-            if cause := unfit("hooks", listing.offers, listing.error):
+            offers, path = listing.offers, source.path_of(slots.services.file.home, name)
+            if listing.error and path:
+                # Only its text can tell whether code that does not load was meant to redact.
+                if offers.redacts or await asyncio.to_thread(source.mentions, path, b"redacts"):
+                    raise RedactionFailed(
+                        f"The redaction hook {name} does not load, so the turn was stopped: {listing.error}"
+                    )
+                offers = offers if is_hook(offers) else Description(has_hook=True)
+            if cause := unfit("hooks", offers, listing.error):
                 remedy = f"Mend it, or change the list with `pepe agent add {agent.handle} --hooks`."
                 raise ConfigError(f"{agent.handle} needs the hook {name!r}: {cause}. {remedy}")
-            enabled[name] = listing.offers
+            enabled[name] = offers
         return cls(slots, taint, enabled)
 
     @property
@@ -80,10 +89,12 @@ class Hooks:
         try:
             answer: T | None = await self.slots.services.plugins.call(request, caller)
         except PluginFailure as failure:
-            caller.emit(PluginFailed(request.target, name, failure.reason, failure.detail, elapsed_ms(began)))
+            # An exception often quotes the text that it tripped over.
+            detail = "its words are withheld, as it redacts" if self.enabled[name].redacts else failure.detail
+            caller.emit(PluginFailed(request.target, name, failure.reason, detail, elapsed_ms(began)))
             if self.enabled[name].redacts:
                 said = f"The redaction hook {name} failed ({failure.reason}) at the stage {stage}"
-                raise RedactionFailed(f"{said}, so the turn was stopped. See `pepe plugin logs {name}`.") from failure
+                raise RedactionFailed(f"{said}, so the turn was stopped. `pepe doctor` has the cause.") from failure
             return given
         changed = answer is not None and answer != given
         caller.emit(Hooked(name, stage, changed, elapsed_ms(began)))

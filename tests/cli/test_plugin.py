@@ -93,3 +93,22 @@ def test_memory_index_calls_the_occupants_index(pepe):
     pepe.configure({"slots": {"memory": "vectors"}})
     pepe("memory", "index")
     assert [path.read_text() for path in pepe.home.plugin_data("vectors").glob("*/built")] == ["assistant"]
+
+
+def test_a_removed_plugins_place_passes_to_another_source_only_by_consent(pepe):
+    for owner in ("ann", "bob"):
+        (pepe.folder / owner).mkdir()
+        (pepe.folder / owner / "h.py").write_text("def hook(stage, text): pass")
+    pepe.configure({"agents": {"a": {"hooks": ["h"]}}})
+    pepe("plugin", "install", "ann/h.py")
+    pepe("plugin", "remove", "h")
+    assert "its place as a hook" in pepe("plugin", "install", "bob/h.py", "--yes", status=2).stderr
+    pepe("plugin", "install", "ann/h.py")
+
+
+def test_changed_code_keeps_the_plugins_grants_only_by_consent(pepe):
+    path = write_plugin(pepe.home, "p", SAYING.format("one"))
+    pepe("plugin", "install", path)
+    pepe("plugin", "grant", "p", "--sockets", "--yes")
+    path.write_text(SAYING.format("two"))
+    assert "This code has changed" in pepe("plugin", "install", path, status=2).stderr

@@ -10,7 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from pepe.protocol.tools import MCP_PLUGIN
+from pepe.protocol.description import Description
+from pepe.protocol.tools import MCP_PLUGIN, ToolSpec
 from pepe.supervisor.demo.scripted_model import call
 from pepe.supervisor.store.plugins import Described
 from support.waiting import alive, until
@@ -120,3 +121,13 @@ async def test_a_server_that_never_answers_costs_its_tools_and_not_the_turn(rig)
     rig.script("done")
     assert (await rig.run()).content == "done"
     assert "did not start within 100 ms" in rig.of("notice")[0].text
+
+
+async def test_one_projects_tool_list_is_not_shown_to_another(rig):
+    rig.configure(mcp={"sample": SAMPLE}, projects={"acme": {}})
+    config, servers = rig.services.file.current(), rig.services.catalog.servers
+    for project, text in ((None, "from the trial"), (config.project(), "private")):
+        offers = Description(tools=(ToolSpec("mcp__sample__t", text, {"type": "object"}),))
+        await servers.remember("sample", config.document.mcp["sample"], offers, project)
+    seen = [(await servers.listings(config, project=project))[0].offers.tools[0] for project in config.projects]
+    assert [tool.description for tool in seen] == ["private", "from the trial"]

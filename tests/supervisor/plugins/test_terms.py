@@ -1,9 +1,12 @@
 """Which grants hold, for whom, and what the `model` and `workspace` grants give."""
 
+import asyncio
+
 import pytest
 
 from pepe.supervisor.demo.scripted_model import Status, call
 from pepe.supervisor.slots.occupancy import SlotError
+from support.waiting import until
 
 pytestmark = pytest.mark.anyio
 
@@ -119,3 +122,25 @@ async def test_a_command_is_run_again_only_if_the_occupant_had_no_means_to_act(
     else:
         with pytest.raises(SlotError, match="may or may not have run"):
             await command
+
+
+async def test_a_queued_call_does_not_bring_edited_code_under_the_old_grants(rig):
+    holding = (
+        "import os, time\ndef work():\n    open('began', 'w')\n    while not os.path.exists('go'): time.sleep(0.01)\n"
+    )
+    rig.plugin("q", f"{holding}    os._exit(1)\ntools = [work]")
+    rig.grant("q", sockets=True, max_workers=1)
+    calls = asyncio.gather(rig.tool("work"), rig.tool("work"))
+    await until(lambda: (rig.data_dir("q") / "began").exists())
+    await until(lambda: any(group.waiting for group in list(rig.services.plugins.pool._groups.values())))
+    rig.plugin("q", "def work(): return 'the edited code ran'\ntools = [work]")
+    (rig.data_dir("q") / "go").touch()
+    await calls
+    assert sorted(event.reason for event in rig.of("plugin_failed")) == ["crash", "revoked"]
+
+
+async def test_files_outside_the_hash_cannot_be_imported(rig):
+    folder = rig.home.make(rig.home.plugins / "q" / "node_modules")
+    (folder / "extra.py").touch()
+    (folder.parent / "plugin.py").write_text("import node_modules.extra\ndef f(): pass\ntools = [f]")
+    assert "No module named" in (await rig.services.catalog.listing("q", rig.services.file.current())).error

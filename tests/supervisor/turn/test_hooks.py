@@ -100,22 +100,38 @@ async def test_a_hook_that_hangs_is_killed_at_its_timeout(rig):
     assert rig.of("plugin_failed")[0].reason in ("timeout", "starting")
 
 
-@pytest.mark.parametrize(
-    ("code", "cause"), [("import nowhere", "No module named"), ("def f(): pass\ntools = [f]", "neither")]
-)
-async def test_a_turn_is_refused_when_nothing_tells_what_its_hook_does(rig, code, cause):
-    enable(rig, a=code)
+@pytest.mark.parametrize(("code", "cause"), [(None, "not installed"), ("def f(): pass\ntools = [f]", "neither")])
+async def test_a_turn_is_refused_when_what_it_names_is_no_hook(rig, code, cause):
+    enable(rig, a=code or "")
+    if code is None:
+        (rig.home.plugins / "a.py").unlink()
     with pytest.raises(ConfigError, match=cause):
         await rig.run()
 
 
-async def test_a_redaction_hook_that_no_longer_loads_still_stops_the_turn(rig):
-    enable(rig, a=f"redacts = True\n{TAGGING}")
+async def test_a_hook_that_does_not_load_is_skipped(rig):
+    enable(rig, a="import nowhere")
+    rig.script("A")
+    assert (await rig.run()).content == "A"
+    assert rig.of("plugin_failed")[0].reason == "load_error"
+
+
+@pytest.mark.parametrize(("before", "after"), [("redacts = True", ""), ("", "redacts = True")])
+async def test_a_hook_that_does_not_load_stops_the_turn_if_it_did_or_would_redact(rig, before, after):
+    enable(rig, a=f"{before}\n{TAGGING}")
     rig.script("A")
     await rig.run()
-    rig.plugin("a", "import nowhere")
-    with pytest.raises(RedactionFailed, match="load_error"):
+    rig.plugin("a", f"import nowhere\n{after}")
+    with pytest.raises(RedactionFailed, match="does not load"):
         await rig.run()
+
+
+async def test_a_failed_redaction_hook_does_not_leak_the_text_in_its_exception(rig):
+    enable(rig, a="redacts = True\ndef hook(stage, text):\n    if stage == 'outbound': raise KeyError(text)")
+    rig.script("ann@example.com")
+    with pytest.raises(RedactionFailed):
+        await rig.run()
+    assert "ann@" not in str(rig.events)
 
 
 async def test_a_harness_is_hooked_at_both_ends(rig):
