@@ -48,15 +48,15 @@ def described(proposal: Proposal) -> str:
     return "\n".join(lines)
 
 
-def consent(proposal: Proposal, *, yes: bool, accept_new_grants: bool) -> bool:
+def consent(proposal: Proposal, *, yes: bool, accept_new_grants: bool, done: str = "installed") -> bool:
     terminal.say(described(proposal))
     if accept_new_grants or (yes and not proposal.widens):
         return True
     more = "more than the installed version has" if written(proposal.new) else "what a namesake has left"
     unasked = f"it would get {more}. To agree, add --accept-new-grants" if proposal.widens else "add --yes to agree"
     if yes:
-        raise UsageError(f"{proposal.name} was not installed, as --yes is not enough: {unasked}.")
-    return confirm("Install it?", f"{proposal.name} was not installed, as there is no terminal to ask on: {unasked}.")
+        raise UsageError(f"{proposal.name} was not {done}, as --yes is not enough: {unasked}.")
+    return confirm("Install it?", f"{proposal.name} was not {done}, as there is no terminal to ask on: {unasked}.")
 
 
 def confirm(question: str, without_terminal: str) -> bool:

@@ -67,7 +67,7 @@ def update(
     accept_new_grants: AcceptNewGrants = False,
 ) -> None:
     """Fetch a plugin again from its source, and swap it in if it loads."""
-    ask = _preview if dry_run else partial(consent, yes=yes, accept_new_grants=accept_new_grants)
+    ask = _preview if dry_run else partial(consent, yes=yes, accept_new_grants=accept_new_grants, done="updated")
     done = supervised(
         lambda services: installing.update(services, name, consent=ask, ref=ref, sha256=sha256, dry_run=dry_run)
     )
@@ -94,6 +94,7 @@ def _report(done: installing.Installed, verb: str) -> None:
         terminal.say(f"It has {', '.join(map(' '.join, done.record.dependencies.items()))}.")
     if done.replaced:
         terminal.say(f"The version that it replaced is in {file.home.plugins / '.previous'}.")
+    _tell_kept(done.kept)
     if written(now.granted) and not done.proposal.needs_consent:
         terminal.say("\n".join(section("It keeps the right to:", in_words(now.granted))))
     if written(wishes := beyond(now.manifest.wishes, now.granted)):
@@ -103,6 +104,11 @@ def _report(done: installing.Installed, verb: str) -> None:
         terminal.say(f"These projects have grants of their own, which stay as they are: {', '.join(now.own_grants)}")
     for secret in (secret for secret, bound in now.secrets.items() if not bound):
         terminal.say(f"To bind its secret: pepe plugin config {name} --secret {secret}=REFERENCE")
+
+
+def _tell_kept(copy: Path | None) -> None:
+    if copy:
+        terminal.say(f"Its code was written or edited in the home, so a copy is kept: {copy}")
 
 
 def rollback(name: str) -> None:
@@ -119,8 +125,9 @@ def remove(
     """Remove a plugin, with its grants, settings, dependencies, data and log."""
 
     async def work(services: Services) -> None:
-        await undoing.remove(services, name, keep_data=keep_data)
+        kept = await undoing.remove(services, name, keep_data=keep_data)
         terminal.say(f"Removed {name}{'' if keep_data else ' and its data'}.")
+        _tell_kept(kept)
         config = services.file.current()
         for scope, slot, plugin in pinned_in(config):
             if plugin == name:

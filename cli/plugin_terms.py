@@ -12,13 +12,13 @@ from pepe.cli import plugin_grants as flags
 from pepe.cli import terminal
 from pepe.cli.options import ForProject, config_file
 from pepe.cli.plugin_consent import Yes, confirm, section
-from pepe.protocol.errors import UsageError
+from pepe.protocol.errors import PepeError, UsageError
 from pepe.supervisor.config.file import ConfigFile
 from pepe.supervisor.config.parse import read_value
 from pepe.supervisor.config.schema import Grants
 from pepe.supervisor.config.secrets import is_reference
 from pepe.supervisor.installing import granting
-from pepe.supervisor.installing.grants import written
+from pepe.supervisor.installing.grants import still_reaching, written
 from pepe.supervisor.installing.settings import Change, configure
 from pepe.supervisor.installing.standing import Standing, standing
 from pepe.supervisor.installing.wording import in_words
@@ -106,7 +106,12 @@ def revoke(
         raise UsageError(f"Name what to revoke, or add --all. See `pepe plugin show {name}`.")
     if not granting.revoke(file, name, project, None if everything else less, allow_unconfined=allow_unconfined):
         terminal.warn(f"{name} had no such grant, so nothing was taken from it.")
-    _tell(_standing(file, name, project), project)
+    _tell(now := _standing(file, name, project), project)
+    for host in less.hosts:
+        if wider := still_reaching(now.granted, host):
+            raise PepeError(
+                f"{name} can still reach {host}, through {wider}. Revoke that, and grant the hosts that it needs."
+            )
 
 
 def _standing(file: ConfigFile, name: str, project: str | None) -> Standing:

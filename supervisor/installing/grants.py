@@ -1,5 +1,6 @@
 """Adding, subtracting and comparing Grants. Nothing here reads or writes."""
 
+import re
 from typing import Any
 
 from pepe.supervisor.config.schema import Grants, SecretGrant
@@ -27,14 +28,16 @@ def widened(held: Grants, more: Grants) -> Grants:
 
 
 def without(held: Grants, less: Grants) -> Grants:
-    """A host takes its private and plain-http permissions with it, and workspace write falls back to read.
+    """A host takes its ports and its private and plain-http permissions with it. Workspace write falls back to read.
 
     A secret goes by its name, and a limit whatever its value.
     """
     values: dict[str, Any] = {}
     for key in LISTS:
         gone = {*getattr(less, key), *(less.hosts if key != "read_paths" else ())}
-        values[key] = [item for item in getattr(held, key) if item not in gone]
+        values[key] = [
+            item for item in getattr(held, key) if item not in gone and (key == "read_paths" or _bare(item) not in gone)
+        ]
     values |= {key: False for key in SWITCHES if getattr(less, key)}
     values |= {key: None for key in LIMITS if getattr(less, key)}
     values["secrets"] = {name: secret for name, secret in held.secrets.items() if name not in less.secrets}
@@ -75,6 +78,20 @@ def carried(held: Grants, asked: Grants, asks: Grants) -> Grants:
     if unwanted.workspace:
         unwanted = unwanted.model_copy(update={"workspace": "read"})
     return widened(without(held, unwanted), common(held, asks).model_copy(update=chosen))
+
+
+def still_reaching(held: Grants, host: str) -> str | None:
+    """A granted entry, such as a wildcard, that covers this host."""
+    name = _bare(host)
+    for entry in (*held.hosts, *held.private_hosts):
+        covers = _bare(entry) == name or (entry.startswith("*.") and name.endswith(_bare(entry)[1:]))
+        if covers and (entry == _bare(entry) or host == name or entry.endswith(host[len(name) :])):
+            return entry
+    return None
+
+
+def _bare(host: str) -> str:
+    return re.sub(r":\d+$", "", host)
 
 
 def _either(held: SecretGrant | None, more: SecretGrant) -> SecretGrant:

@@ -16,6 +16,7 @@ from pepe.supervisor.config.home import Home
 from pepe.supervisor.config.schema import InstallRecord
 from pepe.supervisor.installing import dependencies, shelf
 from pepe.supervisor.installing.grants import written
+from pepe.supervisor.installing.keeping import keep_handwritten
 from pepe.supervisor.installing.manifest import read_manifest
 from pepe.supervisor.installing.proposal import Proposal as Proposal
 from pepe.supervisor.installing.proposal import propose
@@ -31,13 +32,17 @@ Consent = Callable[[Proposal], bool]
 
 @dataclass(frozen=True)
 class Installed:
-    """`unchanged`: this very code was installed already. `replaced`: another version went to `.previous`."""
+    """`unchanged`: this very code was installed already. `replaced`: another version went to `.previous`.
+
+    `kept` is a lasting copy of the replaced code, made if that was written or edited in the home.
+    """
 
     listing: Listing
     proposal: Proposal
     record: InstallRecord
     unchanged: bool
     replaced: bool
+    kept: Path | None = None
 
 
 @dataclass(frozen=True)
@@ -88,16 +93,18 @@ async def _carry_out(services: Services, order: _Order) -> Installed:
     file, home = services.file, services.file.home
     async with shelf.locked(home) as staging:
         fetched = await fetch(home, order.source, order.ref, staging)
-        name = fetched.name
+        name, kept = fetched.name, None
         proposal, unchanged = await in_thread(partial(_examine, services, order, fetched))
         settled = unchanged and order.updates and not proposal.widens
         if (proposal.needs_consent or order.dry_run) and not settled and not order.consent(proposal):
-            raise UsageError(f"{name} was not installed, and nothing has changed.")
+            raise UsageError(f"{name} was not {'updated' if order.updates else 'installed'}, and nothing has changed.")
         try:
             record = await _with_dependencies(services, proposal, unchanged)
             listing, unconfined = await _trial(services, order, fetched, proposal, record)
             replaced = not (unchanged or fetched.in_place) and code.path_of(home, name) is not None
             if not order.dry_run:
+                if replaced:
+                    kept = await in_thread(partial(keep_handwritten, home, name, file.current().plugin(name).installed))
                 if code.path_of(home, name) is None:
                     await asyncio.wrap_future(services.catalog.records.forget(name))
                 with ExitStack() as swap:
@@ -110,7 +117,7 @@ async def _carry_out(services: Services, order: _Order) -> Installed:
             services.catalog.remember(code.find(home, name), listing.offers)
             listings = await services.catalog.listings(file.current(), recheck=False)
             listing = next(item for item in listings if item.name == name)
-    return Installed(listing, proposal, record, unchanged, replaced)
+    return Installed(listing, proposal, record, unchanged, replaced, kept)
 
 
 def _examine(services: Services, order: _Order, fetched: Fetched) -> tuple[Proposal, bool]:
@@ -207,7 +214,7 @@ def _refusal(name: str, failure: PluginFailure, order: _Order) -> str:
         return f"{name} was not installed: {failure.detail}"
     remedy = "The installed version stays." if order.updates else "Fix it, or add --force."
     told = quoted(f"{failure.detail}\n{failure.traceback}")
-    return f"{name} was not installed, because it does not load. {remedy}\n{told}"
+    return f"{name} was not {'updated' if order.updates else 'installed'}, because it does not load. {remedy}\n{told}"
 
 
 def _record(services: Services, proposal: Proposal, record: InstallRecord, *, unconfined: bool, replaced: bool) -> None:

@@ -10,6 +10,7 @@ from pepe.sandbox.tasks import in_thread
 from pepe.supervisor.config.schema import Grants, PluginEntry
 from pepe.supervisor.installing import shelf
 from pepe.supervisor.installing.grants import beyond, carried, common, widened, written
+from pepe.supervisor.installing.keeping import keep_handwritten
 from pepe.supervisor.installing.proposal import asked_by, places
 from pepe.supervisor.installing.settings import forget_secrets
 from pepe.supervisor.plugins import source
@@ -51,8 +52,11 @@ def _restored(entry: PluginEntry, asked: Grants, asks: Grants) -> Grants:
     return common(earlier, widened(entry.grants or Grants(), dropped))
 
 
-async def remove(services: Services, name: str, *, keep_data: bool) -> None:
-    """Pins stay, with a note of the source, so that a namesake gets them only by consent. All else goes."""
+async def remove(services: Services, name: str, *, keep_data: bool) -> Path | None:
+    """Pins stay, with a note of the source, so that a namesake gets them only by consent. All else goes.
+
+    Returns where a copy of the code was kept, if it was written or edited in the home.
+    """
     file, home = services.file, services.file.home
     async with shelf.locked(home):
         config = file.current()
@@ -63,6 +67,7 @@ async def remove(services: Services, name: str, *, keep_data: bool) -> None:
             if any(places(config, name).values())
             else None
         )
+        kept = await in_thread(partial(keep_handwritten, home, name, record)) if source.is_name(name) else None
         if name in config.document.plugins or holders or removed:
             with file.edit() as draft:
                 draft.section("plugins").pop(name, None)
@@ -81,3 +86,4 @@ async def remove(services: Services, name: str, *, keep_data: bool) -> None:
         for leftover in leftovers:
             await in_thread(partial(erase, leftover))
         await asyncio.wrap_future(services.catalog.records.forget(name))
+    return kept

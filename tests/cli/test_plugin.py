@@ -112,3 +112,23 @@ def test_changed_code_keeps_the_plugins_grants_only_by_consent(pepe):
     pepe("plugin", "grant", "p", "--sockets", "--yes")
     path.write_text(SAYING.format("two"))
     assert "This code has changed" in pepe("plugin", "install", path, status=2).stderr
+
+
+def test_code_that_exists_nowhere_else_survives_an_install_and_a_removal(pepe):
+    write_plugin(pepe.home, "p", SAYING.format("by hand"))
+    (pepe.folder / "p.py").write_text(SAYING.format("fetched"))
+    assert "a copy is kept" in pepe("plugin", "install", "p.py").stderr
+    write_plugin(pepe.home, "p", SAYING.format("edited"))
+    pepe("plugin", "remove", "p")
+    pepe("plugin", "install", "p.py")
+    assert "a copy is kept" not in pepe("plugin", "remove", "p").stderr
+    kept = {path.read_text() for path in pepe.home.root.glob("kept/*/p.py")}
+    assert kept == {SAYING.format("by hand"), SAYING.format("edited")}
+
+
+def test_revoking_a_host_takes_its_ports_and_fails_while_a_wildcard_covers_it(pepe):
+    pepe("plugin", "install", write_plugin(pepe.home, "p", SAYING.format("")))
+    pepe("plugin", "grant", "p", "--host", "*.example.com", "--private-host", "127.0.0.1:8888", "--yes")
+    pepe("plugin", "revoke", "p", "--host", "127.0.0.1")
+    assert pepe.config["plugins"]["p"]["grants"] == {"hosts": ["*.example.com"]}
+    assert "through *.example.com" in pepe("plugin", "revoke", "p", "--host", "a.example.com", status=1).stderr

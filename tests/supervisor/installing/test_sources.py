@@ -138,7 +138,8 @@ async def test_a_download_follows_redirects_is_verified_and_records_no_credentia
     site.pages |= {"/p.tar.gz?token=hunter2": "/store", "/store": data, "/p.py": author.code("'v2'").encode()}
     url = f"https://me:hunter2@{site.host}/p.tar.gz?token=hunter2"
     await author.install(url, sha256=hashlib.sha256(data).hexdigest())
-    assert author.entry()["installed"]["source"] == f"https://{site.host}/p.tar.gz"
+    query = hashlib.sha256(b"token=hunter2").hexdigest()[:16]
+    assert author.entry()["installed"]["source"] == f"https://{site.host}/p.tar.gz#query-{query}"
     await author.install(f"https://{site.host}/p.py")
     assert await author.says() == "v2"
 
