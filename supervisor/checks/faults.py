@@ -11,8 +11,9 @@ from typing import Any, cast
 from pepe.protocol.errors import PepeError
 from pepe.protocol.failures import PluginFailure, Reason
 from pepe.protocol.wire import Phase
-from pepe.supervisor.plugins.calls import Plugins
+from pepe.supervisor.plugins.calls import LOAD, Plugins
 from pepe.supervisor.slots.occupancy import elapsed_ms
+from pepe.supervisor.store.health import TallyKey
 from pepe.workers.pool import Pool
 from pepe.workers.spec import Call, Spec
 
@@ -61,10 +62,26 @@ class Tap:
         self._pool = plugins.pool
         self._folder = folder
         self._full_hang = full_hang
+        self._unseen: list[tuple[str, PluginFailure]] = []
+        self._remember = plugins.health.remember
+        plugins.health.remember = self._overhear  # type: ignore[method-assign]
         plugins.pool = cast(Pool, self)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._pool, name)
+
+    def take_unseen(self, plugin: str | None = None) -> list[tuple[str, PluginFailure]]:
+        """The failures recorded while no call was waiting, such as the watchdog's. Each is given once."""
+        taken = [item for item in self._unseen if plugin in (None, item[0])]
+        for item in taken:
+            self._unseen.remove(item)
+        return taken
+
+    def _overhear(self, key: TallyKey, failure: PluginFailure) -> None:
+        plugin, target, _ = key
+        if target == LOAD:
+            self._unseen.append((plugin, failure))
+        self._remember(key, failure)
 
     async def warm(self, spec: Spec) -> None:
         """Nothing starts ahead of need, so that each start is seen, and belongs to one call."""

@@ -148,7 +148,7 @@ async def _try(report: Report, services: Services, tap: Tap, pin: _Pin) -> None:
         report.add(Check(pin.subject(pin.scope), "calls", Status.SKIPPED, why))
         return
     config, name = services.file.current(), pin.slot.name
-    step = Step(f"sample {name}", Case(call=name, arguments=sample(name, Description())))
+    step = Step(f"sample {name}", Case(call=name, arguments=sample(name, Description())), made_up=True)
     tried: dict[tuple[object, ...], Agent] = {}
     for agent in pin.agents:
         scope, choice = Scope.of(agent), choose(config, Scope.of(agent), pin.slot)

@@ -38,6 +38,11 @@ async def check_plugin(
             return
         name, offers = installed.listing.name, installed.listing.offers
         steps = _steps(name, offers, cases)
+        if not run_harness and any(case.call == HARNESS.name for case in cases.cases):
+            raise UsageError(
+                "The cases file calls the harness, which runs unconfined, with your rights. "
+                "To run those cases, add --run-harness."
+            )
         _furnish(made, name, cases)
         line = Line(made.services, made.tap, name, index_timeout_ms=cases.timeout_ms or INDEX_TIMEOUT_MS)
         trial = Trial(line, report, name, made.network, partial(_prepare, made, cases))
@@ -95,7 +100,7 @@ def _withheld(manifest: Manifest, allowed: Allowed, obstacle: str | None) -> dic
 
 
 def _steps(plugin: str, offers: Description, cases: Cases) -> list[Step]:
-    """A sample for each target that has no case, then the cases in their order."""
+    """A sample for each target that no case expects an answer from, then the cases in their order."""
     targets, own = samples.targets(offers), []
     for at, case in enumerate(cases.cases):
         # A tool that is turned off is the plugin's failure, which `load` reports.
@@ -112,7 +117,7 @@ def _steps(plugin: str, offers: Description, cases: Cases) -> list[Step]:
         own.append(
             Step(f"case {at + 1} {one_line(case.name or case.call)}", case.model_copy(update={"arguments": arguments}))
         )
-    covered = {case.call for case in cases.cases}
+    covered = {case.call for case in cases.cases if case.raises is None}
     made_up = [
         Step(f"sample {target}", Case(call=target, arguments=samples.sample(target, offers)), made_up=True)
         for target in targets

@@ -209,6 +209,8 @@ class Runtime:
     def _problems(self, result: Result, deliveries: list[Delivery]) -> Iterator[str]:
         for request in self._made.network.unanswered:
             yield f"{request}\nstub_http adds a stub, and install(hosts=…) grants a host."
+        for plugin, failure in self._made.tap.take_unseen():
+            yield f"{plugin} failed while no call was waiting: {described(failure)}\n{failure.traceback}".rstrip()
         failed = [item for item in deliveries if item.error]
         for item in failed:
             if item.error and not item.fault:

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from pepe.protocol.errors import PepeError
 from pepe.protocol.events import ToolResult, ignore
@@ -14,11 +14,13 @@ from pepe.supervisor.checks.calling import Line, Outcome, kind_of
 from pepe.supervisor.checks.cases import Case
 from pepe.supervisor.checks.expectations import described, unmet
 from pepe.supervisor.checks.faults import Delivery, Fault
+from pepe.supervisor.checks.idling import keeps_busy
 from pepe.supervisor.checks.report import Check, Report, Status
 from pepe.supervisor.checks.stubs import StubbedNetwork
 from pepe.supervisor.slots.occupancy import Occupancy, elapsed_ms
 from pepe.supervisor.slots.sandbox import DEFAULT_TIMEOUT_MS
 from pepe.supervisor.turn.by_hand import slots_for
+from pepe.workers.watchdog import IDLE_SHARE
 
 
 @dataclass(frozen=True)
@@ -67,24 +69,40 @@ class Trial:
         return failure is None
 
     async def run(self, steps: Sequence[Step], *, faults: bool = True) -> None:
-        deliveries: list[Delivery] = []
+        outcomes: list[Outcome] = []
         working: dict[str, Case] = {}
         for step in steps:
             outcome, passed = await self._take(step)
-            if outcome.delivery and outcome.ms and not isinstance(outcome.failure, BadArguments):
-                deliveries.append(outcome.delivery)
-            kind = kind_of(step.case.call)
-            if passed and (kind not in working or working[kind].raises is not None):
-                working[kind] = step.case
-        self._judge_latency(deliveries)
+            outcomes.append(outcome)
+            if passed and step.case.raises is None:
+                working.setdefault(kind_of(step.case.call), step.case)
+            # At once, to meet the same worker. A case is not repeated: it may count on the state that it finds.
+            if passed and step.made_up:
+                again, _ = await self._take(replace(step, name=f"repeat {step.case.call}"))
+                outcomes.append(again)
+        ran = (item for item in outcomes if item.ms and not isinstance(item.failure, BadArguments))
+        self._judge_latency([item.delivery for item in ran if item.delivery])
+        # Before the faults, which end the worker that has had every call.
+        if faults:
+            await self._watch_idle()
         for kind, target in {kind_of(step.case.call): step.case.call for step in steps if faults}.items():
             if target == HARNESS.name:
                 self.add(f"faults {target}", Status.SKIPPED, "a harness has no worker, and never falls back")
             elif kind not in working:
-                self.add(f"faults {target}", Status.SKIPPED, "no call passed, so none could show a recovery")
+                self.add(f"faults {target}", Status.SKIPPED, "no call answered, so none could show a recovery")
             else:
                 for fault in Fault:
                     await self._inject(fault, working[kind])
+        # Once each, since every new worker may fail in the same way.
+        unseen = {described(failure): failure for _, failure in self.line.tap.take_unseen(self.line.plugin)}
+        if unseen:
+            said = f"it failed while no call was waiting: {'; '.join(unseen)}"
+            self.add("idle", Status.FAILED, said, failure=next(iter(unseen.values())))
+
+    async def _watch_idle(self) -> None:
+        workers = self.line.services.plugins.pool.workers
+        if await keeps_busy([worker for worker in workers if worker.spec.plugin == self.line.plugin]):
+            self.add("idle", Status.FAILED, f"between calls it keeps using over its limit of {IDLE_SHARE:.0%} of a CPU")
 
     async def _take(self, step: Step) -> tuple[Outcome, bool]:
         outcome = await self._call(step.case)
@@ -93,13 +111,12 @@ class Trial:
             did = "raised as expected" if outcome.failure else "answered"
             self.add(step.name, Status.PASSED, f"{did} in {ms:.1f} ms" if ms else did, ms)
             return outcome, True
-        refused = step.made_up and isinstance(outcome.failure, BadArguments)
         if step.made_up and kind_of(step.case.call) == "tool":
             given = one_line(repr(step.case.arguments))
             problem += f"\nThe arguments {given} were made up. If they do not suit it, write a case: see --cases."
         # Past a missing stub, the traceback is only httpx's.
         failure = None if self.network.unanswered else outcome.failure
-        self.add(step.name, Status.SKIPPED if refused else Status.FAILED, problem, ms, failure)
+        self.add(step.name, Status.FAILED, problem, ms, failure)
         return outcome, False
 
     def _judge_latency(self, deliveries: list[Delivery]) -> None:
@@ -134,8 +151,7 @@ class Trial:
             self.add(name, Status.FAILED, f"expected that {due}, but: {instead}", ms)
             return
         # Its answer may differ by now, so only its return is asked for.
-        again = Case(call=target, raises=case.raises)
-        if problem := unmet(again, after := await self._call(case)):
+        if problem := unmet(Case(call=target), after := await self._call(case)):
             self.add(name, Status.FAILED, f"{due}, but the plugin did not recover: {problem}", ms, after.failure)
         else:
             self.add(name, Status.PASSED, f"{due}, and the plugin answered again", ms)

@@ -30,3 +30,16 @@ def check(write):
         return {check.name: check for check in report.checks}
 
     return check
+
+
+@pytest.fixture
+def spinner():
+    """The code of a plugin that answers, but burns CPU between its calls."""
+    return """
+        import threading
+        def spin():
+            while True: pass
+        def setup(ctx): threading.Thread(target=spin, daemon=True).start()
+        def ping(): return "pong"
+        tools = [ping]
+    """

@@ -73,3 +73,9 @@ async def test_a_harness_is_compared_with_its_hash_and_never_run(rig, tmp_path):
     (rig.home.plugins / "driver.py").write_text(code + " # edited")
     assert failed(await checked(rig)) == {("the installation", "pin")}
     assert not (tmp_path / "ran").exists()
+
+
+async def test_an_occupant_that_fails_its_second_call_fails(rig):
+    code = "slot = 'heartbeat_interval'\nleft = [True]\ndef allowed(project): return left.pop()"
+    rig.plugin("once", code, pin="heartbeat_interval")
+    assert {name for _, name in failed(await checked(rig))} == {"repeat"}

@@ -3,6 +3,7 @@ import socket
 import pytest
 
 from pepe.protocol.errors import UsageError
+from pepe.supervisor.checks import idling
 from pepe.supervisor.checks.scratch import Allowed
 from pepe.supervisor.slots.occupancy import Occupancy, SlotError
 
@@ -26,7 +27,8 @@ def having(status, checks):
 async def test_the_builtin_answers_for_each_fault_of_a_sound_occupant(check, slot):
     checks = await check(f"slot = {slot!r}\n{SLOTS[slot]}")
     faults = [f"{fault} {slot}" for fault in FAULTS]
-    assert having("passed", checks) == {"load", "start", f"sample {slot}", "latency", *faults} == set(checks)
+    calls = [f"sample {slot}", f"repeat {slot}"]
+    assert having("passed", checks) == {"load", "start", *calls, "latency", *faults} == set(checks)
     assert all(checks[name].detail.startswith("the builtin answered") for name in faults)
 
 
@@ -82,7 +84,7 @@ async def test_a_tool_that_is_turned_off_fails_the_load(check):
 async def test_a_call_that_outlasts_its_timeout_fails_the_latency_and_meets_no_raises(check):
     code = "import time\ndef nap(): time.sleep(600)\ntools = [nap]"
     checks = await check(code, timeout_ms=50, cases=[{"call": "tool:nap", "raises": ""}])
-    assert having("failed", checks) == {"case 1 tool:nap", "latency"}
+    assert having("failed", checks) == {"sample tool:nap", "case 1 tool:nap", "latency"}
     assert checks["latency"].detail == "tool:nap outlasted its 50 ms"
 
 
@@ -232,3 +234,42 @@ async def test_a_harness_runs_only_when_asked(check, tmp_path, run):
 async def test_cases_that_do_not_fit_the_plugin_are_bad_usage(check, cases, said):
     with pytest.raises(UsageError, match=said):
         await check("def hook(stage, text): pass", **cases)
+
+
+ONCE = "left = [1]\ndef once(): return left.pop()\ntools = [once]"
+
+
+async def test_a_sample_is_repeated_in_its_worker_and_a_case_is_not(check):
+    checks = await check(ONCE)
+    assert having("failed", checks) == {"repeat tool:once"}
+    assert "IndexError" in checks["repeat tool:once"].detail
+    assert not having("failed", await check(ONCE, cases=[{"call": "tool:once", "returns": 1}]))
+
+
+async def test_a_raises_case_stands_in_for_neither_the_sample_nor_the_faults(check):
+    code = "def t(x: int): return undefined_name\ntools = [t]"
+    checks = await check(code, cases=[{"call": "tool:t", "arguments": {"y": 3}, "raises": "x"}])
+    assert having("failed", checks) == {"sample tool:t"}
+    assert "NameError" in checks["sample tool:t"].detail
+    assert having("skipped", checks) == {"faults tool:t"}
+
+
+async def test_a_tool_that_refuses_its_sample_has_never_answered(check, monkeypatch):
+    monkeypatch.setattr("pepe.supervisor.checks.samples.sample", lambda target, offers: {"x": "unsuitable"})
+    checks = await check("def t(x: int): return x\ntools = [t]")
+    assert having("failed", checks) == {"sample tool:t"}
+    assert "write a case" in checks["sample tool:t"].detail
+
+
+async def test_a_harnesss_cases_are_bad_usage_unless_it_may_run(check):
+    code, cases = "slot = 'harness'\ndef run(agent, messages, opts): 1 / 0", [{"call": "harness"}]
+    with pytest.raises(UsageError, match="--run-harness"):
+        await check(code, cases=cases)
+    assert having("failed", await check(code, cases=cases, run_harness=True)) == {"case 1 harness"}
+
+
+async def test_a_worker_that_the_watchdog_ends_between_calls_fails(check, spinner, monkeypatch):
+    monkeypatch.setattr(idling, "_PATIENCE_SECONDS", 60)
+    checks = await check(spinner)
+    assert having("failed", checks) == {"idle"}
+    assert "over_limit: between calls" in checks["idle"].detail

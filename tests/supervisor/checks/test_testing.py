@@ -1,10 +1,12 @@
 import re
 import subprocess
 import sys
+import threading
 
 import pytest
 
 from pepe.protocol.errors import UsageError
+from pepe.supervisor.store.health import HealthRecords
 from support.rig import ROOT
 
 UNUSED = """
@@ -83,3 +85,16 @@ def test_faults_and_failures_in_a_turn(pepe_runtime, write):
         pepe_runtime.call("memory")
     with pytest.raises(UsageError, match="Did you mean 'memory'"):
         pepe_runtime.inject("crash", "memroy")
+
+
+@pytest.mark.parametrize(("method", "argument"), [("call", "tool:ping"), ("run", "go")])
+def test_a_failure_between_calls_fails_the_next_one(pepe_runtime, write, spinner, monkeypatch, method, argument):
+    recorded = threading.Event()
+    monkeypatch.setattr(HealthRecords, "save_failure", lambda *arguments: recorded.set())
+    pepe_runtime.install(write(spinner))
+    assert pepe_runtime.call("tool:ping").value == "pong"
+    assert recorded.wait(60)
+    pepe_runtime.run("go", check=False)
+    with pytest.raises(AssertionError, match="subject failed while no call was waiting: over_limit"):
+        getattr(pepe_runtime, method)(argument)
+    pepe_runtime.run("it is reported once")
