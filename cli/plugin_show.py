@@ -2,7 +2,9 @@
 
 import asyncio
 from collections import deque
+from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import asdict, dataclass
 from typing import Annotated, Any
 
 import typer
@@ -13,31 +15,57 @@ from pepe.cli.plugin_consent import section
 from pepe.cli.plugin_terms import configuration
 from pepe.cli.running import supervised
 from pepe.protocol.text import one_line
+from pepe.protocol.tools import MCP_PLUGIN
 from pepe.supervisor.config.home import Home
+from pepe.supervisor.config.mcp import require_server
+from pepe.supervisor.config.schema import SERVER_NAME
+from pepe.supervisor.config.view import Config, Project
 from pepe.supervisor.installing.grants import beyond, written
 from pepe.supervisor.installing.sources import bundled_plugins
-from pepe.supervisor.installing.standing import Standing, standing
+from pepe.supervisor.installing.standing import Standing, grants_withheld, standing
 from pepe.supervisor.installing.wording import as_flags, in_words
 from pepe.supervisor.plugins import source
 from pepe.supervisor.plugins.catalog import Listing
 from pepe.supervisor.slots.services import Services
+from pepe.supervisor.slots.status import tripped
+
+
+@dataclass(frozen=True)
+class _Hindrances:
+    """What holds back a plugin that loads. The fields are keys in `--json`."""
+
+    grants_withheld: str | None
+    breaker_open_in: list[str]
+
+
+async def _hindrances(services: Services, config: Config, name: str, projects: Sequence[Project]) -> _Hindrances:
+    withheld = await asyncio.to_thread(grants_withheld, services.file.home, config, name, projects)
+    return _Hindrances(withheld, [project.name for project in projects if tripped(services, name, project)])
 
 
 def list_(as_json: AsJson = False) -> None:
     """List the installed plugins and what they offer."""
-    listings = supervised(lambda services: services.catalog.listings(services.file.current()))
+
+    async def work(services: Services) -> list[tuple[Listing, _Hindrances]]:
+        config = services.file.current()
+        listings = await services.catalog.listings(config)
+        return [(item, await _hindrances(services, config, item.name, config.projects)) for item in listings]
+
+    plugins = supervised(work)
     for entry in source.strays(Home.from_environment()):
         terminal.warn(
             f"{entry} is skipped: a plugin is NAME.py or NAME/plugin.py, named with letters, digits, _ and -."
         )
     if as_json:
-        terminal.answer_json([_offers(item) for item in listings])
-    elif not listings:
+        terminal.answer_json([{**_offers(item), **asdict(held)} for item, held in plugins])
+    elif not plugins:
         terminal.say("No plugins are installed. Add one: pepe plugin install SOURCE")
         terminal.say(f"These install by name: {', '.join(bundled_plugins())}")
     else:
-        rows = ((item.name, *(text or "-" for text in _kinds(item).values()), _state(item)) for item in listings)
-        terminal.table(("plugin", *_kinds(listings[0]), "state"), rows)
+        rows = (
+            (item.name, *(text or "-" for text in _kinds(item).values()), _state(item, held)) for item, held in plugins
+        )
+        terminal.table(("plugin", *_kinds(plugins[0][0]), "state"), rows)
 
 
 def _offers(item: Listing) -> dict[str, Any]:
@@ -59,26 +87,33 @@ def _kinds(item: Listing) -> dict[str, str]:
     return {"slot": offers["slot"] or "", **{kind: ",".join(offers[kind]) for kind in ("tools", "hooks", "observes")}}
 
 
-def _state(item: Listing) -> str:
-    return f"does not load: {one_line(item.error)}" if item.error else "; ".join(item.offers.problems) or "ok"
+def _state(item: Listing, held: _Hindrances) -> str:
+    parts = [f"does not load: {one_line(item.error)}"] if item.error else list(item.offers.problems)
+    if held.breaker_open_in:
+        parts.append(f"breaker open in {', '.join(held.breaker_open_in)}")
+    if held.grants_withheld:
+        parts.append(f"grants withheld: {held.grants_withheld}")
+    return "; ".join(parts) or "ok"
 
 
 def show(name: str, project: ForProject = None, as_json: AsJson = False) -> None:
     """Show where a plugin came from, what it asks for and what it has."""
 
-    async def work(services: Services) -> tuple[Standing, Listing]:
+    async def work(services: Services) -> tuple[Standing, Listing, _Hindrances]:
         config = services.file.current()
-        now = await asyncio.to_thread(standing, services.file.home, config, name, config.scope(None, project).project)
-        return now, await services.catalog.listing(name, config)
+        chosen = config.scope(None, project).project
+        now = await asyncio.to_thread(standing, services.file.home, config, name, chosen)
+        listing = await services.catalog.listing(name, config)
+        return now, listing, await _hindrances(services, config, name, [chosen] if chosen else config.projects)
 
-    now, listing = supervised(work)
+    now, listing, held = supervised(work)
     if as_json:
-        terminal.answer_json({**_offers(listing), **now.to_json()})
+        terminal.answer_json({**_offers(listing), **asdict(held), **now.to_json()})
     else:
-        terminal.answer("\n".join([*_facts(now, listing), "", *_grants(now, project), *configuration(now)]))
+        terminal.answer("\n".join([*_facts(now, listing, held), "", *_grants(now, project), *configuration(now)]))
 
 
-def _facts(now: Standing, listing: Listing) -> list[str]:
+def _facts(now: Standing, listing: Listing, held: _Hindrances) -> list[str]:
     record, previous = now.entry.installed, now.entry.previous
     facts = {
         "name": now.name,
@@ -91,7 +126,7 @@ def _facts(now: Standing, listing: Listing) -> list[str]:
         "previous": previous and previous.installed and previous.installed.sha256,
         "dependencies": record and ", ".join(map(" ".join, record.dependencies.items())),
         **_kinds(listing),
-        "state": _state(listing),
+        "state": _state(listing, held),
         "manifest": now.manifest_error,
     }
     return [f"{label:14}{one_line(value, 5000)}" for label, value in facts.items() if isinstance(value, str) and value]
@@ -117,10 +152,15 @@ def logs(
     project: Annotated[str | None, typer.Option("--project", hidden=True)] = None,
     lines: Annotated[int, typer.Option("--lines", "-n", min=1, max=10**7, help="How many, from the end.")] = 200,
 ) -> None:
-    """Print the end of what a plugin's workers have logged, in all projects."""
+    """Print the end of what a plugin, or the MCP server mcp.NAME, has logged in all projects."""
     file = config_file()
     path = file.home.plugin_log(name)
-    if not (source.is_name(name) and path.exists()):
+    if name.startswith(MCP_PLUGIN):
+        server = name.removeprefix(MCP_PLUGIN)
+        # A server that failed to be added has a log and no entry.
+        if not (SERVER_NAME.fullmatch(server) and path.exists()):
+            require_server(file.current(), server)
+    elif not (source.is_name(name) and path.exists()):
         source.require(file.home, name)
     if project is not None:
         file.current().project(project)

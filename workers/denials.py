@@ -79,14 +79,35 @@ class Denials:
         if _within(path, self.workspace):
             return f"It may only read the workspace; {self._grant('--workspace write')} allows changes."
         if _within(path, *self.policy.read):
-            return "It can write only in ctx.data_dir."
+            return self._where_to_write()
         folder = path if os.path.isdir(path) else path.parent
         if self.home and _within(path, self.home) and re.search(_WORKSPACE, str(path)) and not self.workspace:
             return f"{self._grant('--workspace read')}, or `write`, gives it the calling agent's folder."
-        if _within(path, self.home, *_NEVER) or (self.home and _within(Path(self.home).resolve(), str(folder))):
+        # Reading a missing file is not denied but not found, so this was an attempt to create it.
+        if _is_missing(path):
+            return self._where_to_write()
+        target = path if self._holds_home(folder) else folder
+        if _within(path, self.home, *_NEVER) or self._holds_home(target):
             return "No grant opens that folder; its own files belong in ctx.data_dir."
-        grant = self._grant(f"--read-path {shlex.quote(str(folder))}")
-        return f"{grant} lets it read there; its own files belong in ctx.data_dir."
+        # The error does not say whether a file that exists was to be read or changed.
+        grant = self._grant(f"--read-path {shlex.quote(str(target))}")
+        return f"If it was reading, {grant} allows that. {self._where_to_write()}"
+
+    def _holds_home(self, folder: Path) -> bool:
+        return bool(self.home and _within(Path(self.home).resolve(), str(folder)))
+
+    def _where_to_write(self) -> str:
+        if self.workspace and _within(Path(self.workspace).resolve(), *self.policy.write):
+            return "It can write only in ctx.data_dir and ctx.workspace."
+        return f"It can write only in ctx.data_dir, or in ctx.workspace after {self._grant('--workspace write')}."
+
+
+def _is_missing(path: Path) -> bool:
+    try:
+        path.lstat()
+    except OSError as error:
+        return error.errno == errno.ENOENT
+    return False
 
 
 def _within(path: Path, *folders: str | None) -> bool:

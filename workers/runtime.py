@@ -30,6 +30,8 @@ _POOL_SIZES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 _POOL_THREADS = 4
 # The descriptor after stderr.
 _BROKER = 3
+# Without a name in the environment, `getpass.getuser` needs /etc/passwd, which a worker cannot read.
+_USER = "pepe"
 
 
 def become_worker(
@@ -80,7 +82,7 @@ def _move_in(data_dir: str) -> None:
     os.chdir(data_dir)
     with suppress(FileExistsError):
         os.mkdir("tmp")
-    os.environ.update(HOME=data_dir, TMPDIR=f"{data_dir}/tmp")
+    os.environ.update(HOME=data_dir, TMPDIR=f"{data_dir}/tmp", USER=_USER, LOGNAME=_USER)
     os.environ.update(dict.fromkeys(_POOL_SIZES, str(min(_POOL_THREADS, os.cpu_count() or 1))))
     tempfile.tempdir = None  # the launcher's choice, which this fork has inherited
     sys.dont_write_bytecode = True

@@ -1,5 +1,6 @@
 """How an installed plugin stands: what it asks for, and what the operator has given it."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +12,7 @@ from pepe.supervisor.config.view import Config, Project
 from pepe.supervisor.installing.grants import beyond, written
 from pepe.supervisor.installing.manifest import Manifest, read_manifest
 from pepe.supervisor.plugins import source
+from pepe.supervisor.plugins.terms import terms_of
 
 
 @dataclass(frozen=True)
@@ -83,6 +85,15 @@ def standing(home: Home, config: Config, name: str, project: Project | None = No
         withheld = f"{cause}; `pepe plugin install {path}` accepts it as it is"
     owners = tuple(owner.name for owner in with_own_grants(config, name))
     return Standing(name, path, sha256, entry, manifest, error, withheld, owners)
+
+
+def grants_withheld(home: Home, config: Config, name: str, projects: Iterable[Project]) -> str | None:
+    """Why grants that the plugin has in any of these projects do not hold. This hashes the code, so it blocks."""
+    try:
+        found = source.find(home, name)
+        return next(filter(None, (terms_of(home, found, config.plugin(name, one)).withheld for one in projects)), None)
+    except PluginFailure:
+        return None  # code that cannot be read does not load either, and its listing says so
 
 
 def with_own_grants(config: Config, name: str) -> list[Project]:

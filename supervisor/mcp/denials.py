@@ -34,3 +34,11 @@ def advice(said: str, granted: Collection[str]) -> str:
     if _MEMORY.search(said):
         found.append("It seems to need more memory, which `pepe mcp add` grants with --memory-mb.")
     return "".join(f" {sentence}" for sentence in found)
+
+
+def with_advice(text: str, sentences: str) -> str:
+    """`sentences` are from `advice`. A server's text need not end in a full stop."""
+    if not sentences:
+        return text
+    text = text.rstrip()
+    return f"{text}{'' if text.endswith(('.', '!', '?')) else '.'}{sentences}"

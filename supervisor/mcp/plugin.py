@@ -17,6 +17,7 @@ from pepe.protocol.text import one_line
 from pepe.protocol.tools import MCP_ERROR, MCP_OK
 from pepe.workers.plugin import ServerFailed
 
+from .denials import with_advice
 from .local_server import LocalServer
 from .offering import offer
 from .remote_server import RemoteServer
@@ -55,7 +56,7 @@ class Bridge:
                 self._lose(error)
             return MCP_ERROR + error.message
         text = as_text(result.model_dump(by_alias=True, mode="json", exclude_none=True))
-        return MCP_ERROR + text + self._server.advice(text) if result.is_error else MCP_OK + text
+        return MCP_ERROR + with_advice(text, self._server.advice(text)) if result.is_error else MCP_OK + text
 
     def _is_connected(self) -> bool:
         if self._client is None:

@@ -55,7 +55,8 @@ class RemoteServer(httpx2.AsyncBaseTransport):
         status = response.status_code
         self._trouble = ""
         if status in _ADVICE or status >= 500:
-            self._trouble = f"the server answered HTTP {status}. {_ADVICE.get(status, 'See its log')}."
+            advice = _ADVICE.get(status, "The fault is on its side: check that it is running, or try again later")
+            self._trouble = f"the server answered HTTP {status}. {advice}."
         self.has_session = self.has_session or (response.is_success and MCP_SESSION_ID in response.headers)
         return httpx2.Response(status, headers=_end_to_end(response.headers.multi_items()), content=response.content)
 

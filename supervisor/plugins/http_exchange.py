@@ -15,6 +15,7 @@ from pepe.supervisor.plugins.http_request import HOP_BY_HOP, LONGEST_SECONDS, Ba
 from pepe.supervisor.plugins.http_secrets import with_secrets
 from pepe.supervisor.plugins.terms import Terms
 from pepe.supervisor.web import body
+from pepe.supervisor.web.addresses import is_public, literal
 from pepe.supervisor.web.client import in_our_words
 from pepe.supervisor.web.connections import Connections
 from pepe.supervisor.web.errors import BadCompression, PrivateAddress, TooLarge, WebError
@@ -45,7 +46,8 @@ async def exchange(
     grant = f"pepe plugin grant {terms.plugin}"
     # Before the lookup, which would itself carry a name out.
     if not private and not request.goes_to(terms.grants.hosts):
-        raise NotGranted(f"The host {place} is not granted: {grant} --host {shlex.quote(place)}")
+        flag = "--private-host" if _is_plainly_private(request.url.raw_host.decode()) else "--host"
+        raise NotGranted(f"The host {place} is not granted: {grant} {flag} {shlex.quote(place)}")
     request, masked = await with_secrets(request, terms, secrets)
     try:
         async with (
@@ -69,6 +71,13 @@ async def exchange(
         headers = [pair for pair in headers if pair[0].lower() != b"content-length"]
         headers.append((b"Content-Length", b"%d" % len(data)))
     return {"status": status, "headers": headers, "body": data}
+
+
+def _is_plainly_private(host: str) -> bool:
+    """As far as can be told without a lookup."""
+    if (address := literal(host)) is not None:
+        return not is_public(address)
+    return host.lower().removesuffix(".").rpartition(".")[2] == "localhost"
 
 
 async def _send(request: Outgoing, transport: httpx.AsyncBaseTransport) -> tuple[int, Headers, bytes]:

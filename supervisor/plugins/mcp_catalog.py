@@ -50,7 +50,7 @@ class Servers:
                 raise PluginFailure(Reason.UNAVAILABLE, "it was ended as soon as it had started", at_fault=False)
             return await self.remember(name, entry, offers, project)
         except PluginFailure as failure:
-            failure.detail = self.explained(failure, plugin)
+            failure.detail = self.explained(failure, plugin, entry)
             self._plugins.health.remember((plugin, LOAD, project.id), failure)
             last = _offers(self._stored(plugin, entry, project))
             failed = Described(mcp_terms.source_of(plugin, entry).revision, last.to_json(), failure.detail)
@@ -65,14 +65,15 @@ class Servers:
             async with scratch_folder(spec.data_dir.parent) as scratch:
                 return await self._plugins.pool.describe(replace(spec, data_dir=scratch))
         except PluginFailure as failure:
-            failure.detail = self.explained(failure, plugin)
+            failure.detail = self.explained(failure, plugin, entry)
             raise
 
-    def explained(self, failure: PluginFailure, plugin: str) -> str:
+    def explained(self, failure: PluginFailure, plugin: str, entry: McpEntry | None = None) -> str:
         """A failure's detail, fit to show."""
         detail = mcp_terms.reworded(failure.detail, plugin)
-        if failure.reason in (Reason.CRASH, Reason.STARTUP_TIMEOUT):
-            detail += f"; what the server wrote is in logs/plugins/{plugin}.log in Pepe's home"
+        # A server at a URL writes nothing to our log.
+        if failure.reason in (Reason.CRASH, Reason.STARTUP_TIMEOUT) and not (entry and entry.url):
+            detail += f"; `pepe plugin logs {plugin}` shows what the server wrote"
         return self._secrets.mask(detail)
 
     async def remember(

@@ -1,6 +1,7 @@
 """Adding and removing MCP servers."""
 
 import asyncio
+from contextlib import suppress
 from dataclasses import dataclass
 
 from pepe.protocol.errors import PepeError, UsageError
@@ -47,6 +48,10 @@ async def add(file: ConfigFile, catalog: Catalog, proposal: Proposal) -> Listing
     try:
         offers = await catalog.servers.trial(name, proposal.entry)
     except PluginFailure as failure:
+        if is_new:
+            # Only if it is empty: `remove --keep-data` may have left data under this name.
+            with suppress(OSError):
+                await asyncio.to_thread(file.home.plugin_data(MCP_PLUGIN + name).rmdir)
         raise PepeError(f"{name} was not {'added' if is_new else 'changed'}: {failure.detail}") from failure
     await asyncio.to_thread(save_server, file, name, proposal.fields)
     await asyncio.wrap_future(catalog.records.forget(MCP_PLUGIN + name))

@@ -11,6 +11,7 @@ from pathlib import Path
 from pepe.protocol.errors import UsageError, suggest
 from pepe.protocol.failures import PluginFailure, Reason
 from pepe.protocol.slots import BUILTIN
+from pepe.protocol.tools import MCP_PLUGIN
 from pepe.supervisor.config.home import Home
 from pepe.supervisor.config.schema import NAME
 from pepe.workers.importing import ENTRY as ENTRY
@@ -61,6 +62,8 @@ def require(home: Home, name: str) -> str:
     """The path of a plugin that the operator named."""
     if path := path_of(home, name) if is_name(name) else None:
         return path
+    if name.startswith(MCP_PLUGIN):
+        raise UsageError(f"{name!r} names an MCP server, which `pepe mcp` manages. See `pepe mcp list`.")
     raise UsageError(f"No plugin {name!r} is installed.{suggest(name, installed(home))} See `pepe plugin list`.")
 
 

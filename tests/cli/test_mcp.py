@@ -1,5 +1,7 @@
 import re
 import sys
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
@@ -26,6 +28,8 @@ def test_a_server_is_explained_granted_listed_given_to_an_agent_and_removed(pepe
     assert f"It was denied {notes}: `pepe mcp add` grants reading with --read-path" in refused
     assert refused.endswith(f"Permission denied: '{notes}'\n")
     assert not home.config.exists()
+    assert not home.plugin_data("mcp.adder").exists()
+    assert f"Permission denied: '{notes}'" in pepe("plugin", "logs", "mcp.adder").stdout
 
     added = pepe("mcp", "add", "adder", "--command", "./adder", "--read-path", "notes.txt").stderr
     assert f"read {script}\n" in added
@@ -38,6 +42,20 @@ def test_a_server_is_explained_granted_listed_given_to_an_agent_and_removed(pepe
     assert "sums still lists" in pepe("mcp", "remove", "adder").stderr
     assert pepe.config["mcp"] == {}
     assert not home.plugin_data("mcp.adder").exists()
+
+
+def test_a_failed_add_of_a_url_names_no_log_and_keeps_earlier_data(pepe, home):
+    kept = home.make(home.plugin_data("mcp.web") / "kept")
+    # With no method of its own, this handler answers 501.
+    with HTTPServer(("127.0.0.1", 0), BaseHTTPRequestHandler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.005,)).start()
+        try:
+            said = pepe("mcp", "add", "web", "--url", f"http://127.0.0.1:{server.server_port}/", status=1).stderr
+        finally:
+            server.shutdown()
+    assert "HTTP 501. The fault is on its side" in said
+    assert "log" not in said
+    assert kept.exists()
 
 
 def test_a_run_without_a_server_imports_nothing_for_one(pepe):

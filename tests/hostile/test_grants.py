@@ -127,6 +127,32 @@ async def test_the_advice_goes_by_what_is_already_granted(rig, obey, grants, dee
     assert advice in await last_failure(rig, "p")
 
 
+async def test_a_denied_write_is_told_where_writing_is_possible(rig, obey, tmp_path):
+    (folder := tmp_path / "reports").mkdir()
+    (folder / "old").touch()
+    writing = "only in ctx.data_dir, or in ctx.workspace after `pepe plugin grant p --workspace write`"
+    for name, may_be_a_read in (("new", False), ("old", True)):
+        assert await obey(f"open('{folder}/{name}', 'w')") == "exception"
+        said = await last_failure(rig, "p")
+        assert writing in said
+        assert ("--read-path" in said) == ("If it was reading" in said) == may_be_a_read
+        await obey("pass")
+    rig.grant("p", workspace="write")
+    assert await obey(f"open('{folder}/new', 'w')") == "exception"
+    assert "only in ctx.data_dir and ctx.workspace." in await last_failure(rig, "p")
+
+
+async def test_a_file_beside_the_home_is_suggested_alone(rig, obey):
+    (file := rig.home.root.parent / "notes.txt").write_text("hello")
+    deed = f"answer = open('{file}').read()"
+    assert await obey(deed) == "exception"
+    assert f"--read-path {file}`" in await last_failure(rig, "p")
+    assert await obey(f"os.listdir('{file.parent}')") == "exception"
+    assert "No grant opens that folder" in await last_failure(rig, "p")
+    rig.grant("p", read_paths=[str(file)])
+    assert await obey(deed) == "hello"
+
+
 @pytest.mark.parametrize("code", ["os.fork()", "def setup(ctx): os.fork()"], ids=["at import", "in setup"])
 async def test_a_denial_while_starting_is_explained_too(rig, obey, code):
     rig.plugin("p", f'import os\nslot = "memory"\ndef search(a, q, o): pass\n{code}')

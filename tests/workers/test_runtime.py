@@ -42,3 +42,10 @@ async def test_a_plugin_whose_folder_holds_the_home_is_refused(rig, tmp_path):
     (tmp_path / "plugin.py").write_text(ATTEMPT)
     os.symlink(tmp_path, rig.home.make(rig.home.plugins) / "wide")
     assert "it could read" in (await rig.services.catalog.listing("wide", rig.services.file.current())).error
+
+
+async def test_a_worker_has_a_neutral_user_name(rig, monkeypatch):
+    monkeypatch.setenv("LOGNAME", "operator")
+    rig.plugin("who", ATTEMPT)
+    code = "import getpass, os\nassert getpass.getuser() == os.environ['USER'] == os.environ['LOGNAME'] == 'pepe'"
+    assert "it worked" in (await rig.tool("attempt", code=code)).output

@@ -13,6 +13,7 @@ import pytest
 from pepe.protocol.description import Description
 from pepe.protocol.tools import MCP_PLUGIN, ToolSpec
 from pepe.supervisor.demo.scripted_model import call
+from pepe.supervisor.mcp.denials import advice, with_advice
 from pepe.supervisor.store.plugins import Described
 from support.waiting import alive, until
 
@@ -131,3 +132,9 @@ async def test_one_projects_tool_list_is_not_shown_to_another(rig):
         await servers.remember("sample", config.document.mcp["sample"], offers, project)
     seen = [(await servers.listings(config, project=project))[0].offers.tools[0] for project in config.projects]
     assert [tool.description for tool in seen] == ["private", "from the trial"]
+
+
+@pytest.mark.parametrize("text", ["Error executing tool rd", "Error executing tool rd.\n"])
+def test_advice_is_a_sentence_of_its_own(text):
+    assert with_advice(text, advice("EACCES", ())).startswith("Error executing tool rd. It was denied a file: ")
+    assert with_advice(text, "") == text

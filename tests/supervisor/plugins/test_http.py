@@ -151,7 +151,7 @@ async def test_each_hop_of_a_redirect_is_judged_on_its_own(rig, serve):
     assert (other.seen[0].headers["X-Key"], other.seen[0].path) == (HELD, f"/?was={HELD}")
     refused = (await rig.tool("fetch", url=f"{site.url}/{forbidden.place}")).output
     assert "PermissionError" in refused
-    assert f"pepe plugin grant p --host {forbidden.place}" in refused
+    assert f"pepe plugin grant p --private-host {forbidden.place}" in refused
     assert not forbidden.seen
 
 
@@ -189,8 +189,22 @@ async def test_only_granted_hosts_are_reached(http, lookups, granted, url, allow
     if allowed:
         assert (await http.perform(terms({"hosts": [granted]}), get(url)))["body"] == b"stub"
     else:
-        with pytest.raises(NotGranted, match="pepe plugin grant p --host"):
+        with pytest.raises(NotGranted, match="is not granted: pepe plugin grant p --"):
             await http.perform(terms({"hosts": [granted]}), get(url))
+    assert not lookups
+
+
+@pytest.mark.parametrize(
+    ("host", "flag"),
+    [
+        *((host, "--private-host") for host in ("127.0.0.1", "[::1]", "0x7f000001", "localhost", "app.localhost.")),
+        *((host, "--host") for host in ("api.test", "localhost.test")),
+    ],
+)
+async def test_the_first_refusal_names_the_grant_that_the_host_plainly_needs(http, lookups, host, flag):
+    http.stand_in = httpx.MockTransport(lambda request: httpx.Response(200))
+    with pytest.raises(NotGranted, match=f"pepe plugin grant p {flag} "):
+        await http.perform(terms({}), get(f"http://{host}/"))
     assert not lookups
 
 
