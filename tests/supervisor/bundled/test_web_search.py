@@ -132,7 +132,7 @@ async def test_searxngs_errors_lead_through_its_whole_set_up(rig, api, bundled):
     bundled("searxng_search", "web_search")
     assert "pepe plugin config searxng_search --set url=" in await failure(rig)
     configure(settings={"url": f"http://{api.place}/searx/", "engines": ["a", "b"]})
-    assert f"pepe plugin grant searxng_search --host {api.place}" in await failure(rig)
+    assert f"pepe plugin grant searxng_search --private-host {api.place}" in await failure(rig)
     configure(grants={"hosts": [api.place]})
     assert f"pepe plugin grant searxng_search --private-host {api.place}" in await failure(rig)
     configure(grants={"private_hosts": [api.place]})
