@@ -68,7 +68,9 @@ class McpTool(PluginTool):
         except BadArguments as error:
             output = Output(services.secrets.mask(str(error)), True, slots.outside(self.plugin))
         except PluginFailure as failure:
-            failure.detail = services.catalog.servers.explained(failure, self.plugin)
+            failure.detail = services.catalog.servers.explained(
+                failure, self.plugin, services.file.current().document.mcp.get(server)
+            )
             output = self._failed(slots, request, failure, began)
         await services.catalog.servers.keep_up(server, services.file.current(), slots.caller.agent.project)
         return output
