@@ -42,7 +42,6 @@ class Catalog:
         self._home = home
         self._plugins = plugins
         self._loads: dict[tuple[str, str], asyncio.Task[Listing]] = {}
-        self._large: set[str] = set()
         self._known: dict[str, tuple[str, Listing]] = {}
 
     @cached_property
@@ -67,13 +66,7 @@ class Catalog:
     async def listing(self, name: str, config: Config, *, recheck: bool = True) -> Listing:
         """Waits a few seconds at most. Without `recheck`, not at all for code that is known not to load."""
         try:
-            found = (
-                await asyncio.to_thread(source.find, self._home, name)
-                if name in self._large
-                else source.find(self._home, name)
-            )
-            if found.files > source.SCANNED_INLINE:
-                self._large.add(name)
+            found = await self._plugins.specs.finder.find(name)
             if name in self._known and self._known[name][0] == found.revision:
                 return self._known[name][1]
             stored = self.records.described(name)

@@ -4,9 +4,9 @@ import asyncio
 from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
-from pepe.protocol.events import Emit, Event, ignore
+from pepe.protocol.events import Emit, Event
 from pepe.protocol.failures import PluginFailure, Reason
 from pepe.supervisor.plugins.calls import Plugins, Request
 from pepe.supervisor.plugins.catalog import Catalog
@@ -33,8 +33,7 @@ class Observers:
         self._backlogs: dict[tuple[str, str], _Backlog] = {}
 
     def sink(self, plugins: Sequence[str], run_id: str, caller: Caller) -> Emit:
-        """Where one run's events go."""
-        caller = replace(caller, emit=ignore)
+        """Where one run's events go. `caller.emit` gets those of the observers' own model calls."""
         keys = [(plugin, caller.agent.project.id) for plugin in dict.fromkeys(plugins)]
 
         def observe(event: Event) -> None:

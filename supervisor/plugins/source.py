@@ -1,5 +1,6 @@
 """Plugins as files in the home. Nothing here runs their code."""
 
+import asyncio
 import hashlib
 import os
 import stat
@@ -19,7 +20,7 @@ from pepe.workers.importing import is_code
 
 MAX_FILES = 2000
 # Looking for edits among more files would hold up the event loop; among fewer, a thread costs more than it saves.
-SCANNED_INLINE = 30
+_SCANNED_INLINE = 30
 
 
 @dataclass(frozen=True)
@@ -79,6 +80,20 @@ def find(home: Home, name: str) -> Source:
     except OSError as error:
         raise PluginFailure(Reason.MISSING, f"it cannot be read: {error}", at_fault=False) from error
     raise PluginFailure(Reason.MISSING, "it is not installed", at_fault=False)
+
+
+class Finder:
+    """`find` for the event loop: a folder that has proved large is scanned in a thread."""
+
+    def __init__(self, home: Home) -> None:
+        self._home = home
+        self._large: set[str] = set()
+
+    async def find(self, name: str) -> Source:
+        found = await asyncio.to_thread(find, self._home, name) if name in self._large else find(self._home, name)
+        if found.files > _SCANNED_INLINE:
+            self._large.add(name)
+        return found
 
 
 def at(name: str, path: str) -> Source:

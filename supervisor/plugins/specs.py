@@ -33,6 +33,7 @@ class Specs:
     """Always under the newest config, not a turn's own: all turns share the workers."""
 
     def __init__(self, file: ConfigFile, secrets: Secrets, logs: Logs, serve_setup: Callable[[Terms], Serve]) -> None:
+        self.finder = source.Finder(file.home)
         self._file = file
         self._secrets = secrets
         self._logs = logs
@@ -125,8 +126,7 @@ class Specs:
     async def _resolve(self, plugin: str, project: Project) -> _Resolved:
         config = self._file.current()
         resolved = self._resolved.get((plugin, project.id))
-        small = resolved is not None and resolved.found.files <= source.SCANNED_INLINE
-        found = self._find(plugin, config) if small else await asyncio.to_thread(self._find, plugin, config)
+        found = self._find(plugin, config) if plugin.startswith(MCP_PLUGIN) else await self.finder.find(plugin)
         if resolved and resolved.config is config and resolved.found == found:
             return resolved
         project = config.find_project(project.id) or project

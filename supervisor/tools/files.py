@@ -9,8 +9,9 @@ from pepe.protocol.encoding import Encoding, sniff
 from pepe.protocol.errors import ToolError
 from pepe.protocol.limits import MIB
 from pepe.protocol.text import printable, well_formed
-from pepe.sandbox.folder import Entry, Kind, quoted, size_text
+from pepe.sandbox.folder import Entry, quoted
 from pepe.sandbox.reach import Reach
+from pepe.sandbox.spot import Kind, size_text
 from pepe.supervisor.tools.file_edits import replace_once
 from pepe.supervisor.tools.file_pages import page
 

@@ -24,7 +24,9 @@ class Recorder:
         self.run_id = os.urandom(6).hex()
         self._services = services
         self._surface = caller.emit
-        self._observe = services.observers.sink(observers_of(agent), self.run_id, caller)
+        # What an observer spends is on record, but not observed: it could otherwise feed itself for ever.
+        on_record = dataclasses.replace(caller, emit=self._keep)
+        self._observe = services.observers.sink(observers_of(agent), self.run_id, on_record)
         self._began = time.perf_counter()
         self._position = 0
         self._failure: BaseException | None = None
@@ -70,10 +72,13 @@ class Recorder:
         mask = self._services.secrets.mask
         texts = {name: well_formed(mask(value)) for name, value in vars(event).items() if isinstance(value, str)}
         masked = dataclasses.replace(event, **texts)
-        self._position += 1
-        self._watch(self._services.traces.add(self.run_id, self._position, elapsed_ms(self._began), masked.to_json()))
+        self._keep(masked)
         self._observe(masked)
         return masked
+
+    def _keep(self, event: Event) -> None:
+        self._position += 1
+        self._watch(self._services.traces.add(self.run_id, self._position, elapsed_ms(self._began), event.to_json()))
 
     def _watch(self, written: Written) -> None:
         def check(done: Written) -> None:

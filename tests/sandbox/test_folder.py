@@ -4,8 +4,9 @@ import stat
 
 import pytest
 
-from pepe.sandbox import folder as module
-from pepe.sandbox.folder import Entry, Folder, FolderError, Kind, Missing
+from pepe.sandbox import moving
+from pepe.sandbox.folder import Entry, Folder, FolderError, Missing
+from pepe.sandbox.spot import Kind
 
 OPERATIONS = {
     "read": lambda folder, path: folder.read(path, 100),
@@ -250,7 +251,7 @@ def test_a_move_keeps_modes_times_and_links(folder, root, other, outside, reques
 @pytest.mark.usefixtures("separate_disks")
 @pytest.mark.parametrize("limit", ["COPY_BYTES", "COPY_ENTRIES"])
 def test_a_copy_past_its_limit_leaves_both_sides_as_they_were(folder, root, other, monkeypatch, limit):
-    monkeypatch.setattr(module, limit, 1)
+    monkeypatch.setattr(moving, limit, 1)
     with pytest.raises(FolderError, match="too large to move"):
         folder.move("sub", other, "new")
     assert os.listdir(other.root) == []

@@ -88,3 +88,16 @@ async def test_events_that_an_observer_cannot_keep_up_with_are_dropped_and_count
     await rig.services.observers.close()
     await rig.stored()
     assert "missed up to 7 events" in rig.services.plugins.health.records.failures("watcher")[0].detail
+
+
+async def test_an_observers_model_call_is_metered_in_the_trace_and_not_observed(rig):
+    code = "events = ['usage']\ndef on_event(event, ctx): ctx.complete([{'role': 'user', 'content': 'Q'}])"
+    rig.plugin("watcher", code)
+    rig.grant("watcher", model=True, timeout_ms=60_000)
+    rig.agent(observers=["watcher"])
+    rig.script("A", "B", "C")
+    result = await rig.run()
+    await rig.services.observers.drain(None)
+    await rig.stored()
+    stored = [event["type"] for event in rig.services.traces.events(result.run_id)]
+    assert stored.count("usage") == len(rig.model.requests) == 2
