@@ -147,6 +147,27 @@ class Compaction(Event):
 
 
 @dataclass(frozen=True)
+class Triage(Event):
+    """`verdict` is `simple`, `complex` or `failed`. `chosen_model` is None when the agent keeps its own."""
+
+    type = "triage"
+    verdict: str
+    triage_model: str
+    chosen_model: str | None
+    detail: str
+    ms: float
+
+
+@dataclass(frozen=True)
+class Hop(Event):
+    """A message went to another agent, whose turn is the run `run_id`."""
+
+    type = "hop"
+    to: str
+    run_id: str
+
+
+@dataclass(frozen=True)
 class Hooked(Event):
     """A hook has seen a text, or with the stage `context` the messages of a model call."""
 

@@ -5,6 +5,8 @@ from typing import Any, Literal
 from pepe.protocol.slots import WrongShape
 
 TIMEOUT_MS = 5_000
+PII_REDACT = "pii_redact"
+"""The builtin hook. No plugin can take its name."""
 
 Stage = Literal["system", "inbound", "tool_result", "outbound"]
 

@@ -11,7 +11,7 @@ from pepe.supervisor.config.view import Agent, Config, Project, Scope
 from pepe.supervisor.plugins.enabling import check_enabled, hooks_of, observers_of, trust_hooks
 from pepe.supervisor.slots.pins import check_pins
 from pepe.supervisor.slots.services import Services
-from pepe.supervisor.tools.registry import BUILTIN_TOOLS, all_tools, check_names, listed_by
+from pepe.supervisor.tools.registry import BUILTIN_NAMES, all_tools, check_names, listed_by
 
 _NAMING_TOOLS = ("tools", "auto_approve", "trust_untrusted_content")
 
@@ -57,7 +57,7 @@ async def save(services: Services, change: AgentChange) -> Saved:
         also=trust,
     )
     await pins.record(services)
-    if is_new and "tools" not in fields and (theirs := [name for name in tools if name not in BUILTIN_TOOLS]):
+    if is_new and "tools" not in fields and (theirs := [name for name in tools if name not in BUILTIN_NAMES]):
         warnings.append(f"With no --tools it has every tool, these of plugins too: {', '.join(theirs)}.")
     return Saved(agent, is_new, warnings)
 

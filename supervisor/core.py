@@ -3,19 +3,27 @@
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 
+from pepe.protocol.messages import Message
 from pepe.sandbox.backends import Sandbox
 from pepe.supervisor.config.file import ConfigFile
 from pepe.supervisor.config.secrets import Secrets
+from pepe.supervisor.management.tools import MANAGEMENT_TOOLS
 from pepe.supervisor.models.client import Models
 from pepe.supervisor.plugins.calls import Plugins
 from pepe.supervisor.plugins.catalog import Catalog
 from pepe.supervisor.plugins.health import Health
 from pepe.supervisor.plugins.observers import Observers
+from pepe.supervisor.plugins.requests import Caller
 from pepe.supervisor.slots.services import Services
 from pepe.supervisor.store.database import Database
 from pepe.supervisor.store.health import HealthRecords
 from pepe.supervisor.store.plugins import PluginRecords
 from pepe.supervisor.store.traces import Traces
+from pepe.supervisor.tools.registry import WORKING_TOOLS
+from pepe.supervisor.turn.model_path import complete_for_plugin
+from pepe.supervisor.usage.accounts import Accounts
+
+BUILTIN_TOOLS = {**WORKING_TOOLS, **MANAGEMENT_TOOLS}
 
 
 @asynccontextmanager
@@ -28,10 +36,18 @@ async def supervisor(file: ConfigFile, *, attended: bool = True) -> AsyncIterato
         database = Database(home.database)
         stack.push_async_callback(database.close)
         models, sandbox = Models(secrets), Sandbox(home.root, attended=attended)
-        plugins = Plugins(file, secrets, models, Health(HealthRecords(database), secrets))
+        accounts = Accounts(database)
+
+        async def complete(caller: Caller, plugin: str, messages: list[Message]) -> str:
+            return await complete_for_plugin(services, caller, plugin, messages)
+
+        plugins = Plugins(file, secrets, Health(HealthRecords(database), secrets), accounts, complete)
         for part in (models, sandbox, plugins):
             stack.push_async_callback(part.close)
         catalog = Catalog(home, plugins, PluginRecords(database))
         observers = Observers(plugins, catalog)
         stack.push_async_callback(observers.close)
-        yield Services(file, secrets, models, sandbox, plugins, catalog, observers, Traces(database))
+        services = Services(
+            file, secrets, models, sandbox, plugins, catalog, observers, Traces(database), accounts, BUILTIN_TOOLS
+        )
+        yield services

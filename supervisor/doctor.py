@@ -12,11 +12,8 @@ from pepe.protocol.slots import BUILTIN, HARNESS
 from pepe.protocol.text import one_line
 from pepe.sandbox import report
 from pepe.sandbox.confinement import landlock
-from pepe.supervisor.config.file import ConfigFile
-from pepe.supervisor.config.home import Home
 from pepe.supervisor.config.secrets import is_reference, secret_fields
 from pepe.supervisor.config.view import Agent, Config, Scope
-from pepe.supervisor.core import supervisor
 from pepe.supervisor.permissions.gate import FREE, covers
 from pepe.supervisor.plugins import source
 from pepe.supervisor.plugins.enabling import hooks_of, is_hook, observers_of, unfit
@@ -42,22 +39,11 @@ class Finding:
 Found = tuple[Level, str]
 
 
-async def examine(home: Home) -> list[Finding]:
-    findings: list[Finding] = []
-    file = ConfigFile(home, lambda text: findings.append(Finding(Level.WARNING, "config", text)))
-    try:
-        config = file.current()
-        findings.append(
-            Finding(Level.OK, "config", f"{home.config} {'is valid' if home.config.exists() else 'is not there yet'}")
-        )
-        async with supervisor(file) as services:
-            for area, check in _CHECKS.items():
-                findings += [
-                    Finding(level, area, services.secrets.mask(text)) async for level, text in check(services, config)
-                ]
-    except PepeError as error:
-        findings.append(Finding(Level.PROBLEM, "config", str(error)))
-    return findings
+async def examine(services: Services) -> AsyncIterator[Finding]:
+    config = services.file.current()
+    for area, check in _CHECKS.items():
+        async for level, text in check(services, config):
+            yield Finding(level, area, services.secrets.mask(text))
 
 
 async def _models(services: Services, config: Config) -> AsyncIterator[Found]:

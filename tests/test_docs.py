@@ -16,8 +16,8 @@ from pepe.protocol.events import Event
 from pepe.protocol.failures import Reason
 from pepe.supervisor.config import schema
 from pepe.supervisor.config.file import ConfigFile
+from pepe.supervisor.core import BUILTIN_TOOLS
 from pepe.supervisor.demo.scripted_model import ScriptedModel
-from pepe.supervisor.tools.registry import BUILTIN_TOOLS
 from support.rig import EXAMPLES, ROOT
 
 PAGES = {path.name: path for path in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")))}

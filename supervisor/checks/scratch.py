@@ -24,7 +24,7 @@ from pepe.supervisor.demo.scripted_model import Body, ScriptedModel, Status, Ste
 from pepe.supervisor.installing.install import Installed, install
 from pepe.supervisor.slots import memory_files
 from pepe.supervisor.slots.services import Services
-from pepe.supervisor.tools.registry import BUILTIN_TOOLS
+from pepe.supervisor.tools.registry import WORKING_TOOLS
 
 AGENT = FIRST_AGENT
 _REACHING_OUT = ("fetch_url", "ask_user")
@@ -115,7 +115,7 @@ async def scratch(*, full_hang: bool = False) -> AsyncIterator[Scratch]:
                 made = Scratch(services, Tap(services.plugins, folder, full_hang=full_hang), network, model, script)
                 made.configure(
                     models={"scripted": {"base_url": model.base_url, "model": "scripted"}},
-                    agents={AGENT: {"tools": [name for name in BUILTIN_TOOLS if name not in _REACHING_OUT]}},
+                    agents={AGENT: {"tools": [name for name in WORKING_TOOLS if name not in _REACHING_OUT]}},
                     sandbox={"backend": "confined"},
                     instant_answer_url=f"{model.base_url}/models",
                 )

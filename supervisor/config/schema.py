@@ -6,6 +6,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
+from pepe.protocol.errors import suggest
 from pepe.protocol.slots import FailurePolicy
 from pepe.sandbox.command import Backend
 
@@ -79,6 +80,17 @@ def _trust(value: Any) -> Any:
     raise ValueError("write true, false or a list of tool names")
 
 
+def _timezone(value: str) -> str:
+    from zoneinfo import ZoneInfo, available_timezones
+
+    try:
+        ZoneInfo(value)
+    except (KeyError, ValueError, OSError):
+        near = suggest(value, available_timezones()).rstrip("?")
+        raise ValueError(f"write a zone such as UTC or Europe/Lisbon{'.' if near else ''}{near}") from None
+    return value
+
+
 def _wrapper_path(value: Any) -> Any:
     if not isinstance(value, str):
         return value
@@ -97,6 +109,7 @@ Text = Annotated[str, Field(min_length=1)]
 Count = Annotated[Whole, Field(gt=0, le=2**31)]
 Milliseconds = Annotated[Whole, Field(gt=0, le=86_400_000)]
 Temperature = Annotated[float, Field(ge=0, le=2)]
+Money = Annotated[float, Field(ge=0, le=1e9)]
 NullsDropped = BeforeValidator(_without_nulls)
 Pins = Annotated[dict[str, Name], NullsDropped]
 Timeouts = Annotated[dict[str, Milliseconds], NullsDropped]
@@ -129,6 +142,10 @@ class ModelEntry(Entry):
     idle_timeout_ms: Milliseconds = 120_000
     timeout_ms: Milliseconds = 600_000
     overflow_phrases: list[Text] = Field(default_factory=list)
+    input_price: Money | None = None
+    output_price: Money | None = None
+    cached_input_price: Money | None = None
+    require_redaction: bool = False
 
 
 class SandboxEntry(Entry):
@@ -169,6 +186,13 @@ class AgentEntry(SlotChoices):
     max_iterations: Count | None = None
     temperature: Temperature | None = None
     sandbox: SandboxChoice | None = None
+    triage_model: str | None = None
+    simple_model: str | None = None
+    langfuse_prompt: str | None = None
+    micro_compaction: bool = False
+    capability_nudge: bool = False
+    skill_learning: bool = False
+    exempt_message_limit: bool = False
 
 
 class SecretGrant(Entry):
@@ -236,6 +260,11 @@ class ProjectEntry(Entry):
     default_slot_timeouts_ms: Timeouts = Field(default_factory=dict)
     default_slot_on_failure: Policies = Field(default_factory=dict)
     default_tool_timeouts_ms: Timeouts = Field(default_factory=dict)
+    global_models: bool = True
+    budget: Money | None = None
+    budget_alert_at: Annotated[float, Field(gt=0, le=1)] = 0.8
+    message_limit: Annotated[Whole, Field(ge=0, le=2**31)] | None = None
+    markup: Annotated[float, Field(gt=0, le=1000)] = 1.0
     sandbox: SandboxChoice | None = None
 
 
@@ -304,6 +333,8 @@ class Document(SlotChoices):
         default_factory=dict
     )
     sandbox: SandboxChoice | None = None
+    timezone: Annotated[str, AfterValidator(_timezone)] | None = None
+    currency: Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,12}$")] = "USD"
     instant_answer_url: Annotated[str, AfterValidator(_base_url)] | None = None
     secrets: SecretsEntry = Field(default_factory=SecretsEntry.model_construct)
     workers: WorkersEntry = Field(default_factory=WorkersEntry.model_construct)

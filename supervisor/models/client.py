@@ -50,6 +50,7 @@ class Models:
         stream_text: bool = True,
         temperature: float | None = None,
         max_tokens: int | None = None,
+        meter: None = None,
     ) -> Reply:
         """The first whole answer along the chain. Raises ModelError, or ConfigError for a fault on our side."""
         if not chain:

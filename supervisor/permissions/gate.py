@@ -14,7 +14,10 @@ from pepe.supervisor.config.view import Agent
 from pepe.supervisor.permissions.person import Answer, Person, Question
 from pepe.supervisor.permissions.taint import Outside
 
-FREE = frozenset(("read_file", "list_dir", "fetch_url", "web_search", "memory_search", "ask_user"))
+_FREE = """
+    ask_user config_get docs doctor fetch_url list_dir memory_search read_file scan_skill send_to_agent skill web_search
+"""
+FREE = frozenset(_FREE.split())
 
 
 @dataclass

@@ -12,13 +12,13 @@ from pepe.protocol.failures import PluginFailure, Reason
 from pepe.supervisor.config.file import ConfigFile
 from pepe.supervisor.config.secrets import Secrets
 from pepe.supervisor.config.view import Agent, Project
-from pepe.supervisor.models.client import Models
 from pepe.supervisor.plugins.health import Health
 from pepe.supervisor.plugins.http import Http
 from pepe.supervisor.plugins.logs import Logs
-from pepe.supervisor.plugins.requests import Caller, Offers, Requests
+from pepe.supervisor.plugins.requests import Caller, Complete, Offers, Requests
 from pepe.supervisor.plugins.specs import Specs
 from pepe.supervisor.plugins.terms import Terms
+from pepe.supervisor.usage.accounts import Accounts
 from pepe.workers.background import Background
 from pepe.workers.spec import Call, Spec
 
@@ -53,13 +53,15 @@ class Request:
 
 
 class Plugins:
-    def __init__(self, file: ConfigFile, secrets: Secrets, models: Models, health: Health) -> None:
+    def __init__(
+        self, file: ConfigFile, secrets: Secrets, health: Health, accounts: Accounts, complete: Complete
+    ) -> None:
         self.health = health
         self.secrets = secrets
         self.background = Background()
         self.logs = Logs(file.home, secrets)
         self.http = Http(secrets)
-        self._requests = partial(Requests, self.http, models)
+        self._requests = partial(Requests, self.http, complete, lambda project: accounts.tier(file.current(), project))
         self.specs = Specs(file, secrets, self.logs, self._requests)
 
     @cached_property
@@ -85,6 +87,10 @@ class Plugins:
             raise
         self.health.answered(key, ms)
         return value
+
+    def warm_ahead(self, plugin: str, agent: Agent, folder: Path | None = None) -> None:
+        self.pool.prepare()
+        self.background.start(self.warm(plugin, agent, folder))
 
     async def warm(self, plugin: str, agent: Agent, folder: Path | None = None) -> None:
         """Start a worker ahead of need, unless the plugin keeps failing."""
@@ -130,7 +136,7 @@ class Plugins:
             "agent": caller.info,
         }
         fields |= {"session_key": caller.session_key, "sender": caller.sender}
-        call = Call(fields, self._requests(terms, caller, request.offers), request.check)
+        call = Call(fields, self._requests(terms, caller.agent.project, caller, request.offers), request.check)
         await self.pool.launcher()
         began = time.perf_counter()
         return await self.pool.call(spec, call, request.timeout_ms), (time.perf_counter() - began) * 1000

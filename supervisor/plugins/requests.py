@@ -8,10 +8,9 @@ from pepe.protocol.context import UsageTier
 from pepe.protocol.errors import PepeError
 from pepe.protocol.events import Emit
 from pepe.protocol.failures import NotGranted
-from pepe.protocol.messages import public
+from pepe.protocol.messages import Message, public
 from pepe.protocol.slots import AgentInfo, message_list
-from pepe.supervisor.config.view import Agent, Config
-from pepe.supervisor.models.client import Models
+from pepe.supervisor.config.view import Agent, Config, Project
 from pepe.supervisor.models.errors import ModelError
 from pepe.supervisor.plugins.http import Http
 from pepe.supervisor.plugins.terms import Terms
@@ -19,8 +18,6 @@ from pepe.supervisor.plugins.terms import Terms
 Arguments = dict[str, Any]
 Offers = Mapping[str, Callable[[], Awaitable[Any]]]
 
-# No project has a spending cap, and one without a cap is `normal`.
-USAGE_TIER: UsageTier = "normal"
 _MODEL_CALLS = 50
 
 
@@ -34,6 +31,8 @@ class Caller:
     emit: Emit
     session_key: str | None = None
     sender: str | None = None
+    run_id: str = ""
+    source: str = "cli"
 
     def timeout_ms(self, plugin: str, default: int) -> int:
         """For a hook or an observer: what the plugin was granted, else the default."""
@@ -41,13 +40,19 @@ class Caller:
         return (grants and grants.timeout_ms) or default
 
 
+Complete = Callable[[Caller, str, list[Message]], Awaitable[str]]
+"""Asks the caller's model on behalf of the plugin so named."""
+
+
 @dataclass
 class Requests:
     """Those of one call, or with no `caller` of `setup`. `offers` are those that only this kind of call has."""
 
     http: Http
-    models: Models
+    complete: Complete
+    tier: Callable[[Project], UsageTier]
     terms: Terms
+    project: Project
     caller: Caller | None = None
     offers: Offers = field(default_factory=dict)
     _model_calls: int = 0
@@ -65,7 +70,7 @@ class Requests:
             raise
 
     async def _usage_tier(self, arguments: Arguments) -> UsageTier:
-        return USAGE_TIER
+        return self.tier(self.project)
 
     async def _http(self, arguments: Arguments) -> Arguments:
         return await self.http.perform(self.terms, arguments)
@@ -80,8 +85,7 @@ class Requests:
             raise PepeError(f"ctx.complete can be used {_MODEL_CALLS} times in one call")
         messages = [public(message) for message in message_list(arguments.get("messages"))]
         try:
-            chain = self.caller.config.chain(self.caller.agent)
-            return (await self.models.complete(chain, messages, emit=self.caller.emit, stream_text=False)).text
+            return await self.complete(self.caller, self.terms.plugin, messages)
         except PepeError as error:
             # The provider's words, and ours about the config, can name an address or a file.
             failed = f"the model connection {error.connection} failed" if isinstance(error, ModelError) else "no model"

@@ -32,7 +32,9 @@ class _Resolved:
 class Specs:
     """Always under the newest config, not a turn's own: all turns share the workers."""
 
-    def __init__(self, file: ConfigFile, secrets: Secrets, logs: Logs, serve_setup: Callable[[Terms], Serve]) -> None:
+    def __init__(
+        self, file: ConfigFile, secrets: Secrets, logs: Logs, serve_setup: Callable[[Terms, Project], Serve]
+    ) -> None:
         self.finder = source.Finder(file.home)
         self._file = file
         self._secrets = secrets
@@ -120,7 +122,7 @@ class Specs:
             private=(home.database, home.secrets, config.path.resolve()),
             allow_unconfined=terms.allow_unconfined,
             log=partial(self._logs.add, found.name),
-            serve=self._serve_setup(terms),
+            serve=self._serve_setup(terms, project),
         )
 
     async def _resolve(self, plugin: str, project: Project) -> _Resolved:

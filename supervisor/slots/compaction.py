@@ -11,7 +11,7 @@ from pepe.supervisor.config.view import Connection
 from pepe.supervisor.models.tokens import estimate
 from pepe.supervisor.slots.mending import mend
 from pepe.supervisor.slots.occupancy import Answered, BuiltinTimeout, Occupancy
-from pepe.supervisor.slots.summary import Prepare, summarise
+from pepe.supervisor.slots.summary import Ask, summarise
 
 
 @dataclass(frozen=True)
@@ -23,13 +23,13 @@ class Compacted:
 
 
 async def compact(
-    slots: Occupancy, messages: list[Message], chain: Sequence[Connection], room: int, prepare: Prepare
+    slots: Occupancy, messages: list[Message], chain: Sequence[Connection], room: int, ask: Ask
 ) -> Answered[Compacted]:
     """The builtin acts on messages that take over `room` tokens. A plugin decides for itself."""
     caller = slots.caller
 
     async def builtin() -> Compacted:
-        return Compacted(await summarise(slots.services.models, chain, messages, room, caller.emit, prepare))
+        return Compacted(await summarise(ask, messages, room, caller.emit))
 
     def mended(value: Any) -> Compacted:
         compacted = Compacted(*mend(messages, COMPACTION.check(value)))

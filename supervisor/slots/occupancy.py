@@ -88,10 +88,7 @@ class Occupancy:
 
     def outside(self, plugin: str) -> Outside | None:
         """What text written by this plugin does to a run."""
-        project = self.caller.agent.project
-        if self.caller.config.plugin(plugin, project).trusted_output:
-            return None
-        return Outside(f"plugin {plugin}", plugin if self.services.plugins.is_offline(plugin, project) else None)
+        return self.services.outside(plugin, self.caller)
 
     async def ask(
         self, slot: Slot, args: Sequence[Any], builtin: Callable[[], Awaitable[T]], **request: Any
@@ -121,9 +118,7 @@ class Occupancy:
         return answered
 
     def warm_plugin(self, plugin: str, slot: Slot | None = None) -> None:
-        plugins = self.services.plugins
-        plugins.pool.prepare()
-        plugins.background.start(plugins.warm(plugin, self.caller.agent, self.folder_for(slot)))
+        self.services.plugins.warm_ahead(plugin, self.caller.agent, self.folder_for(slot))
 
     def _give_way(self, slot: Slot, choice: Choice, failure: PluginFailure, ms: float) -> None:
         plugin, policy = choice.occupant.value, choice.on_failure.value

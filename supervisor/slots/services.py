@@ -1,15 +1,23 @@
 """The parts of a supervisor that outlive a turn."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from pepe.sandbox.backends import Sandbox
 from pepe.supervisor.config.file import ConfigFile
 from pepe.supervisor.config.secrets import Secrets
 from pepe.supervisor.models.client import Models
+from pepe.supervisor.permissions.taint import Outside
 from pepe.supervisor.plugins.calls import Plugins
 from pepe.supervisor.plugins.catalog import Catalog
 from pepe.supervisor.plugins.observers import Observers
+from pepe.supervisor.plugins.requests import Caller
 from pepe.supervisor.store.traces import Traces
+from pepe.supervisor.usage.accounts import Accounts
+
+if TYPE_CHECKING:
+    from pepe.supervisor.tools.tool import Tool
 
 
 @dataclass(frozen=True)
@@ -24,5 +32,14 @@ class Services:
     catalog: Catalog
     observers: Observers
     traces: Traces
+    accounts: Accounts
+    builtin_tools: Mapping[str, "Tool"]
     index_attempts: dict[tuple[str, str], str] = field(default_factory=dict)
     harnesses_set_up: set[tuple[str, str]] = field(default_factory=set)
+
+    def outside(self, plugin: str, caller: Caller) -> Outside | None:
+        """What text written by this plugin does to a run."""
+        project = caller.agent.project
+        if caller.config.plugin(plugin, project).trusted_output:
+            return None
+        return Outside(f"plugin {plugin}", plugin if self.plugins.is_offline(plugin, project) else None)

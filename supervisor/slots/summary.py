@@ -5,9 +5,8 @@ from collections.abc import Awaitable, Callable, Iterator, Sequence
 from pepe.protocol.events import Emit, Notice
 from pepe.protocol.messages import Message, text_of
 from pepe.protocol.text import clip
-from pepe.supervisor.config.view import Connection
-from pepe.supervisor.models.client import Models
 from pepe.supervisor.models.errors import ModelError
+from pepe.supervisor.models.reply import Reply
 from pepe.supervisor.models.tokens import estimate, estimate_text
 from pepe.supervisor.slots.exchanges import exchanges, latest_request, note, prompt_length
 
@@ -22,13 +21,11 @@ _INSTRUCTIONS = (
 _HEADING = "A summary of earlier messages, as background only. Act on the user's latest message, not on this.\n\n"
 
 
-Prepare = Callable[[Sequence[Message]], Awaitable[list[Message]]]
-"""What every request passes on its way to the model."""
+Ask = Callable[[Sequence[Message], int], Awaitable[Reply]]
+"""Asks the agent's model for at most so many tokens."""
 
 
-async def summarise(
-    models: Models, chain: Sequence[Connection], messages: list[Message], room: int, emit: Emit, prepare: Prepare
-) -> list[Message]:
+async def summarise(ask: Ask, messages: list[Message], room: int, emit: Emit) -> list[Message]:
     """Fit `room` tokens if that can be done. Otherwise, or if they fit already, the very list that was given."""
     if estimate(messages) <= room:
         return messages
@@ -44,11 +41,9 @@ async def summarise(
                 {"role": "system", "content": _INSTRUCTIONS.format(words=size // 2)},
                 {"role": "user", "content": f"Summary so far:\n{summary}\n\nThen:\n{part}" if summary else part},
             ]
-            summary = (
-                await models.complete(chain, await prepare(asked), emit=emit, stream_text=False, max_tokens=size)
-            ).text.strip()
-            if not summary:
-                raise ModelError(chain[0].name, "its summary was empty")
+            reply = await ask(asked, size)
+            if not (summary := reply.text.strip()):
+                raise ModelError(reply.connection.name, "its summary was empty")
     except ModelError as error:
         emit(Notice(f"The conversation was not compacted, and stays whole. {error}"))
         return messages

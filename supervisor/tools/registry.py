@@ -26,27 +26,31 @@ _FUNCTIONS = (
     lookup.memory_search,
     ask.ask_user,
 )
-BUILTIN_TOOLS: dict[str, Tool] = {function.__name__: BuiltinTool(function) for function in _FUNCTIONS}
+WORKING_TOOLS: dict[str, Tool] = {function.__name__: BuiltinTool(function) for function in _FUNCTIONS}
+_MANAGING = """
+    config_get config_set doctor enable_tool manage_agent manage_mcp manage_plugin rename_agent send_to_agent set_route
+"""
+BUILTIN_NAMES = (*WORKING_TOOLS,)
 
 
 def listed_by(agent: Agent) -> list[str]:
     """An agent with no `tools` has the builtins. A plugin's tool reaches only an agent that lists it."""
-    return list(dict.fromkeys(BUILTIN_TOOLS if agent.entry.tools is None else agent.entry.tools))
+    return list(dict.fromkeys(BUILTIN_NAMES if agent.entry.tools is None else agent.entry.tools))
 
 
-def _with_plugins(listings: Sequence[Listing]) -> dict[str, Tool]:
+def _with_plugins(services: Services, listings: Sequence[Listing]) -> dict[str, Tool]:
     offered = {
         spec.name: (McpTool if item.name.startswith(MCP_PLUGIN) else PluginTool)(spec, item.name)
         for item in listings
         for spec in item.offers.tools
     }
-    return {**BUILTIN_TOOLS, **offered}
+    return {**services.builtin_tools, **offered}
 
 
 async def all_tools(services: Services) -> dict[str, Tool]:
     config = services.file.current()
     servers = await services.catalog.servers.listings(config) if config.document.mcp else []
-    return _with_plugins([*await services.catalog.listings(config), *servers])
+    return _with_plugins(services, [*await services.catalog.listings(config), *servers])
 
 
 def expanded(names: Sequence[str], known: Collection[str]) -> list[str]:
@@ -68,10 +72,10 @@ def check_names(names: Sequence[str], known: Sequence[str]) -> None:
 async def tools_of(slots: Occupancy) -> dict[str, Tool]:
     """The tools of the turn's agent. One that is missing is left out, with a notice."""
     caller, plugins = slots.caller, slots.services.plugins
-    names, known = caller.info["tools"], BUILTIN_TOOLS
+    names, known = caller.info["tools"], slots.services.builtin_tools
     if not known.keys() >= set(names):
         listings = await _listings_for(names, slots)
-        known = _with_plugins(listings)
+        known = _with_plugins(slots.services, listings)
         names = expanded(names, known)
         if missing := [name for name in names if name not in known]:
             causes = "".join(f" The plugin {item.name} does not load: {item.error}" for item in listings if item.error)
@@ -84,7 +88,7 @@ async def tools_of(slots: Occupancy) -> dict[str, Tool]:
 async def _listings_for(names: Sequence[str], slots: Occupancy) -> list[Listing]:
     """Only the servers that these tools belong to are looked at."""
     catalog, config = slots.services.catalog, slots.caller.config
-    servers = dict.fromkeys(server_of(name) for name in names if name not in BUILTIN_TOOLS)
+    servers = dict.fromkeys(server_of(name) for name in names if name not in BUILTIN_NAMES)
     listings = await catalog.listings(config, recheck=False) if None in servers else []
     if named := [server for server in servers if server]:
         listings += await catalog.servers.listings(config, named, slots.caller.agent.project)

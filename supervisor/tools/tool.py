@@ -2,7 +2,7 @@
 
 import asyncio
 import inspect
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Protocol
@@ -11,7 +11,8 @@ from pepe.protocol.signature import Signature
 from pepe.protocol.tools import ToolSpec
 from pepe.sandbox.reach import Reach
 from pepe.supervisor.permissions.person import Person
-from pepe.supervisor.permissions.taint import Outside
+from pepe.supervisor.permissions.taint import Outside, Taint
+from pepe.supervisor.sessions.state import SessionState
 from pepe.supervisor.slots import sandbox
 from pepe.supervisor.slots.occupancy import Occupancy
 
@@ -33,6 +34,9 @@ class ToolContext:
 
     slots: Occupancy
     person: Person | None
+    taint: Taint
+    session: SessionState
+    hops: Sequence[str]
     result_limit: int = RESULT_CHARACTERS
     _environment: dict[str, str] | None = None
 

@@ -5,6 +5,7 @@ import json
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from pepe.protocol.errors import PepeError, ToolError, suggest
 from pepe.protocol.events import ToolCall, ToolDenied, ToolResult
@@ -23,13 +24,17 @@ _NOT_RUN = "Cancelled before it ran."
 
 @dataclass(frozen=True)
 class Toolbox:
-    """`rewrite` is given each result before the model is. If it raises, the turn ends."""
+    """`rewrite` is given each result before the model is. If it raises, the turn ends.
+
+    `restore` turns the arguments that the model wrote into those that the tool is given.
+    """
 
     tools: Mapping[str, Tool]
     ctx: ToolContext
     gate: Gate
     taint: Taint
     rewrite: Callable[[str], Awaitable[str]]
+    restore: Callable[[str, dict[str, Any]], dict[str, Any]]
 
     @property
     def specs(self) -> list[ToolSpec]:
@@ -71,7 +76,7 @@ class Toolbox:
             raise ToolError(f"There is no tool {one_line(call.name, 80)!r}.{suggest(call.name, self.tools)} {have}")
         if call.problem:
             raise ToolError(call.problem)
-        arguments = json.loads(call.arguments)
+        arguments = self.restore(call.name, json.loads(call.arguments))
         run = tool.prepare(self.ctx, arguments)
         if refusal := await self.gate.refusal(call.name, arguments, taint, tool.plugin):
             self.ctx.slots.caller.emit(ToolDenied(call.id, call.name, refusal))

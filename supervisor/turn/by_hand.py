@@ -15,12 +15,12 @@ from pepe.protocol.text import well_formed
 from pepe.supervisor.config.schema import ModelEntry
 from pepe.supervisor.config.view import Connection
 from pepe.supervisor.models.reply import Call
-from pepe.supervisor.permissions.taint import Taint
+from pepe.supervisor.privacy.vault import Vault
 from pepe.supervisor.slots import compaction, heartbeat_interval, memory, model_select, sandbox, web_search
 from pepe.supervisor.slots.occupancy import Answered, Occupancy
 from pepe.supervisor.slots.services import Services
 from pepe.supervisor.tools.registry import all_tools, check_names
-from pepe.supervisor.turn.hooks import Hooks
+from pepe.supervisor.turn.model_path import ModelPath
 from pepe.supervisor.turn.request import TurnRequest
 from pepe.supervisor.turn.run import run_turn
 from pepe.supervisor.turn.state import begin, caller_for, occupancy
@@ -134,10 +134,8 @@ async def _compact(slots: Occupancy, arguments: Arguments) -> Answered[list[Mess
     # A plugin can be tried with no model configured.
     stand_in = Connection("none", ModelEntry.model_construct(base_url="", model="none"))
     chain = slots.caller.config.chain(slots.caller.agent) or [stand_in]
-    hooks = await Hooks.of(slots, Taint(slots.caller.emit))
-    answered = await compaction.compact(
-        slots, arguments["messages"], chain, Window(slots, hooks, chain, 0).room, hooks.context
-    )
+    window = Window(slots, await ModelPath.of(slots.services, slots.caller, Vault()), chain, 0)
+    answered = await compaction.compact(slots, arguments["messages"], chain, window.room, window.ask)
     return Answered([public(message) for message in answered.value.messages], answered.plugin)
 
 

@@ -36,7 +36,7 @@ async def run_harness(turn: Turn, plugin: str, messages: list[Message], timeout_
         said = f"The harness {plugin} failed ({failure.reason}): {failure.detail.rstrip('.')}."
         raise PepeError(f"{said} A harness never falls back; see `pepe slot list{slots.scope.flags}`.") from failure
     health.answered(key, elapsed_ms(began))
-    content = await turn.hooks.text("outbound", well_formed(content))
+    content = await turn.hooks.text("outbound", turn.path.restored(well_formed(content)))
     if content and content != turn.last_said:
         turn.emit(Assistant(content))
     turn.emit(SlotAnswered(HARNESS.name, plugin, elapsed_ms(began)))

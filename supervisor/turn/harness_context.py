@@ -16,7 +16,6 @@ from pepe.protocol.slots import AgentInfo, message_list
 from pepe.protocol.text import well_formed
 from pepe.supervisor.models.reply import Call
 from pepe.supervisor.permissions.taint import Outside
-from pepe.supervisor.plugins.requests import USAGE_TIER
 from pepe.supervisor.slots import memory
 from pepe.supervisor.turn.state import Turn, result_message
 
@@ -70,7 +69,8 @@ class TurnHandle:
         self._do(lambda: self._turn.slots.services.plugins.logs.add(self._plugin, f"{text}\n".encode(errors="replace")))
 
     def usage_tier(self) -> UsageTier:
-        return self._do(lambda: USAGE_TIER)
+        services, project = self._turn.slots.services, self._turn.slots.caller.agent.project
+        return self._do(lambda: services.accounts.tier(services.file.current(), project))
 
     def memory_files(self) -> dict[str, str]:
         return self._wait(lambda: memory.files(self._turn.slots))

@@ -17,7 +17,9 @@ from pepe.supervisor.permissions.taint import Taint
 from pepe.supervisor.plugins import source
 from pepe.supervisor.plugins.calls import Request
 from pepe.supervisor.plugins.enabling import hooks_of, is_hook, unfit
-from pepe.supervisor.slots.occupancy import Occupancy, elapsed_ms
+from pepe.supervisor.plugins.requests import Caller
+from pepe.supervisor.slots.occupancy import elapsed_ms
+from pepe.supervisor.slots.services import Services
 
 T = TypeVar("T")
 
@@ -30,17 +32,18 @@ class RedactionFailed(PepeError):
 class Hooks:
     """In the agent's order. Each is given what the one before returned."""
 
-    slots: Occupancy
+    services: Services
+    caller: Caller
     taint: Taint
     enabled: Mapping[str, Description]
 
     @classmethod
-    async def of(cls, slots: Occupancy, taint: Taint) -> "Hooks":
-        agent, enabled = slots.caller.agent, {}
+    async def of(cls, services: Services, caller: Caller, taint: Taint) -> "Hooks":
+        agent, enabled = caller.agent, {}
         for name in dict.fromkeys(hooks_of(agent)):
-            slots.warm_plugin(name)
-            listing = await slots.services.catalog.listing(name, slots.caller.config, recheck=False)
-            offers, path = listing.offers, source.path_of(slots.services.file.home, name)
+            services.plugins.warm_ahead(name, agent)
+            listing = await services.catalog.listing(name, caller.config, recheck=False)
+            offers, path = listing.offers, source.path_of(services.file.home, name)
             if listing.error and path:
                 # Only its text can tell whether code that does not load was meant to redact.
                 if offers.redacts or await asyncio.to_thread(source.mentions, path, b"redacts"):
@@ -52,7 +55,7 @@ class Hooks:
                 remedy = f"Mend it, or change the list with `pepe agent add {agent.handle} --hooks`."
                 raise ConfigError(f"{agent.handle} needs the hook {name!r}: {cause}. {remedy}")
             enabled[name] = offers
-        return cls(slots, taint, enabled)
+        return cls(services, caller, taint, enabled)
 
     @property
     def rewrite_text(self) -> bool:
@@ -83,11 +86,11 @@ class Hooks:
         args: Sequence[Any],
         check: Callable[[Any], T | None],
     ) -> T:
-        caller, began = self.slots.caller, time.perf_counter()
+        caller, began = self.caller, time.perf_counter()
         timeout_ms = caller.timeout_ms(name, TIMEOUT_MS)
         request = Request(name, kind, stage, args, timeout_ms, check)
         try:
-            answer: T | None = await self.slots.services.plugins.call(request, caller)
+            answer: T | None = await self.services.plugins.call(request, caller)
         except PluginFailure as failure:
             # An exception often quotes the text that it tripped over.
             detail = "its words are withheld, as it redacts" if self.enabled[name].redacts else failure.detail
@@ -98,7 +101,7 @@ class Hooks:
             return given
         changed = answer is not None and answer != given
         caller.emit(Hooked(name, stage, changed, elapsed_ms(began)))
-        if changed and (outside := self.slots.outside(name)):
+        if changed and (outside := self.services.outside(name, caller)):
             self.taint.add(outside)
         return given if answer is None else answer
 

@@ -7,6 +7,8 @@ from pathlib import Path
 
 from pepe.protocol.messages import Message
 from pepe.supervisor.permissions.person import Person
+from pepe.supervisor.permissions.taint import Outside
+from pepe.supervisor.sessions.state import SessionState
 
 
 class Stop(StrEnum):
@@ -31,8 +33,14 @@ class TurnRequest:
     person: Person | None = None
     source: str = "cli"
     session_key: str | None = None
-    session_grants: set[str] = field(default_factory=set)
+    session: SessionState = field(default_factory=SessionState)
     sender: str | None = None
+    from_customer: bool = False
+    """It counts toward the project's `message_limit`."""
+    outside: Collection[Outside] = ()
+    """Outside content that the prompt carries."""
+    hops: Sequence[str] = ()
+    """The ids of the agents that passed the message on, first to last."""
 
 
 @dataclass(frozen=True)
@@ -43,3 +51,4 @@ class TurnResult:
     content: str
     stop: Stop
     messages: list[Message]
+    outside: frozenset[Outside]

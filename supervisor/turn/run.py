@@ -13,13 +13,13 @@ from pepe.protocol.tools import is_listed
 from pepe.supervisor.config.view import Agent, Config
 from pepe.supervisor.slots import memory
 from pepe.supervisor.slots.exchanges import prompt_length
-from pepe.supervisor.slots.occupancy import Occupancy, elapsed_ms
+from pepe.supervisor.slots.occupancy import elapsed_ms
 from pepe.supervisor.slots.services import Services
 from pepe.supervisor.tools.registry import listed_by
 from pepe.supervisor.turn.loop import run_loop
 from pepe.supervisor.turn.prompt import system_message
 from pepe.supervisor.turn.request import Stop, TurnRequest, TurnResult
-from pepe.supervisor.turn.state import begin, caller_for, occupancy
+from pepe.supervisor.turn.state import Turn, begin, caller_for, occupancy
 from pepe.supervisor.turn.trace import Recorder
 
 
@@ -29,12 +29,16 @@ async def run_turn(services: Services, request: TurnRequest, on_event: Emit = ig
     config = services.file.current()
     agent = config.agent(request.agent, request.project)
     _check(config, agent, request)
+    request.session.bind(agent)
     services.secrets.learn_from(config)
     caller = caller_for(config, agent, request, on_event)
     recorder = Recorder(services, caller, request)
     try:
         slots = await occupancy(services, dataclasses.replace(caller, emit=recorder.emit), request)
-        content, stop, messages = await _run(slots, request)
+        slots.warm()
+        turn = await begin(slots, request)
+        await _admit(turn)
+        content, stop, messages = await _run(turn)
     except asyncio.CancelledError:
         await recorder.finish(Error("The turn was cancelled.", cancelled=True))
         raise
@@ -45,7 +49,7 @@ async def run_turn(services: Services, request: TurnRequest, on_event: Emit = ig
             error.args = (services.secrets.mask(reason),)
         raise
     await recorder.finish(Done(content, stop))
-    return TurnResult(recorder.run_id, content, stop, messages[prompt_length(messages) :])
+    return TurnResult(recorder.run_id, content, stop, messages[prompt_length(messages) :], turn.toolbox.taint.sources)
 
 
 def _check(config: Config, agent: Agent, request: TurnRequest) -> None:
@@ -58,10 +62,17 @@ def _check(config: Config, agent: Agent, request: TurnRequest) -> None:
         raise UsageError(f"{agent.handle} has no tool {stray[0]!r} to allow. It has: {', '.join(tools) or 'none'}.")
 
 
-async def _run(slots: Occupancy, request: TurnRequest) -> tuple[str, Stop, list[Message]]:
-    slots.warm()
+async def _admit(turn: Turn) -> None:
+    """What must hold before any model is asked, and before a harness starts."""
+    caller = turn.slots.caller
+    named = [name] if (name := turn.request.model or turn.request.session.model) else caller.info["models"]
+    turn.path.check([found for name in named if (found := caller.config.find_connection(name, caller.agent.project))])
+    await turn.slots.services.accounts.admit(caller.config, caller.agent, from_customer=turn.request.from_customer)
+
+
+async def _run(turn: Turn) -> tuple[str, Stop, list[Message]]:
+    slots, request = turn.slots, turn.request
     memory.index_if_changed(slots)
-    turn = await begin(slots, request)
     prompt = system_message(slots.caller.agent, slots.place, turn.toolbox.tools)
     prompt["content"] = await turn.hooks.text("system", prompt["content"])
     messages = [prompt, *request.history, {"role": "user", "content": await turn.hooks.text("inbound", request.prompt)}]

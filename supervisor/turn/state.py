@@ -2,6 +2,7 @@
 
 import asyncio
 import dataclasses
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -17,7 +18,6 @@ from pepe.supervisor.models.errors import ContextOverflow, ModelError
 from pepe.supervisor.models.reply import Call, Reply
 from pepe.supervisor.models.tokens import estimate, estimate_tools
 from pepe.supervisor.permissions.gate import Gate
-from pepe.supervisor.permissions.taint import Taint
 from pepe.supervisor.plugins.requests import Caller
 from pepe.supervisor.slots import memory, model_select
 from pepe.supervisor.slots.occupancy import Occupancy
@@ -26,8 +26,10 @@ from pepe.supervisor.tools.registry import listed_by, tools_of
 from pepe.supervisor.tools.tool import RESULT_CHARACTERS, ToolContext
 from pepe.supervisor.tools.toolbox import Toolbox
 from pepe.supervisor.turn.hooks import Hooks
+from pepe.supervisor.turn.model_path import ModelPath
 from pepe.supervisor.turn.request import TurnRequest
 from pepe.supervisor.turn.window import Window
+from pepe.supervisor.usage.accounts import Purpose
 
 _OVERFLOW_RETRIES = 3
 _MAY_WRITE_MEMORY = {"write_file", "edit_file", "move_file", "bash", "run_script"}
@@ -38,9 +40,13 @@ class Turn:
     request: TurnRequest
     slots: Occupancy
     toolbox: Toolbox
-    hooks: Hooks
+    path: ModelPath
     last_said: str | None = None
     _window: Window | None = None
+
+    @property
+    def hooks(self) -> Hooks:
+        return self.path.hooks
 
     @property
     def emit(self) -> Emit:
@@ -50,20 +56,21 @@ class Turn:
         """The turn's model chain and its size. model_select is asked on the first need, so once at most."""
         if self._window is None:
             chain = await self._select_chain()
-            self._window = Window(self.slots, self.hooks, chain, estimate_tools(self.toolbox.specs))
+            self._window = Window(self.slots, self.path, chain, estimate_tools(self.toolbox.specs))
         return self._window
 
     async def call_model(self, messages: Sequence[Message], *, tools: bool = True, stream: bool = True) -> Reply:
         """The reply's `text` is what the user is shown. Its `message` stays as the model wrote it."""
         window, live = await self.window(), stream and not self.hooks.rewrite_text
-        reply = await self.slots.services.models.complete(
+        reply = await self.path.complete(
+            Purpose.TURN,
             window.chain,
-            await self.hooks.context(messages),
+            messages,
             tools=self.toolbox.specs if tools else (),
-            emit=self.emit,
-            stream_text=live,
+            stream=live,
             temperature=self.slots.caller.agent.entry.temperature,
         )
+        reply = dataclasses.replace(reply, text=self.path.restored(reply.text))
         if tools:
             window.learn(messages, reply.input_tokens)
         if reply.text and stream and not live:
@@ -126,7 +133,7 @@ def caller_for(config: Config, agent: Agent, request: TurnRequest, emit: Emit) -
         models=models,
         tools=listed_by(agent),
     )
-    return Caller(config, agent, info, emit, request.session_key, request.sender)
+    return Caller(config, agent, info, emit, request.session_key, request.sender, os.urandom(6).hex(), request.source)
 
 
 async def occupancy(services: Services, caller: Caller, request: TurnRequest) -> Occupancy:
@@ -140,11 +147,15 @@ async def begin(slots: Occupancy, request: TurnRequest) -> Turn:
     caller = slots.caller
     tools = await tools_of(slots)
     gate = Gate(
-        slots.services.file, caller.agent, request.person, caller.emit, set(request.allow), request.session_grants
+        slots.services.file, caller.agent, request.person, caller.emit, set(request.allow), request.session.grants
     )
-    hooks = await Hooks.of(slots, Taint(caller.emit))
-    toolbox = Toolbox(tools, ToolContext(slots, request.person), gate, hooks.taint, partial(hooks.text, "tool_result"))
-    return Turn(request, slots, toolbox, hooks)
+    path = await ModelPath.of(slots.services, caller, request.session.vault)
+    taint = path.hooks.taint
+    for outside in request.outside:
+        taint.add(outside)
+    ctx = ToolContext(slots, request.person, taint, request.session, request.hops)
+    toolbox = Toolbox(tools, ctx, gate, taint, partial(path.hooks.text, "tool_result"), path.arguments_for)
+    return Turn(request, slots, toolbox, path)
 
 
 def _place(services: Services, agent: Agent, request: TurnRequest) -> tuple[Place, str | None]:

@@ -2,7 +2,6 @@
 
 import asyncio
 import dataclasses
-import os
 import time
 
 from pepe.protocol.events import Assistant, AssistantDelta, Done, Error, Event, RunStarted
@@ -21,7 +20,7 @@ _LISTED_PROMPT = 500
 class Recorder:
     def __init__(self, services: Services, caller: Caller, request: TurnRequest) -> None:
         agent = caller.agent
-        self.run_id = os.urandom(6).hex()
+        self.run_id = caller.run_id
         self._services = services
         self._surface = caller.emit
         # What an observer spends is on record, but not observed: it could otherwise feed itself for ever.

@@ -7,11 +7,13 @@ from pepe.protocol.events import Compaction
 from pepe.protocol.messages import Message
 from pepe.protocol.slots import BUILTIN
 from pepe.supervisor.config.view import Connection
+from pepe.supervisor.models.reply import Reply
 from pepe.supervisor.models.tokens import estimate
 from pepe.supervisor.slots import compaction
 from pepe.supervisor.slots.occupancy import Occupancy
 from pepe.supervisor.slots.summary import summarise
-from pepe.supervisor.turn.hooks import Hooks
+from pepe.supervisor.turn.model_path import ModelPath
+from pepe.supervisor.usage.accounts import Purpose
 
 _COMPACT_AT = 0.6
 _RESULTS_SHARE = 0.2
@@ -23,7 +25,7 @@ class Window:
     """Sizes are in estimated tokens. `_scale` is how many real tokens the provider has counted for one of those."""
 
     slots: Occupancy
-    hooks: Hooks
+    path: ModelPath
     chain: Sequence[Connection]
     tool_tokens: int
     _scale: float = 1.0
@@ -57,20 +59,20 @@ class Window:
         """The provider found these too long, whatever the config says of its window."""
         self._refused_at, self._retry_above = estimate(sent) - 1, 0
 
+    async def ask(self, messages: Sequence[Message], max_tokens: int) -> Reply:
+        return await self.path.complete(Purpose.SUMMARY, self.chain, messages, max_tokens=max_tokens)
+
     async def fit(self, messages: list[Message]) -> list[Message]:
         """The messages to send next. The list given is not changed."""
         emit, room = self.slots.caller.emit, max(self.room, self._retry_above)
-        answered = await compaction.compact(self.slots, messages, self.chain, room, self.hooks.context)
+        answered = await compaction.compact(self.slots, messages, self.chain, room, self.ask)
         fitted, by = answered.value.messages, answered.plugin or BUILTIN
         if answered.plugin:
             if answered.value.added_text and (outside := self.slots.outside(answered.plugin)):
-                self.hooks.taint.add(outside)
+                self.path.hooks.taint.add(outside)
             if estimate(fitted) > max(self.capacity, self._retry_above):
                 # What the plugin left cannot be sent at all.
-                fitted, by = (
-                    await summarise(self.slots.services.models, self.chain, fitted, room, emit, self.hooks.context),
-                    BUILTIN,
-                )
+                fitted, by = await summarise(self.ask, fitted, room, emit), BUILTIN
         size = estimate(fitted)
         if fitted != messages:
             emit(Compaction(by, estimate(messages), size))

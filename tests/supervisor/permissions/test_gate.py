@@ -4,6 +4,7 @@ import pytest
 
 from pepe.supervisor.demo.scripted_model import call
 from pepe.supervisor.permissions.person import Answer
+from pepe.supervisor.sessions.state import SessionState
 from support.rig import Person
 from support.web import instant_answers
 
@@ -55,10 +56,12 @@ async def test_once_and_deny_are_asked_again_and_run_is_not_offered_without_tain
 
 async def test_a_session_grant_lasts_for_that_session_only(written):
     grants = set()
-    assert await written(write("a"), write("b"), person=Person(Answer.SESSION), session_grants=grants) == ["a", "b"]
-    assert await written(write("c"), session_grants=grants) == ["c"]
+    assert await written(
+        write("a"), write("b"), person=Person(Answer.SESSION), session=SessionState(grants=grants)
+    ) == ["a", "b"]
+    assert await written(write("c"), session=SessionState(grants=grants)) == ["c"]
     assert await written(write("d")) == []
-    assert await written(SEARCH, write("e"), session_grants=grants) == []
+    assert await written(SEARCH, write("e"), session=SessionState(grants=grants)) == []
 
 
 async def test_always_is_written_to_the_agent(rig, written):

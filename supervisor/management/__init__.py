@@ -1,0 +1,1 @@
+"""The tools with which an agent looks after agents and the installation."""

@@ -1,0 +1,5 @@
+"""Which token stands for which value."""
+
+
+class Vault:
+    """That of one session."""

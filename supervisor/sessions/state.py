@@ -1,0 +1,40 @@
+"""What a session remembers from turn to turn, apart from its messages."""
+
+import time
+from dataclasses import dataclass, field
+
+from pepe.protocol.errors import UsageError
+from pepe.supervisor.config.view import Agent
+from pepe.supervisor.privacy.vault import Vault
+
+
+@dataclass
+class RollingSummary:
+    """`text` stands for the first `covered` messages after the system prompt, whose digest is `digest`."""
+
+    text: str = ""
+    covered: int = 0
+    digest: str = ""
+
+
+@dataclass
+class SessionState:
+    """A surface keeps one for each conversation, and gives it to every turn.
+
+    `model` is the connection that triage chose. `ended` tells the surface to start afresh with the next message.
+    """
+
+    agent_id: str | None = None
+    began_at: float = field(default_factory=time.time)
+    grants: set[str] = field(default_factory=set)
+    triaged: bool = False
+    model: str | None = None
+    summary: RollingSummary = field(default_factory=RollingSummary)
+    vault: Vault = field(default_factory=Vault)
+    ended: bool = False
+
+    def bind(self, agent: Agent) -> None:
+        """A session is its first agent's for good, so that no grant or redacted value passes to another."""
+        if self.agent_id not in (None, agent.id):
+            raise UsageError(f"This session belongs to another agent than {agent.handle}. Start a new one.")
+        self.agent_id = agent.id

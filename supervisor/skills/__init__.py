@@ -1,0 +1,1 @@
+"""Skills: procedures in `SKILL.md` files, which an agent loads when it needs them."""
