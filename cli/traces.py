@@ -27,6 +27,11 @@ _IN_FULL: dict[str, Callable[[Fields], str]] = {
     "hook": lambda event: (
         f"  hook {event['plugin']} at {event['stage']}: {'changed' if event['changed'] else 'no change'}"
     ),
+    "triage": lambda event: (
+        f"triage by {event['triage_model']}: {event['verdict']}, so {event['chosen_model'] or 'its own model'} answers"
+        + (f" ({event['detail']})" if event["detail"] else "")
+    ),
+    "hop": lambda event: f"  {event['to']} answers in run {event['run_id']}",
     "tainted": lambda event: f"  outside content from {event['source']}",
     "done": lambda event: f"done: {event['stop']}",
     "error": lambda event: f"error: {event['reason']}",

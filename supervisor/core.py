@@ -22,6 +22,7 @@ from pepe.supervisor.store.traces import Traces
 from pepe.supervisor.tools.registry import WORKING_TOOLS
 from pepe.supervisor.turn.model_path import complete_for_plugin
 from pepe.supervisor.usage.accounts import Accounts
+from pepe.supervisor.web.personas import Personas
 
 BUILTIN_TOOLS = {**WORKING_TOOLS, **MANAGEMENT_TOOLS}
 
@@ -48,6 +49,16 @@ async def supervisor(file: ConfigFile, *, attended: bool = True) -> AsyncIterato
         observers = Observers(plugins, catalog)
         stack.push_async_callback(observers.close)
         services = Services(
-            file, secrets, models, sandbox, plugins, catalog, observers, Traces(database), accounts, BUILTIN_TOOLS
+            file,
+            secrets,
+            models,
+            sandbox,
+            plugins,
+            catalog,
+            observers,
+            Traces(database),
+            accounts,
+            Personas(home, secrets),
+            BUILTIN_TOOLS,
         )
         yield services

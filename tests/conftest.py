@@ -24,7 +24,11 @@ def anyio_backend():
 @pytest.fixture(autouse=True)
 def _no_ambient_settings(request, monkeypatch, tmp_path):
     for name in list(os.environ):
-        if name.startswith(("OPENAI_", "OPENROUTER_")) or name == "PEPE_CONFIG" or name.lower().endswith("_proxy"):
+        if (
+            name.startswith(("OPENAI_", "OPENROUTER_", "LANGFUSE_"))
+            or name == "PEPE_CONFIG"
+            or name.lower().endswith("_proxy")
+        ):
             monkeypatch.delenv(name)
     # A test that has not asked for Docker must not find an engine, and pull an image with it.
     if not request.node.get_closest_marker("docker") and not {"docker_image", "small_image"} & {*request.fixturenames}:

@@ -71,7 +71,7 @@ def test_the_wheel_lists_every_package():
         for name in FOLDERS
         for path in (ROOT / name).rglob("*.py")
     }
-    assert found == set(PROJECT["tool"]["setuptools"]["packages"])
+    assert found | {"pepe.docs"} == set(PROJECT["tool"]["setuptools"]["packages"])
 
 
 def test_the_lock_file_pins_every_dependency_and_holds_no_address():
@@ -108,4 +108,5 @@ def test_an_installed_copy_works_outside_the_checkout(tmp_path, how):
     assert run(environment / "bin" / "python", "-c", "import pepe.cli as c; print(c.__file__)", cwd="/").startswith(
         str(packages)
     )
+    assert "# Slots" in run(environment / "bin" / "pepe", "tools", "call", "docs", '{"name": "slots"}', cwd="/")
     check_demo(run(environment / "bin" / "pepe", "demo", cwd="/"))

@@ -37,6 +37,11 @@ class Home:
         return self.root / "secrets"
 
     @property
+    def cache(self) -> Path:
+        """What can be fetched again."""
+        return self.root / "data" / "cache"
+
+    @property
     def locks(self) -> Path:
         return self.root / "data" / "locks"
 

@@ -10,7 +10,7 @@ from pepe.supervisor.privacy.vault import Vault
 
 @dataclass
 class RollingSummary:
-    """`text` stands for the first `covered` messages after the system prompt, whose digest is `digest`."""
+    """`text` stands for the conversation's first `covered` messages, notes aside, whose digest is `digest`."""
 
     text: str = ""
     covered: int = 0
@@ -21,7 +21,7 @@ class RollingSummary:
 class SessionState:
     """A surface keeps one for each conversation, and gives it to every turn.
 
-    `model` is the connection that triage chose. `ended` tells the surface to start afresh with the next message.
+    `model` is the connection that triage chose. Once it has `ended`, the next turn starts afresh.
     """
 
     agent_id: str | None = None
@@ -38,3 +38,6 @@ class SessionState:
         if self.agent_id not in (None, agent.id):
             raise UsageError(f"This session belongs to another agent than {agent.handle}. Start a new one.")
         self.agent_id = agent.id
+
+    def restart(self) -> None:
+        vars(self).update(vars(SessionState(self.agent_id)))

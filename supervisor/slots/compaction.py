@@ -1,6 +1,6 @@
 """The compaction slot: what of a conversation is sent to the model."""
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +11,6 @@ from pepe.supervisor.config.view import Connection
 from pepe.supervisor.models.tokens import estimate
 from pepe.supervisor.slots.mending import mend
 from pepe.supervisor.slots.occupancy import Answered, BuiltinTimeout, Occupancy
-from pepe.supervisor.slots.summary import Ask, summarise
 
 
 @dataclass(frozen=True)
@@ -23,13 +22,17 @@ class Compacted:
 
 
 async def compact(
-    slots: Occupancy, messages: list[Message], chain: Sequence[Connection], room: int, ask: Ask
+    slots: Occupancy,
+    messages: list[Message],
+    chain: Sequence[Connection],
+    room: int,
+    shorten: Callable[[], Awaitable[list[Message]]],
 ) -> Answered[Compacted]:
-    """The builtin acts on messages that take over `room` tokens. A plugin decides for itself."""
+    """`shorten` is the builtin. A plugin decides for itself when to act, and may not grow the messages past `room`."""
     caller = slots.caller
 
     async def builtin() -> Compacted:
-        return Compacted(await summarise(ask, messages, room, caller.emit))
+        return Compacted(await shorten())
 
     def mended(value: Any) -> Compacted:
         compacted = Compacted(*mend(messages, COMPACTION.check(value)))

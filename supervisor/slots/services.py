@@ -15,6 +15,7 @@ from pepe.supervisor.plugins.observers import Observers
 from pepe.supervisor.plugins.requests import Caller
 from pepe.supervisor.store.traces import Traces
 from pepe.supervisor.usage.accounts import Accounts
+from pepe.supervisor.web.personas import Personas
 
 if TYPE_CHECKING:
     from pepe.supervisor.tools.tool import Tool
@@ -33,6 +34,7 @@ class Services:
     observers: Observers
     traces: Traces
     accounts: Accounts
+    personas: Personas
     builtin_tools: Mapping[str, "Tool"]
     index_attempts: dict[tuple[str, str], str] = field(default_factory=dict)
     harnesses_set_up: set[tuple[str, str]] = field(default_factory=set)

@@ -29,14 +29,24 @@ async def summarise(ask: Ask, messages: list[Message], room: int, emit: Emit) ->
     """Fit `room` tokens if that can be done. Otherwise, or if they fit already, the very list that was given."""
     if estimate(messages) <= room:
         return messages
-    first, cut = prompt_length(messages), _tail_start(messages, room // 2)
-    request = latest_request(messages)
-    size = max(min(_SUMMARY_TOKENS, room // 8), _SHORTEST_SUMMARY)
+    first, cut = prompt_length(messages), tail_start(messages, room // 2)
+    request, size = latest_request(messages), summary_size(_SUMMARY_TOKENS, room)
     if estimate([messages[at] for at in range(first, cut) if at != request]) <= size:
         return messages
-    summary = ""
+    if (summary := await condense(ask, "", messages[first:cut], size, room, emit)) is None:
+        return messages
+    compacted = [*messages[:first], *in_place_of(messages, cut, summary), *messages[cut:]]
+    return compacted if estimate(compacted) < estimate(messages) else messages
+
+
+def summary_size(most: int, room: int) -> int:
+    return max(min(most, room // 8), _SHORTEST_SUMMARY)
+
+
+async def condense(ask: Ask, summary: str, messages: Sequence[Message], size: int, room: int, emit: Emit) -> str | None:
+    """The summary with these messages worked into it, in `size` tokens. None, after a notice, if that fails."""
     try:
-        for part in _parts(messages[first:cut], max(room, 4 * _SHORTEST_SUMMARY)):
+        for part in _parts(messages, max(room, 4 * _SHORTEST_SUMMARY)):
             asked = [
                 {"role": "system", "content": _INSTRUCTIONS.format(words=size // 2)},
                 {"role": "user", "content": f"Summary so far:\n{summary}\n\nThen:\n{part}" if summary else part},
@@ -46,13 +56,17 @@ async def summarise(ask: Ask, messages: list[Message], room: int, emit: Emit) ->
                 raise ModelError(reply.connection.name, "its summary was empty")
     except ModelError as error:
         emit(Notice(f"The conversation was not compacted, and stays whole. {error}"))
-        return messages
-    repeated = [messages[request]] if request is not None and request < cut else []
-    compacted = [*messages[:first], note(_HEADING + summary), *repeated, *messages[cut:]]
-    return compacted if estimate(compacted) < estimate(messages) else messages
+        return None
+    return summary
 
 
-def _tail_start(messages: Sequence[Message], tokens: int) -> int:
+def in_place_of(messages: Sequence[Message], cut: int, summary: str) -> list[Message]:
+    """What is sent for the messages before `cut`: their summary, and the user's latest if it is among them."""
+    request = latest_request(messages)
+    return [note(_HEADING + summary), *([messages[request]] if request is not None and request < cut else [])]
+
+
+def tail_start(messages: Sequence[Message], tokens: int) -> int:
     """The newest exchange stays whatever its size."""
     start = len(messages)
     for exchange in reversed(exchanges(messages)):

@@ -16,7 +16,7 @@ from pepe.supervisor.config.schema import ModelEntry
 from pepe.supervisor.config.view import Connection
 from pepe.supervisor.models.reply import Call
 from pepe.supervisor.privacy.vault import Vault
-from pepe.supervisor.slots import compaction, heartbeat_interval, memory, model_select, sandbox, web_search
+from pepe.supervisor.slots import heartbeat_interval, memory, model_select, sandbox, web_search
 from pepe.supervisor.slots.occupancy import Answered, Occupancy
 from pepe.supervisor.slots.services import Services
 from pepe.supervisor.tools.registry import all_tools, check_names
@@ -135,7 +135,7 @@ async def _compact(slots: Occupancy, arguments: Arguments) -> Answered[list[Mess
     stand_in = Connection("none", ModelEntry.model_construct(base_url="", model="none"))
     chain = slots.caller.config.chain(slots.caller.agent) or [stand_in]
     window = Window(slots, await ModelPath.of(slots.services, slots.caller, Vault()), chain, 0)
-    answered = await compaction.compact(slots, arguments["messages"], chain, window.room, window.ask)
+    answered = await window.compact(arguments["messages"], window.room)
     return Answered([public(message) for message in answered.value.messages], answered.plugin)
 
 

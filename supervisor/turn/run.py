@@ -7,7 +7,7 @@ import time
 from pepe.protocol.errors import PepeError, UsageError
 from pepe.protocol.events import Done, Emit, Error, ignore
 from pepe.protocol.messages import Message
-from pepe.protocol.slots import BUILTIN, HARNESS
+from pepe.protocol.slots import BUILTIN, HARNESS, MODEL_SELECT
 from pepe.protocol.text import well_formed
 from pepe.protocol.tools import is_listed
 from pepe.supervisor.config.view import Agent, Config
@@ -16,11 +16,13 @@ from pepe.supervisor.slots.exchanges import prompt_length
 from pepe.supervisor.slots.occupancy import elapsed_ms
 from pepe.supervisor.slots.services import Services
 from pepe.supervisor.tools.registry import listed_by
+from pepe.supervisor.turn import clock
 from pepe.supervisor.turn.loop import run_loop
-from pepe.supervisor.turn.prompt import system_message
+from pepe.supervisor.turn.prompt import system_prompt
 from pepe.supervisor.turn.request import Stop, TurnRequest, TurnResult
 from pepe.supervisor.turn.state import Turn, begin, caller_for, occupancy
 from pepe.supervisor.turn.trace import Recorder
+from pepe.supervisor.turn.triage import triage
 
 
 async def run_turn(services: Services, request: TurnRequest, on_event: Emit = ignore) -> TurnResult:
@@ -30,6 +32,9 @@ async def run_turn(services: Services, request: TurnRequest, on_event: Emit = ig
     agent = config.agent(request.agent, request.project)
     _check(config, agent, request)
     request.session.bind(agent)
+    if request.session.ended:
+        request.session.restart()
+        request = dataclasses.replace(request, history=())
     services.secrets.learn_from(config)
     caller = caller_for(config, agent, request, on_event)
     recorder = Recorder(services, caller, request)
@@ -65,17 +70,23 @@ def _check(config: Config, agent: Agent, request: TurnRequest) -> None:
 async def _admit(turn: Turn) -> None:
     """What must hold before any model is asked, and before a harness starts."""
     caller = turn.slots.caller
-    named = [name] if (name := turn.request.model or turn.request.session.model) else caller.info["models"]
-    turn.path.check([found for name in named if (found := caller.config.find_connection(name, caller.agent.project))])
+    if (chain := turn.fixed_chain()) or not turn.slots.choice(MODEL_SELECT).plugin:
+        turn.path.check(
+            chain or [caller.config.connection(name, caller.agent.project) for name in caller.info["models"]]
+        )
     await turn.slots.services.accounts.admit(caller.config, caller.agent, from_customer=turn.request.from_customer)
 
 
 async def _run(turn: Turn) -> tuple[str, Stop, list[Message]]:
     slots, request = turn.slots, turn.request
     memory.index_if_changed(slots)
-    prompt = system_message(slots.caller.agent, slots.place, turn.toolbox.tools)
-    prompt["content"] = await turn.hooks.text("system", prompt["content"])
-    messages = [prompt, *request.history, {"role": "user", "content": await turn.hooks.text("inbound", request.prompt)}]
+    prompt, said = await system_prompt(turn), await turn.hooks.text("inbound", request.prompt)
+    await triage(turn, said)
+    messages = [
+        {"role": "system", "content": prompt},
+        *request.history,
+        {"role": "user", "content": said, clock.SENT: clock.time_note(slots.caller.config, time.time())},
+    ]
     choice, began = slots.choice(HARNESS), time.perf_counter()
     if choice.plugin:
         from pepe.supervisor.turn.harness import run_harness

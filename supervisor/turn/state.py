@@ -21,10 +21,12 @@ from pepe.supervisor.permissions.gate import Gate
 from pepe.supervisor.plugins.requests import Caller
 from pepe.supervisor.slots import memory, model_select
 from pepe.supervisor.slots.occupancy import Occupancy
+from pepe.supervisor.slots.rolling import Rolling
 from pepe.supervisor.slots.services import Services
 from pepe.supervisor.tools.registry import listed_by, tools_of
 from pepe.supervisor.tools.tool import RESULT_CHARACTERS, ToolContext
 from pepe.supervisor.tools.toolbox import Toolbox
+from pepe.supervisor.turn.clock import with_times
 from pepe.supervisor.turn.hooks import Hooks
 from pepe.supervisor.turn.model_path import ModelPath
 from pepe.supervisor.turn.request import TurnRequest
@@ -56,7 +58,8 @@ class Turn:
         """The turn's model chain and its size. model_select is asked on the first need, so once at most."""
         if self._window is None:
             chain = await self._select_chain()
-            self._window = Window(self.slots, self.path, chain, estimate_tools(self.toolbox.specs))
+            rolling = Rolling(self.request.session.summary) if self.slots.caller.agent.entry.micro_compaction else None
+            self._window = Window(self.slots, self.path, chain, estimate_tools(self.toolbox.specs), rolling)
         return self._window
 
     async def call_model(self, messages: Sequence[Message], *, tools: bool = True, stream: bool = True) -> Reply:
@@ -65,7 +68,7 @@ class Turn:
         reply = await self.path.complete(
             Purpose.TURN,
             window.chain,
-            messages,
+            with_times(messages),
             tools=self.toolbox.specs if tools else (),
             stream=live,
             temperature=self.slots.caller.agent.entry.temperature,
@@ -103,11 +106,20 @@ class Turn:
             memory.index_if_changed(self.slots)
         return results
 
+    def fixed_chain(self) -> list[Connection] | None:
+        """What the caller or triage has chosen. model_select is then not asked."""
+        config, agent, simple = self.slots.caller.config, self.slots.caller.agent, self.request.session.model
+        if self.request.model:
+            return [config.connection(self.request.model, agent.project)]
+        if simple and config.find_connection(simple, agent.project):
+            return config.chain(dataclasses.replace(agent, entry=agent.entry.model_copy(update={"model": simple})))
+        return None
+
     async def _select_chain(self) -> list[Connection]:
         caller = self.slots.caller
         config, project = caller.config, caller.agent.project
-        if self.request.model:
-            return [config.connection(self.request.model, project)]
+        if fixed := self.fixed_chain():
+            return fixed
         answered = await model_select.chain_for(self.slots, caller.info)
         if answered.value:
             return [config.connection(name, project) for name in answered.value]

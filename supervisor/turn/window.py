@@ -10,7 +10,8 @@ from pepe.supervisor.config.view import Connection
 from pepe.supervisor.models.reply import Reply
 from pepe.supervisor.models.tokens import estimate
 from pepe.supervisor.slots import compaction
-from pepe.supervisor.slots.occupancy import Occupancy
+from pepe.supervisor.slots.occupancy import Answered, Occupancy
+from pepe.supervisor.slots.rolling import Rolling
 from pepe.supervisor.slots.summary import summarise
 from pepe.supervisor.turn.model_path import ModelPath
 from pepe.supervisor.usage.accounts import Purpose
@@ -28,6 +29,7 @@ class Window:
     path: ModelPath
     chain: Sequence[Connection]
     tool_tokens: int
+    rolling: Rolling | None = None
     _scale: float = 1.0
     _refused_at: int | None = None
     _retry_above: int = 0
@@ -59,20 +61,30 @@ class Window:
         """The provider found these too long, whatever the config says of its window."""
         self._refused_at, self._retry_above = estimate(sent) - 1, 0
 
-    async def ask(self, messages: Sequence[Message], max_tokens: int) -> Reply:
+    async def _ask(self, messages: Sequence[Message], max_tokens: int) -> Reply:
         return await self.path.complete(Purpose.SUMMARY, self.chain, messages, max_tokens=max_tokens)
+
+    async def compact(self, messages: list[Message], room: int) -> Answered[compaction.Compacted]:
+        """The answer of the compaction slot."""
+
+        async def builtin() -> list[Message]:
+            if self.rolling:
+                return await self.rolling.fit(self._ask, messages, self.room, self.capacity, self.slots.caller.emit)
+            return await summarise(self._ask, messages, room, self.slots.caller.emit)
+
+        return await compaction.compact(self.slots, messages, self.chain, room, builtin)
 
     async def fit(self, messages: list[Message]) -> list[Message]:
         """The messages to send next. The list given is not changed."""
         emit, room = self.slots.caller.emit, max(self.room, self._retry_above)
-        answered = await compaction.compact(self.slots, messages, self.chain, room, self.ask)
+        answered = await self.compact(messages, room)
         fitted, by = answered.value.messages, answered.plugin or BUILTIN
         if answered.plugin:
             if answered.value.added_text and (outside := self.slots.outside(answered.plugin)):
                 self.path.hooks.taint.add(outside)
             if estimate(fitted) > max(self.capacity, self._retry_above):
                 # What the plugin left cannot be sent at all.
-                fitted, by = await summarise(self.ask, fitted, room, emit), BUILTIN
+                fitted, by = await summarise(self._ask, fitted, room, emit), BUILTIN
         size = estimate(fitted)
         if fitted != messages:
             emit(Compaction(by, estimate(messages), size))

@@ -1,0 +1,79 @@
+"""Micro compaction: once the window has filled, each turn folds its oldest exchange into a running summary."""
+
+import hashlib
+from collections.abc import Sequence
+
+from pepe.protocol.events import Emit
+from pepe.protocol.messages import NOTE, Message, identity
+from pepe.supervisor.models.tokens import estimate
+from pepe.supervisor.sessions.state import RollingSummary
+from pepe.supervisor.slots.exchanges import exchanges, latest_request, prompt_length
+from pepe.supervisor.slots.summary import Ask, condense, in_place_of, summary_size, tail_start
+
+_SUMMARY_TOKENS = 400
+
+
+class Rolling:
+    """That of one turn. `_stand_in` is what the last request held in place of the messages in `_folded`."""
+
+    def __init__(self, summary: RollingSummary) -> None:
+        self._summary = summary
+        self._folded: list[Message] = []
+        self._stand_in: list[Message] = []
+        self._due = True
+        self._failed = False
+
+    async def fit(self, ask: Ask, messages: list[Message], room: int, capacity: int, emit: Emit) -> list[Message]:
+        """The window counts as full past `room`. Past `capacity` nothing can be sent, so more is folded at once."""
+        whole, cut = self._unfolded(messages)
+        sent, summary = self._in_short(whole, cut), self._summary
+        end = (
+            tail_start(whole, room // 2) if estimate(sent) > capacity else self._next(whole, cut, estimate(sent) > room)
+        )
+        if end <= cut:
+            return sent
+        self._due = False
+        text = await condense(ask, summary.text, whole[cut:end], summary_size(_SUMMARY_TOKENS, room), room, emit)
+        self._failed = text is None
+        if text is None:
+            return sent
+        said = [message for message in whole[prompt_length(whole) : end] if not message.get(NOTE)]
+        summary.text, summary.covered, summary.digest = text, len(said), _digest(said)
+        return self._in_short(whole, end)
+
+    def _next(self, whole: list[Message], cut: int, full: bool) -> int:
+        """Where the exchange that is to be folded now ends, or `cut` if none is."""
+        request = latest_request(whole) or 0
+        if cut < request:
+            due = self._due and (full or self._summary.covered)
+            return next(at for at in range(cut + 1, request + 1) if _starts_turn(whole[at])) if due else cut
+        # Only the running turn is left, so its oldest step goes. The newest always stays.
+        steps = exchanges(whole)[:-1] if full and not self._failed else []
+        return next((step.stop for step in steps if step.start >= max(cut, request + 1)), cut)
+
+    def _in_short(self, whole: list[Message], cut: int) -> list[Message]:
+        first = prompt_length(whole)
+        self._folded = whole[first:cut]
+        self._stand_in = in_place_of(whole, cut, self._summary.text) if self._folded else []
+        return [*whole[:first], *self._stand_in, *whole[cut:]]
+
+    def _unfolded(self, messages: list[Message]) -> tuple[list[Message], int]:
+        """The whole conversation, and the position up to which the summary covers it."""
+        first, summary = prompt_length(messages), self._summary
+        after = first + len(self._stand_in)
+        if self._stand_in and messages[first:after] == self._stand_in:
+            return [*messages[:first], *self._folded, *messages[after:]], first + len(self._folded)
+        positions = [at for at in range(first, len(messages) - 1) if not messages[at].get(NOTE)][: summary.covered]
+        if positions and _digest([messages[at] for at in positions]) == summary.digest:
+            return messages, positions[-1] + 1
+        # It is a summary of some other history, such as one that has since been undone.
+        summary.text, summary.covered, summary.digest = "", 0, ""
+        return messages, first
+
+
+def _starts_turn(message: Message) -> bool:
+    return message["role"] == "user" and not message.get(NOTE)
+
+
+def _digest(messages: Sequence[Message]) -> str:
+    return hashlib.sha256("\n".join(map(identity, messages)).encode()).hexdigest()
