@@ -51,6 +51,10 @@ class Home:
     def shared(self, project: str) -> Path:
         return self.root / "projects" / project / "shared"
 
+    def skills(self, project: str | None = None) -> Path:
+        """A project's own, or with none the operator's, which every project has."""
+        return (self.root / "projects" / project if project else self.root) / "skills"
+
     def command_home(self, agent_id: str) -> Path:
         return self.root / "data" / "homes" / agent_id
 
