@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from pepe.supervisor.demo.scripted_model import ScriptedModel
-from support.rig import ROOT
+from support.rig import ROOT, untimed
 
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
 FOLDERS = PROJECT["tool"]["setuptools"]["package-dir"].values()
@@ -61,7 +61,7 @@ def test_make_run_passes_the_prompt_as_text(tmp_path):
     prompt = f'-it\'s "$HOME" $(shell touch {tmp_path}/ran) `touch {tmp_path}/ran` #1'
     with ScriptedModel(["an answer"]) as model:
         assert make_run(f"PROMPT={prompt}", OPENAI_BASE_URL=model.base_url) == "an answer\n"
-    assert model.requests[0]["messages"][-1]["content"] == prompt
+    assert untimed(model.requests[0]["messages"][-1]["content"]) == prompt
     assert not (tmp_path / "ran").exists()
 
 

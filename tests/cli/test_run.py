@@ -9,7 +9,7 @@ import pytest
 
 from pepe.supervisor.demo.scripted_model import Raw, ScriptedModel, call, chunk, sse
 from support.engine import containers_of
-from support.rig import PATIENT, write_plugin
+from support.rig import PATIENT, untimed, write_plugin
 from support.waiting import alive, descendants, wait_until
 
 SPINNING = """
@@ -48,7 +48,8 @@ def test_the_answer_streams_before_the_model_has_finished(pepe, scripted):
 def test_piped_input_joins_the_prompt(pepe, scripted, words, prompt, persona):
     model = scripted("ok", agents={name: {"system_prompt": name, "tools": []} for name in ("first", "other")})
     pepe("run", *words, stdin="\ufeffthe text\r\n")
-    assert [message["content"] for message in model.requests[0]["messages"]] == [persona, prompt]
+    system, user = (message["content"] for message in model.requests[0]["messages"])
+    assert (system.splitlines()[0], untimed(user)) == (persona, prompt)
 
 
 def test_json_prints_each_event_on_a_line(pepe, scripted):

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 import textwrap
 from contextlib import ExitStack
 from pathlib import Path
@@ -29,6 +30,11 @@ def merged(base, changes):
     if not (isinstance(base, dict) and isinstance(changes, dict)):
         return changes
     return {**base, **{key: merged(base.get(key), value) for key, value in changes.items()}}
+
+
+def untimed(text):
+    """A user's message as the model got it, less the note of its time."""
+    return re.sub(r"\n\n<system-reminder>\nSent on .*\n</system-reminder>", "", text)
 
 
 def write_plugin(home, name, code):

@@ -3,6 +3,7 @@ import pytest
 from pepe.protocol.errors import ConfigError
 from pepe.supervisor.demo.scripted_model import call
 from pepe.supervisor.turn.hooks import RedactionFailed
+from support.rig import untimed
 
 pytestmark = pytest.mark.anyio
 
@@ -24,7 +25,7 @@ async def test_each_stage_passes_each_hook_in_order(rig):
     result = await rig.run("Q")
     system, user, _, tool = (message["content"] for message in rig.model.requests[1]["messages"])
     assert system.endswith("+a.system+b.system")
-    assert (user, tool) == ("Q+a.inbound+b.inbound", "R+a.tool_result+b.tool_result")
+    assert (untimed(user), tool) == ("Q+a.inbound+b.inbound", "R+a.tool_result+b.tool_result")
     assert (
         [result.content] == [event.text for event in rig.of("assistant_delta")] == ["the answer+a.outbound+b.outbound"]
     )

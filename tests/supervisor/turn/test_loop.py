@@ -5,6 +5,7 @@ import pytest
 
 from pepe.protocol.errors import ConfigError, PepeError, UsageError
 from pepe.supervisor.demo.scripted_model import Raw, ScriptedCall, Status, call, chunk, sse
+from support.rig import untimed
 from support.waiting import alive, until
 
 pytestmark = pytest.mark.anyio
@@ -154,7 +155,7 @@ async def test_the_harness_timeout_also_bounds_the_builtin_loop(rig):
 async def test_turns_at_once_keep_their_own_state(rig):
     def echo(body):
         last = body["messages"][-1]
-        return call("read_file", path=last["content"]) if last["role"] == "user" else last["content"]
+        return call("read_file", path=untimed(last["content"])) if last["role"] == "user" else last["content"]
 
     rig.script(*[echo] * 40)
     for number in range(20):

@@ -4,7 +4,8 @@ import pytest
 
 from pepe.protocol.errors import PepeError
 from pepe.supervisor.demo.scripted_model import Raw, Status, call
-from support.rig import EXAMPLES
+from pepe.supervisor.sessions.state import SessionState
+from support.rig import EXAMPLES, untimed
 
 pytestmark = pytest.mark.anyio
 
@@ -43,7 +44,7 @@ async def test_above_it_the_middle_is_summarised_and_both_ends_stay_word_for_wor
     [[prompt, summary, *tail]] = sent(rig)
     assert prompt["content"].startswith("THE PROMPT")
     assert "THE SUMMARY" in summary["content"]
-    assert tail[-11:] == [*earlier[-10:], {"role": "user", "content": "the question"}]
+    assert (tail[-11:-1], untimed(tail[-1]["content"])) == (earlier[-10:], "the question")
     assert earlier[0]["content"] in rig.model.requests[0]["messages"][1]["content"]
     assert result.messages[:40] == earlier
     assert "THE SUMMARY" not in "".join(event.text for event in rig.of("assistant_delta"))
@@ -63,7 +64,7 @@ async def test_a_long_tool_loop_keeps_the_request_and_the_whole_trace(rig):
     result = await rig.run("read them all")
     assert rig.of("compaction")
     assert "file 0 " not in str(sent(rig)[-1])
-    assert all(messages[1]["content"].endswith("read them all") for messages in sent(rig))
+    assert all(untimed(messages[1]["content"]).endswith("read them all") for messages in sent(rig))
     outputs = [event["output"] for event in rig.services.traces.events(result.run_id) if event["type"] == "tool_result"]
     assert outputs == [(rig.workspace / str(number)).read_text() for number in range(12)]
 
@@ -139,3 +140,77 @@ async def test_a_summary_that_takes_too_long_leaves_the_conversation_whole(rig):
     rig.configure(slot_timeouts_ms={"compaction": 200})
     assert (await rig.run(history=history(40))).content == "ok"
     assert "was not compacted" in rig.of("notice")[0].text
+
+
+def summaries(rig):
+    return [body["messages"][1]["content"] for body in rig.model.requests if is_summary(body)]
+
+
+def micro(rig, *steps, **options):
+    model(rig, *steps, **options)
+    rig.agent(micro_compaction=True)
+
+
+async def test_micro_compaction_waits_for_the_window_to_fill(rig):
+    micro(rig, "ok")
+    await rig.run(history=history(30))
+    assert len(rig.model.requests) == 1
+
+
+async def test_micro_compaction_folds_exactly_the_oldest_exchange_each_turn(rig):
+    versions = (f"SUMMARY {number}" for number in range(9))
+    micro(rig, call("read_file", path="a"), "one", "two", "three", summary=lambda body: next(versions))
+    session, messages = SessionState(), history(40)
+    for _ in range(3):
+        messages = (await rig.run(history=messages, session=session)).messages
+    earlier = history(40)
+    assert summaries(rig) == [
+        f"{before}user: {earlier[at]['content']}\n\nassistant: {earlier[at + 1]['content']}"
+        for at, before in (
+            (0, ""),
+            (2, "Summary so far:\nSUMMARY 0\n\nThen:\n"),
+            (4, "Summary so far:\nSUMMARY 1\n\nThen:\n"),
+        )
+    ]
+    _, first, *rest = sent(rig)[-1]
+    assert "SUMMARY 2" in first["content"]
+    assert first["content"].endswith(earlier[6]["content"])
+    assert rest[:33] == earlier[7:]
+    assert messages[:40] == earlier
+    assert {body.get("max_tokens") for body in rig.model.requests if is_summary(body)} == {400}
+
+
+async def test_micro_compaction_folds_more_when_one_exchange_leaves_too_much_to_send(rig):
+    micro(rig, "ok")
+    await rig.run(history=history(200))
+    assert len(str(sent(rig)[0])) < 8000 * 4 * 0.4
+
+
+async def test_micro_compaction_folds_the_steps_of_one_long_turn(rig):
+    for number in range(12):
+        (rig.workspace / str(number)).write_text(f"file {number} " + "text " * 600)
+    micro(rig, *(call("read_file", path=str(number)) for number in range(12)), "ok", "later")
+    session = SessionState()
+    result = await rig.run("read them all", session=session)
+    assert [text.count("tool: ") for text in summaries(rig)] == [1] * len(summaries(rig)) != []
+    assert all(untimed(messages[1]["content"]).endswith("read them all") for messages in sent(rig))
+    assert "file 0 " not in str(sent(rig)[-1])
+    assert "file 11 " in str(sent(rig)[-1])
+    await rig.run("and now", history=result.messages, session=session)
+    assert "file 0 " not in summaries(rig)[-1]
+    assert "file 11 " in summaries(rig)[-1]
+
+
+async def test_a_running_summary_of_another_history_is_not_used(rig):
+    micro(rig, "ok", "ok")
+    session = SessionState()
+    await rig.run(history=history(40), session=session)
+    await rig.run(history=history(4, word="other"), session=session)
+    assert sent(rig)[-1][1:-1] == history(4, word="other")
+
+
+async def test_a_failed_fold_loses_nothing_and_is_not_tried_at_every_step(rig):
+    micro(rig, call("read_file", path="a"), "ok", summary=Status(400, "no"))
+    await rig.run(history=history(40))
+    assert [len(messages) for messages in sent(rig)] == [42, 44]
+    assert len(summaries(rig)) == 1
