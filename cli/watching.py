@@ -45,6 +45,7 @@ LINES: dict[str, Callable[[Fields], str]] = {
     "compaction": lambda event: (
         f"compacted by {event['by']}: about {event['tokens_before']} tokens to {event['tokens_after']}"
     ),
+    "file": lambda event: f"file: {one_line(event['path'], 4096)} {one_line(event['caption'], 1000)}".rstrip(),
     "notice": lambda event: f"note: {event['text']}",
 }
 

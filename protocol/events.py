@@ -168,6 +168,16 @@ class Hop(Event):
 
 
 @dataclass(frozen=True)
+class FileSent(Event):
+    """The agent hands the user a file. `path` is absolute, and `size` is in bytes."""
+
+    type = "file"
+    path: str
+    size: int
+    caption: str
+
+
+@dataclass(frozen=True)
 class Hooked(Event):
     """A hook has seen a text, or with the stage `context` the messages of a model call."""
 

@@ -9,7 +9,7 @@ from pepe.supervisor.config.view import Agent
 from pepe.supervisor.plugins.catalog import Listing
 from pepe.supervisor.slots.occupancy import Occupancy
 from pepe.supervisor.slots.services import Services
-from pepe.supervisor.tools import ask, commands, files, lookup, manual, session
+from pepe.supervisor.tools import ask, commands, files, lookup, manual, session, skills
 from pepe.supervisor.tools.plugin_tool import McpTool, PluginTool
 from pepe.supervisor.tools.tool import BuiltinTool, Tool
 
@@ -25,7 +25,10 @@ _FUNCTIONS = (
     lookup.web_search,
     lookup.memory_search,
     ask.ask_user,
+    skills.skill,
+    skills.scan_skill,
     manual.docs,
+    session.send_file,
     session.end_session,
 )
 WORKING_TOOLS: dict[str, Tool] = {function.__name__: BuiltinTool(function) for function in _FUNCTIONS}
