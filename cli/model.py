@@ -89,13 +89,13 @@ def list_(
 @app.command("test")
 def try_(name: NameOrDefault = None, project: ForProject = None) -> None:
     """Ask a connection one short question, with no retry and no fallback."""
-    from pepe.supervisor.models.trial import try_out
+    from pepe.supervisor.usage.trial import try_out
 
     file = config_file()
     config, secrets = file.current(), Secrets(file.home)
     secrets.learn_from(config)
     connection = _named_or_default(config, name, project)
-    trial = try_out(connection, secrets)
+    trial = try_out(file, connection, secrets, connections.owner_of(config, name or connection.name, project))
     terminal.answer(f"{connection.name} ({connection.entry.model}) answered in {trial.ms} ms: {one_line(trial.text)}")
 
 

@@ -34,6 +34,9 @@ def command(
     network: Annotated[bool, typer.Option("--network", help="Give this run's commands the network.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print each event as a line of JSON.")] = False,
     fail_on_fallback: FailOnFallback = False,
+    as_customer: Annotated[
+        bool, typer.Option("--as-customer", help="Count the prompt toward the project's limit of customer messages.")
+    ] = False,
 ) -> None:
     """Take one prompt through an agent. Piped input is added to the prompt."""
     if len(words or ()) > 2:
@@ -51,6 +54,7 @@ def command(
             network=network,
             allow=names(",".join(allow or ())),
             person=TerminalPerson.find(),
+            from_customer=as_customer,
         )
         watcher = Watcher(as_json)
         await run_turn(services, request, watcher)

@@ -130,11 +130,11 @@ def _pick_model(offered: Sequence[str]) -> str:
 
 
 def _test(connection: Connection, secrets: Secrets) -> None:
-    from pepe.supervisor.models.trial import try_out
+    from pepe.supervisor.usage.trial import try_out
 
     terminal.say(f"Testing {connection.entry.model} ...")
     try:
-        trial = try_out(connection, secrets)
+        trial = try_out(config_file(), connection, secrets)
     except ModelError as error:
         raise PepeError(f"The test failed, so nothing was saved: {error.reason}\n{error.advice}".rstrip()) from None
     terminal.say(f"It answered in {trial.ms} ms: {one_line(trial.text, 80)}")

@@ -5,6 +5,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 
 from pepe.protocol.messages import Message
 from pepe.sandbox.backends import Sandbox
+from pepe.supervisor.backup import lock
 from pepe.supervisor.config.file import ConfigFile
 from pepe.supervisor.config.secrets import Secrets
 from pepe.supervisor.management.tools import MANAGEMENT_TOOLS
@@ -31,13 +32,15 @@ BUILTIN_TOOLS = {**WORKING_TOOLS, **MANAGEMENT_TOOLS}
 async def supervisor(file: ConfigFile, *, attended: bool = True) -> AsyncIterator[Services]:
     """Workers, containers and connections start on first need, and none outlives the block."""
     home, secrets = file.home, Secrets(file.home)
-    secrets.learn_from(file.current())
-    home.make(home.database.parent)
     async with AsyncExitStack() as stack:
+        stack.enter_context(lock.shared(home))
+        secrets.learn_from(file.current())
+        home.make(home.database.parent)
         database = Database(home.database)
         stack.push_async_callback(database.close)
         models, sandbox = Models(secrets), Sandbox(home.root, attended=attended)
-        accounts = Accounts(database)
+        accounts = Accounts(database, file)
+        stack.push_async_callback(accounts.close)
 
         async def complete(caller: Caller, plugin: str, messages: list[Message]) -> str:
             return await complete_for_plugin(services, caller, plugin, messages)

@@ -12,6 +12,7 @@ from pepe.supervisor.models.faults import Fault, Kind
 from pepe.supervisor.models.history import PROVIDER
 from pepe.supervisor.models.lenient import Object, as_count, as_object, as_objects, as_text, storable, whole
 from pepe.supervisor.models.reply import Call
+from pepe.supervisor.models.tokens import estimate_text
 
 MAX_CHARACTERS = 4 * limits.MIB
 MAX_CALLS = 256
@@ -45,6 +46,12 @@ class Answer:
     @property
     def truncated(self) -> bool:
         return self.finish_reason in _AT_LIMIT
+
+    @property
+    def estimated_tokens(self) -> int:
+        """Of all that has come so far, reasoning and calls included."""
+        text = "".join(self._text)
+        return estimate_text(text) + (max(self.characters - len(text), 0) + 3) // 4
 
     def take(self, frame: Object) -> None:
         """Add a chunk of a stream, or a whole reply from a server that does not stream."""
@@ -95,10 +102,13 @@ class Answer:
     def _take_usage(self, reported: Any) -> None:
         if usage := as_object(reported):
             cached = as_object(usage.get("prompt_tokens_details")).get("cached_tokens")
+            read, written, total = (as_count(usage.get(f"{name}_tokens")) for name in ("prompt", "completion", "total"))
+            if read and total and total - read > (written or 0):
+                written = total - read  # reasoning is billed as output, and some count it only in the total
             # No prompt has zero tokens: that is how some gateways say that they did not count.
             self.counts = Counts(
-                as_count(usage.get("prompt_tokens")) or self.counts.input,
-                as_count(usage.get("completion_tokens")) or self.counts.output,
+                read or self.counts.input,
+                written or self.counts.output,
                 as_count(cached or usage.get("prompt_cache_hit_tokens")) or self.counts.cached,
             )
 

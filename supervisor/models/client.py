@@ -12,18 +12,19 @@ from pepe.protocol.text import one_line, well_formed
 from pepe.protocol.tools import ToolSpec
 from pepe.supervisor.config.secrets import Secrets
 from pepe.supervisor.config.view import Connection
-from pepe.supervisor.models import symptoms
+from pepe.supervisor.models import billing, symptoms
 from pepe.supervisor.models.answer import Answer
 from pepe.supervisor.models.dialect import Dialect, alternatives, first_guess
 from pepe.supervisor.models.endpoint import Endpoint, endpoint_of
 from pepe.supervisor.models.errors import ContextOverflow, ModelError
 from pepe.supervisor.models.faults import Fault, Kind
 from pepe.supervisor.models.listing import Offered, read_listing
+from pepe.supervisor.models.meter import Attempt, Meter
 from pepe.supervisor.models.recovery import REMEDIES, Patience, Rests
 from pepe.supervisor.models.reply import Reply
 from pepe.supervisor.models.request import Request
 from pepe.supervisor.models.stream import read_into
-from pepe.supervisor.models.tokens import estimate, estimate_tools
+from pepe.supervisor.models.tokens import estimate
 
 if TYPE_CHECKING:
     from pepe.supervisor.models.transport import Transport
@@ -45,21 +46,24 @@ class Models:
         chain: Sequence[Connection],
         messages: Sequence[Message],
         *,
+        meter: Meter,
         tools: Sequence[ToolSpec] = (),
         emit: Emit = ignore,
         stream_text: bool = True,
         temperature: float | None = None,
         max_tokens: int | None = None,
-        meter: None = None,
     ) -> Reply:
-        """The first whole answer along the chain. Raises ModelError, or ConfigError for a fault on our side."""
+        """The first whole answer along the chain. Raises ModelError, or ConfigError for a fault on our side.
+
+        Every request is charged to `meter`, and what that raises ends the call.
+        """
         if not chain:
             raise ConfigError("No model is configured. Add one with `pepe setup`.")
         order = self._rests.order(chain)
         if order[0] is not chain[0]:
             emit(Failover(chain[0].name, order[0].name, "it failed a moment ago"))
         try:
-            return await self._walk(order, Request(messages, tools, stream_text, temperature, max_tokens), emit)
+            return await self._walk(order, Request(messages, tools, stream_text, temperature, max_tokens, meter), emit)
         except PepeError:
             self._rests.end(chain[0])  # a broken fallback must not keep the first choice from its next chance
             raise
@@ -118,10 +122,8 @@ class Models:
         dialect = self._learnt.get((endpoint.origin, guess), guess)
         bodies = [request.body(entry, endpoint.origin, dialect)]
         while True:
-            answer = Answer(lambda text: emit(AssistantDelta(text)) if request.stream_text else None)
             try:
-                sent = self._transport.open(endpoint, "/chat/completions", bodies[-1], entry.overflow_phrases)
-                await read_into(answer, sent, entry)
+                reply = await self._attempt(connection, endpoint, request, bodies[-1], emit)
             except Fault as fault:
                 others = alternatives(dialect, fault.reason) if fault.kind is Kind.REFUSED else ()
                 reworded = ((other, request.body(entry, endpoint.origin, other)) for other in others)
@@ -134,19 +136,33 @@ class Models:
             else:
                 self._learnt[endpoint.origin, guess] = dialect
                 self._rests.end(connection)
-                return self._conclude(connection, endpoint, request, answer, emit)
+                return reply
 
-    def _conclude(
-        self, connection: Connection, endpoint: Endpoint, request: Request, answer: Answer, emit: Emit
+    async def _attempt(
+        self, connection: Connection, endpoint: Endpoint, request: Request, body: bytes, emit: Emit
     ) -> Reply:
+        """The only place from which a model is sent a request."""
+        answer = Answer(lambda text: emit(AssistantDelta(text)) if request.stream_text else None)
+        attempt = Attempt(connection, request.likely_tokens(connection.entry))
+        async with request.meter.charge(attempt, emit):
+            try:
+                sent = self._transport.open(
+                    endpoint, "/chat/completions", body, connection.entry.overflow_phrases, attempt.mark_delivered
+                )
+                await read_into(answer, sent, connection.entry)
+                return self._conclude(attempt, endpoint, request, answer, emit)
+            except BaseException as ending:
+                attempt.used = attempt.used or billing.of_broken(attempt, answer, ending)
+                raise
+
+    def _conclude(self, attempt: Attempt, endpoint: Endpoint, request: Request, answer: Answer, emit: Emit) -> Reply:
         message, text, calls = answer.close(endpoint.origin)
-        counts, estimated = answer.counts, estimate(request.messages) + estimate_tools(request.tools)
-        empty = not calls and not text.strip()
-        written = counts.output or (0 if empty else estimate([message]))
-        emit(Usage(connection.name, counts.input or estimated, written, counts.cached, counts.input is None))
+        connection, estimated, empty = attempt.connection, attempt.likely.input, not calls and not text.strip()
+        used = attempt.used = billing.of_whole(attempt, answer, 0 if empty else estimate([message]))
+        emit(Usage(connection.name, used.input, used.output, used.cached, used.estimated))
         if empty:
             raise symptoms.emptiness(answer)
-        reply = Reply(message, text, calls, connection, counts.input, answer.truncated)
+        reply = Reply(message, text, calls, connection, answer.counts.input, answer.truncated)
         for doubt in symptoms.doubts(reply, request.tools, estimated):
             if doubt not in self._noticed:
                 self._noticed.add(doubt)

@@ -12,6 +12,10 @@ from pepe.supervisor.config.schema import ModelEntry
 from pepe.supervisor.models.dialect import Dialect
 from pepe.supervisor.models.history import on_the_wire
 from pepe.supervisor.models.lenient import Object
+from pepe.supervisor.models.meter import Meter, Tokens
+from pepe.supervisor.models.tokens import estimate, estimate_tools
+
+_LONG_REPLY_TOKENS = 4096
 
 
 @dataclass(frozen=True)
@@ -21,9 +25,14 @@ class Request:
     stream_text: bool
     temperature: float | None
     max_tokens: int | None
+    meter: Meter
 
     def with_hint(self, hint: str) -> Self:
         return replace(self, messages=[*self.messages, {"role": "user", "content": reminder(hint)}]) if hint else self
+
+    def likely_tokens(self, entry: ModelEntry) -> Tokens:
+        """With the longest reply allowed, or a long one if there is no limit."""
+        return Tokens(estimate(self.messages) + estimate_tools(self.tools), self._limit(entry) or _LONG_REPLY_TOKENS)
 
     def body(self, entry: ModelEntry, origin: str, dialect: Dialect) -> bytes:
         """Holds no optional field that nobody asked for, since some provider refuses each of them."""
@@ -35,6 +44,9 @@ class Request:
             body["stream_options"] = {"include_usage": True}
         if temperature is not None and dialect.takes_temperature:
             body["temperature"] = temperature
-        if limits := [limit for limit in (self.max_tokens, entry.max_tokens) if limit]:
-            body[dialect.max_tokens_field] = min(limits)
+        if limit := self._limit(entry):
+            body[dialect.max_tokens_field] = limit
         return well_formed(json.dumps(body, ensure_ascii=False, separators=(",", ":"))).encode()
+
+    def _limit(self, entry: ModelEntry) -> int | None:
+        return min(filter(None, (self.max_tokens, entry.max_tokens)), default=None)

@@ -6,9 +6,10 @@ import os
 import ssl
 import time
 import urllib.request
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from email.utils import mktime_tz, parsedate_tz
+from typing import Any
 
 import httpx
 
@@ -39,16 +40,25 @@ class Transport:
 
     @asynccontextmanager
     async def open(
-        self, endpoint: Endpoint, path: str, body: bytes | None = None, overflow_phrases: Sequence[str] = ()
+        self,
+        endpoint: Endpoint,
+        path: str,
+        body: bytes | None = None,
+        overflow_phrases: Sequence[str] = (),
+        delivered: Callable[[bool], None] = lambda delivered: None,
     ) -> AsyncIterator[AsyncIterator[bytes]]:
-        """POST the body, or GET with none, and yield the chunks of a good reply. Any other raises a Fault."""
+        """POST the body, or GET with none, and yield the chunks of a good reply. Any other raises a Fault.
+
+        `delivered` is told True once the whole request has left, and False if it then turns out not to be taken.
+        """
         server = f"{endpoint.base.scheme}://{endpoint.base.netloc}"
         warm = self._take_idle(server)
         lane = warm or await self._new_lane(endpoint)
         reusable = True
         try:
-            response = await _send(lane, _request(endpoint, path, body), warm=warm is not None)
+            response = await _send(lane, _request(endpoint, path, body, delivered), warm=warm is not None)
             try:
+                delivered(response.is_success)
                 if not response.is_success:
                     raise await _refusal(response, overflow_phrases)
                 yield response.aiter_bytes()
@@ -111,14 +121,20 @@ def _is_loopback(host: str) -> bool:
         return host == "localhost"
 
 
-def _request(endpoint: Endpoint, path: str, body: bytes | None) -> httpx.Request:
+def _request(endpoint: Endpoint, path: str, body: bytes | None, delivered: Callable[[bool], None]) -> httpx.Request:
+    async def trace(step: str, info: dict[str, Any]) -> None:
+        if step == "connection.connect_tcp.started":
+            delivered(False)  # it starts over, if an idle connection turned out to be closed
+        elif step == "http11.receive_response_headers.started":
+            delivered(info["request"].method != b"CONNECT")
+
     try:
         return httpx.Request(
             "GET" if body is None else "POST",
             endpoint.url(path),
             headers={"content-type": "application/json", **endpoint.headers} if body else endpoint.headers,
             content=body,
-            extensions={"timeout": {"connect": _CONNECT_SECONDS}},
+            extensions={"timeout": {"connect": _CONNECT_SECONDS}, "trace": trace},
         )
     except (httpx.InvalidURL, UnicodeError):
         raise Fault(Kind.REFUSED, "its base_url is not a valid URL") from None

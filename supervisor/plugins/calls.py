@@ -136,10 +136,16 @@ class Plugins:
             "agent": caller.info,
         }
         fields |= {"session_key": caller.session_key, "sender": caller.sender}
-        call = Call(fields, self._requests(terms, caller.agent.project, caller, request.offers), request.check)
+        requests = self._requests(terms, caller.agent.project, caller, request.offers)
+        call = Call(fields, requests, request.check)
         await self.pool.launcher()
         began = time.perf_counter()
-        return await self.pool.call(spec, call, request.timeout_ms), (time.perf_counter() - began) * 1000
+        try:
+            return await self.pool.call(spec, call, request.timeout_ms), (time.perf_counter() - began) * 1000
+        except PluginFailure as failure:
+            if requests.met_cap and failure.reason is Reason.EXCEPTION:
+                failure.at_fault = False  # the project is out of money, which says nothing of the plugin
+            raise
 
     async def _enforce_revocations(self) -> None:
         """Another process may have changed the grants, and a worker in mid-call would never notice."""

@@ -14,6 +14,7 @@ from pepe.supervisor.config.view import Agent, Config, Project
 from pepe.supervisor.models.errors import ModelError
 from pepe.supervisor.plugins.http import Http
 from pepe.supervisor.plugins.terms import Terms
+from pepe.supervisor.usage.accounts import CapReached
 
 Arguments = dict[str, Any]
 Offers = Mapping[str, Callable[[], Awaitable[Any]]]
@@ -55,6 +56,7 @@ class Requests:
     project: Project
     caller: Caller | None = None
     offers: Offers = field(default_factory=dict)
+    met_cap: bool = False
     _model_calls: int = 0
 
     async def __call__(self, name: str, arguments: Arguments) -> Any:
@@ -86,6 +88,9 @@ class Requests:
         messages = [public(message) for message in message_list(arguments.get("messages"))]
         try:
             return await self.complete(self.caller, self.terms.plugin, messages)
+        except CapReached as error:
+            self.met_cap = True
+            raise PepeError("ctx.complete has no answer: the project has reached its monthly budget.") from error
         except PepeError as error:
             # The provider's words, and ours about the config, can name an address or a file.
             failed = f"the model connection {error.connection} failed" if isinstance(error, ModelError) else "no model"

@@ -34,5 +34,29 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
         """CREATE TABLE memory_indexes (
             plugin TEXT NOT NULL, agent_id TEXT NOT NULL, digest TEXT NOT NULL, PRIMARY KEY (plugin, agent_id)
         )""",
+        """CREATE TABLE ledger (
+            id TEXT NOT NULL, at BIGINT NOT NULL, project_id TEXT NOT NULL, agent_id TEXT, connection TEXT NOT NULL,
+            model TEXT NOT NULL, purpose TEXT NOT NULL, run_id TEXT NOT NULL, source TEXT NOT NULL, session_key TEXT,
+            input_tokens BIGINT NOT NULL, cached_tokens BIGINT NOT NULL, output_tokens BIGINT NOT NULL,
+            estimated INTEGER NOT NULL, priced INTEGER NOT NULL, list_cost BIGINT NOT NULL,
+            billable_cost BIGINT NOT NULL, PRIMARY KEY (at, id)
+        )""",
+        "CREATE INDEX ledger_by_project ON ledger (project_id, at)",
+        "CREATE INDEX ledger_by_run ON ledger (run_id)",
+        "CREATE TABLE ledger_names (kind TEXT NOT NULL, id TEXT NOT NULL, name TEXT NOT NULL, PRIMARY KEY (kind, id))",
+        "CREATE TABLE customer_messages (project_id TEXT NOT NULL, at BIGINT NOT NULL, run_id TEXT NOT NULL)",
+        "CREATE INDEX customer_messages_by_project ON customer_messages (project_id, at)",
+        "CREATE INDEX customer_messages_by_run ON customer_messages (run_id)",
+        """CREATE TABLE cap_totals (
+            project_id TEXT NOT NULL, cap TEXT NOT NULL, starts BIGINT NOT NULL, ends BIGINT NOT NULL,
+            amount BIGINT NOT NULL, alerted BIGINT, PRIMARY KEY (project_id, cap, ends, starts)
+        )""",
+        """CREATE TABLE cap_resets (
+            project_id TEXT NOT NULL, cap TEXT NOT NULL, at BIGINT NOT NULL, PRIMARY KEY (project_id, cap)
+        )""",
+        """CREATE TABLE holds (
+            project_id TEXT NOT NULL, id TEXT NOT NULL, amount BIGINT NOT NULL, expires BIGINT NOT NULL,
+            PRIMARY KEY (project_id, id)
+        )""",
     ),
 )

@@ -51,7 +51,7 @@ class ModelPath:
             stream_text=stream,
             temperature=temperature,
             max_tokens=max_tokens,
-            meter=services.accounts.meter(spender),  # type: ignore[func-returns-value]
+            meter=services.accounts.meter(spender),
         )
 
     def restored(self, text: str) -> str:

@@ -74,7 +74,9 @@ async def _admit(turn: Turn) -> None:
         turn.path.check(
             chain or [caller.config.connection(name, caller.agent.project) for name in caller.info["models"]]
         )
-    await turn.slots.services.accounts.admit(caller.config, caller.agent, from_customer=turn.request.from_customer)
+    await turn.slots.services.accounts.admit(
+        caller.config, caller.agent, from_customer=turn.request.from_customer, run_id=caller.run_id
+    )
 
 
 async def _run(turn: Turn) -> tuple[str, Stop, list[Message]]:

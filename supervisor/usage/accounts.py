@@ -1,18 +1,21 @@
 """Each project's account: what it has spent, and whether it may spend more."""
 
+import asyncio
 from dataclasses import dataclass
-from enum import StrEnum
 
 from pepe.protocol.context import UsageTier
+from pepe.supervisor.config.file import ConfigFile
 from pepe.supervisor.config.view import Agent, Config, Project
+from pepe.supervisor.models.meter import Meter
+from pepe.supervisor.store.caps import Cap, Total
 from pepe.supervisor.store.database import Database
+from pepe.supervisor.store.ledger import Ledger
+from pepe.supervisor.usage import periods
+from pepe.supervisor.usage.books import Books
+from pepe.supervisor.usage.meter import ProjectMeter, Purpose
+from pepe.supervisor.usage.terms import CapReached, Terms
 
-
-class Purpose(StrEnum):
-    TURN = "turn"
-    TRIAGE = "triage"
-    SUMMARY = "summary"
-    PLUGIN = "plugin"
+__all__ = ["Accounts", "CapReached", "Purpose", "Spender", "Standing"]
 
 
 @dataclass(frozen=True)
@@ -27,15 +30,56 @@ class Spender:
     session_key: str | None
 
 
-class Accounts:
-    def __init__(self, database: Database) -> None:
-        self._database = database
+@dataclass(frozen=True)
+class Standing:
+    """What counts toward a project's caps this month."""
 
-    async def admit(self, config: Config, agent: Agent, *, from_customer: bool) -> None:
-        """Before a turn starts. Raises if a cap has been reached; otherwise counts a customer's message."""
+    terms: Terms
+    spent: Total
+    messages: Total
+
+    @property
+    def tier(self) -> UsageTier:
+        return self.terms.tier(self.spent.amount)
+
+
+class Accounts:
+    def __init__(self, database: Database, file: ConfigFile) -> None:
+        self.ledger = Ledger(database)
+        self._books = Books(database, file)
+        self._records = self._books.records
+
+    async def admit(self, config: Config, agent: Agent, *, from_customer: bool, run_id: str = "") -> None:
+        """Before a turn starts. Raises CapReached if a cap has been reached; otherwise counts a customer's message."""
+        terms = Terms(config, agent.project, periods.now())
+        counted = from_customer and not agent.entry.exempt_message_limit
+        if terms.has_budget:
+            await self._books.catch_up()
+        elif not counted:
+            return
+        # Counted without a limit too, for one that is set later in the month.
+        written = self._records.admit(terms.limits, run_id if counted else None)
+        if (terms.has_budget or terms.limits.messages is not None) and (refusal := await asyncio.wrap_future(written)):
+            raise terms.refuse(refusal)
 
     def tier(self, config: Config, project: Project) -> UsageTier:
-        return "normal"
+        terms = Terms(config, config.find_project(project.id) or project, periods.now())
+        return terms.tier(self._records.total(Cap.BUDGET, terms.limits).amount) if terms.has_budget else "normal"
 
-    def meter(self, spender: Spender) -> None:
-        return None
+    def meter(self, spender: Spender) -> Meter:
+        agent = spender.agent
+        return ProjectMeter(
+            self._books, agent.project, agent, spender.purpose, spender.run_id, spender.source, spender.session_key
+        )
+
+    def standing(self, config: Config, project: Project) -> Standing:
+        terms = Terms(config, project, periods.now())
+        return Standing(terms, *(self._records.total(cap, terms.limits) for cap in (Cap.BUDGET, Cap.MESSAGES)))
+
+    async def reset(self, config: Config, project: Project, cap: Cap) -> int:
+        """Count toward this cap from now on, and keep the ledger. Returns what no longer counts."""
+        return int(await asyncio.wrap_future(self._records.reset(cap, Terms(config, project, periods.now()).limits)))
+
+    async def close(self) -> None:
+        """Raises StoreError if a call could not be recorded."""
+        await self._books.close()

@@ -1,4 +1,4 @@
-from contextlib import ExitStack
+from contextlib import ExitStack, asynccontextmanager
 
 import pytest
 
@@ -18,6 +18,7 @@ class Caller:
         self.models = Models(self.secrets, Patience(first_wait_seconds=0.001))
         self.chain = []
         self.events = []
+        self.attempts = []
         self._stack = stack
 
     def server(self, script, **options):
@@ -34,7 +35,12 @@ class Caller:
 
     async def ask(self, messages=({"role": "user", "content": "hi"},), *, chain=None, **options):
         self.events.clear()
-        return await self.models.complete(chain or self.chain, messages, emit=self.events.append, **options)
+        return await self.models.complete(chain or self.chain, messages, emit=self.events.append, meter=self, **options)
+
+    @asynccontextmanager
+    async def charge(self, attempt, emit):
+        self.attempts.append(attempt)
+        yield
 
     def seen(self, kind):
         return [event for event in self.events if event.type == kind]

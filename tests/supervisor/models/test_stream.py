@@ -160,7 +160,9 @@ async def test_cancelling_closes_the_stream(caller):
     server = caller.provider(Raw(sse(HELLO), then="hang"), "next")
     started = asyncio.Event()
     messages = [{"role": "user", "content": "hi"}]
-    task = asyncio.create_task(caller.models.complete(caller.chain, messages, emit=lambda event: started.set()))
+    task = asyncio.create_task(
+        caller.models.complete(caller.chain, messages, meter=caller, emit=lambda event: started.set())
+    )
     await started.wait()
     task.cancel()
     with pytest.raises(asyncio.CancelledError):
