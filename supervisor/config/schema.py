@@ -12,6 +12,7 @@ from pepe.sandbox.command import Backend
 
 VERSION = 1
 DEFAULT_PROJECT = "default"
+PACKS = ("intl", "br", "ca", "de", "es", "fr", "in", "it", "mx", "nl", "pt", "uk", "us")
 NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_-]{0,63}")
 NAME_RULE = "use up to 64 letters, digits, '_' and '-', and do not start with '-'"
 # With no "__" in it or "_" at its ends, `mcp__SERVER__TOOL` can be read in only one way.
@@ -88,6 +89,29 @@ def _timezone(value: str) -> str:
     except (KeyError, ValueError, OSError):
         near = suggest(value, available_timezones()).rstrip("?")
         raise ValueError(f"write a zone such as UTC or Europe/Lisbon{'.' if near else ''}{near}") from None
+    return value
+
+
+def _pack(value: str) -> str:
+    if value not in PACKS:
+        near = suggest(value, PACKS).rstrip("?")
+        raise ValueError(f"write one of {', '.join(PACKS)}{'.' if near else ''}{near}")
+    return value
+
+
+def _pattern_name(value: str) -> str:
+    if not re.fullmatch(r"(?!literal|cut$)[a-z][a-z0-9_-]{0,31}", value.lower(), re.ASCII):
+        raise ValueError("use up to 32 letters, digits, '_' and '-', start with a letter, and avoid cut and literal")
+    return value
+
+
+def _pattern(value: str) -> str:
+    import regex
+
+    try:
+        regex.compile(value)
+    except (regex.error, ValueError, KeyError, RecursionError, OverflowError) as error:
+        raise ValueError(f"write a regular expression: {error}") from None
     return value
 
 
@@ -248,12 +272,42 @@ class PluginTerms(Entry):
     trusted_output: bool = False
 
 
+class PatternEntry(Entry):
+    """With `replace`, what matches becomes that text for good, and not a token."""
+
+    name: Annotated[str, AfterValidator(_pattern_name)]
+    pattern: Annotated[Text, AfterValidator(_pattern)]
+    replace: str | None = None
+
+    @property
+    def label(self) -> str:
+        return self.name.upper().replace("-", "_")
+
+
+class RedactionEntry(Entry):
+    packs: list[Annotated[str, AfterValidator(_pack)]] | None = None
+    custom: list[PatternEntry] = Field(default_factory=list)
+    reversible: bool | None = None
+    restore_in: list[Text] | None = None
+
+    @model_validator(mode="after")
+    def _named_once(self) -> "RedactionEntry":
+        if len({pattern.label for pattern in self.custom}) < len(self.custom):
+            raise ValueError("give each custom pattern a name of its own")
+        return self
+
+
+class HooksEntry(Entry):
+    pii_redact: RedactionEntry | None = None
+
+
 class ProjectEntry(Entry):
     id: Name | None = None
     description: str = ""
     default_model: str | None = None
     default_agent: str | None = None
     default_hooks: list[Name] = Field(default_factory=list)
+    hooks: HooksEntry | None = None
     default_observers: list[Name] = Field(default_factory=list)
     plugins: Annotated[dict[Name, PluginTerms], NullsDropped] = Field(default_factory=dict)
     default_slots: Pins = Field(default_factory=dict)
@@ -289,6 +343,7 @@ class McpEntry(Entry):
     url: Annotated[str, AfterValidator(_endpoint)] | None = None
     headers: Annotated[dict[Name, Text], NullsDropped] = Field(default_factory=dict)
     transport: Literal["auto", "streamable"] = "auto"
+    public_only: bool = False
     grants: Grants = Field(default_factory=Grants.model_construct)
     trusted_output: bool = False
     allow_unconfined: bool = False
@@ -325,6 +380,7 @@ class Document(SlotChoices):
     version: Count = VERSION
     default_model: str | None = None
     default_agent: str | None = None
+    retired_ids: list[Name] = Field(default_factory=list)
     models: Annotated[dict[Handle, ModelEntry], NullsDropped] = Field(default_factory=dict)
     agents: Annotated[dict[Handle, AgentEntry], NullsDropped] = Field(default_factory=dict)
     projects: Annotated[dict[Name, ProjectEntry], NullsDropped] = Field(default_factory=dict)
@@ -333,6 +389,7 @@ class Document(SlotChoices):
         default_factory=dict
     )
     sandbox: SandboxChoice | None = None
+    hooks: HooksEntry | None = None
     timezone: Annotated[str, AfterValidator(_timezone)] | None = None
     currency: Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,12}$")] = "USD"
     instant_answer_url: Annotated[str, AfterValidator(_base_url)] | None = None
