@@ -41,6 +41,10 @@ class TerminalPerson:
             text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
             # The bar keeps an argument's lines from passing for ours.
             lines.append(f"  | {one_line(name)}: " + text.replace("\n", "\n  |   "))
+        if caution := question.caution:
+            if caution.preview:
+                lines.append("The change:\n  | " + caution.preview.replace("\n", "\n  | "))
+            lines += [*caution.notes, f"This needs your yes each time: {caution.reason}."]
         if question.tainted_by:
             sources = ", ".join(question.tainted_by)
             lines.append(f"This run has read outside content ({sources}), so earlier approvals do not count in it.")

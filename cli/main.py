@@ -26,7 +26,10 @@ NOUNS = (
     "memory",
     "sandbox",
     "traces",
+    "usage",
     "doctor",
+    "backup",
+    "restore",
 )
 
 

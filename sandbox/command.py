@@ -43,17 +43,25 @@ class Settings:
 
 @dataclass(frozen=True)
 class Place:
-    """The folders that one agent's commands can write to. All exist, and have the same path inside."""
+    """The folders of one agent's commands. All exist, and have the same path inside.
+
+    `skills` are the project's and then the operator's, and can only be read. The others can be written to.
+    """
 
     agent_id: str
     cwd: Path
     workspace: Path
     shared: Path
     home: Path
+    skills: tuple[Path, ...] = ()
 
     @property
     def folders(self) -> tuple[Path, ...]:
         return tuple(dict.fromkeys((self.cwd, self.workspace, self.shared, self.home)))
+
+    @property
+    def readable(self) -> tuple[Path, ...]:
+        return (*self.folders, *self.skills)
 
 
 @dataclass(frozen=True)

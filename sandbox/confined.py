@@ -42,7 +42,7 @@ def _confinement(place: Place, settings: Settings, scratch: str) -> dict[str, ob
     ):
         raise SandboxError(f"The `confined` sandbox could read Pepe's home, which lies in {holder}. Move PEPE_HOME.")
     rules = policy.Policy(
-        read=FOR_PROGRAMS,
+        read=(*FOR_PROGRAMS, *map(os.path.realpath, place.skills)),
         write=tuple(os.path.realpath(folder) for folder in place.folders),
         memory_bytes=settings.memory_mb * MIB,
         file_bytes=_FILE_BYTES,

@@ -35,6 +35,7 @@ def command_environment(place: Place, *, expose: Sequence[str], secrets: Collect
         "HOME": str(place.home),
         "PEPE_WORKSPACE": str(place.workspace),
         "PEPE_SHARED": str(place.shared),
+        **dict(zip(("PEPE_PROJECT_SKILLS", "PEPE_SKILLS"), map(str, place.skills), strict=False)),
     }
 
 

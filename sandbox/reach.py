@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from pepe.sandbox.command import Place
-from pepe.sandbox.folder import Folder, FolderError, Missing, check_path, quoted
+from pepe.sandbox.folder import Entry, Folder, FolderError, Missing, check_path, quoted
 
 
 class Reach:
@@ -20,9 +20,34 @@ class Reach:
             "workspace": Folder(place.workspace, "workspace/"),
             "shared": Folder(place.shared, "shared/"),
         }
+        self.skills = tuple(Folder(root, "skills/") for root in place.skills)
+        if self.skills:
+            self._prefixed["skills"] = self.skills[0]
 
     def resolve(self, path: str) -> tuple[Folder, str]:
-        """The folder that a path lies in, and the path within it."""
+        """The folder that a path lies in, and the path within it. Whoever writes must check for one of `skills`."""
+        folder, relative = self._resolve(path)
+        if folder not in self.skills:
+            return folder, relative
+        relative = os.path.normpath(relative) if os.path.normpath(relative) != "." else ""
+        if folder is self.skills[0] and path.partition("/")[0] == "skills":
+            name = relative.partition("/")[0].removesuffix(".md")
+            folder = next((holder for holder in self.skills if name and holds_skill(holder, name)), folder)
+        return folder, relative
+
+    def entries(self, path: str, limit: int) -> list[Entry]:
+        """As `Folder.entries`. Those of skills/ are the project's, and the operator's that they do not hide."""
+        with self.at(path) as (folder, relative):
+            if relative or folder not in self.skills[:1]:
+                return folder.entries(relative, limit)
+        merged: list[Entry] = []
+        for holder in self.skills:
+            taken = {entry.name.removesuffix(".md") for entry in merged}
+            with suppress(Missing):
+                merged += [entry for entry in holder.entries("", limit) if entry.name.removesuffix(".md") not in taken]
+        return [entry for entry in merged if not entry.name.startswith(".")]
+
+    def _resolve(self, path: str) -> tuple[Folder, str]:
         check_path(path)
         first, _, rest = path.partition("/")
         folder, relative = self._working, path
@@ -32,12 +57,12 @@ class Reach:
         if first != "~":
             if os.path.normpath(relative).partition("/")[0] not in ("", ".."):
                 return folder, relative
-            for candidate in (self._working, *self._prefixed.values()):
+            for candidate in (self._working, *self._prefixed.values(), *self.skills[1:]):
                 if (inside := candidate.relative(os.path.join(folder.root, relative))) is not None:
                     return candidate, inside
         raise FolderError(
             f"{quoted(path)} is out of reach. Use a path in the working folder ({self.place.cwd}), "
-            "or one that starts with workspace/ or shared/."
+            "or one that starts with workspace/, shared/ or skills/."
         )
 
     @contextmanager
@@ -60,12 +85,17 @@ class Reach:
         return ""
 
 
+def holds_skill(folder: Folder, name: str) -> bool:
+    return bool(folder.kind(name) or folder.kind(f"{name}.md"))
+
+
 def why_not_offered(folder: Path, *, pepe_home: Path, config: Path) -> str | None:
     """Why commands must not write to a folder, as a clause such as "it holds your home folder". None if they may."""
     # What it is, its paths, and whether the folders inside it are barred too.
     guarded = (
         ("your home folder", _user_homes(), False),
         ("Pepe's home", [pepe_home], True),
+        ("Pepe's skills folder", [pepe_home / "skills"], True),
         ("Pepe's config file", [config], False),
         ("Pepe's own code", _packages(), True),
         ("the Python that runs Pepe", [Path(sys.executable), Path(sys.base_prefix)], False),

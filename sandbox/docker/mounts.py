@@ -25,7 +25,7 @@ _PROBE_MS = 30_000
 
 def refuse_engine_socket(spec: Spec, socket: Path | None) -> None:
     """Whoever can reach the engine's socket can leave the container."""
-    for folder in spec.place.folders:
+    for folder in spec.place.readable:
         if socket and socket.resolve().is_relative_to(folder.resolve()):
             raise SandboxError(f"{folder} holds Docker's socket, so no command may use it. Run from another folder.")
 
@@ -35,11 +35,11 @@ async def verify(spec: Spec, run: Callable[[Command], Awaitable[Outcome]]) -> No
     name = f".pepe-check-{secrets.token_hex(8)}"
     written = spec.place.home / f"{name}-back"
     try:
-        signs = await in_thread(lambda: [word for folder in spec.place.folders for word in _sign(folder, name)])
+        signs = await in_thread(lambda: [word for folder in spec.place.readable for word in _sign(folder, name)])
         outcome = await run(Command("/bin/sh", ("-c", _PROBE, "sh", str(written), *signs), {}, _PROBE_MS))
         await in_thread(lambda: _judge(spec, outcome, name, written))
     finally:
-        await in_thread(lambda: _remove(written, *(folder / name for folder in spec.place.folders)))
+        await in_thread(lambda: _remove(written, *(folder / name for folder in spec.place.readable)))
 
 
 def _sign(folder: Path, name: str) -> tuple[str, str]:
@@ -52,7 +52,7 @@ def _sign(folder: Path, name: str) -> tuple[str, str]:
 
 
 def _judge(spec: Spec, outcome: Outcome, name: str, written: Path) -> None:
-    for folder in spec.place.folders:
+    for folder in spec.place.readable:
         if outcome.output in (str(folder), str(folder / name)):
             raise SandboxError(
                 f"The container does not see {folder}: the engine's {spec.source_of(folder)} is another folder, or "

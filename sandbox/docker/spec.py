@@ -28,7 +28,7 @@ class Spec:
     def of(cls, place: Place, settings: Settings) -> "Spec":
         try:
             # A mount keeps showing a folder that was deleted, also when a new one has taken its name.
-            inodes = [folder.stat().st_ino for folder in place.folders]
+            inodes = [folder.stat().st_ino for folder in place.readable]
         except OSError as error:
             raise SandboxError(f"Cannot use {error.filename}: {error.strerror}. Run from another folder.") from error
         return cls(place, settings, hashlib.sha256(ascii((place, settings, inodes)).encode()).hexdigest()[:16])
@@ -83,7 +83,10 @@ class Spec:
         return {
             "ReadonlyRootfs": True,
             # Unlike a bind, a mount fails on a missing source and does not create it.
-            "Mounts": [{"Type": "bind", "Source": self.source_of(folder), "Target": str(folder)} for folder in folders],
+            "Mounts": [
+                {"Type": "bind", "Source": self.source_of(path), "Target": str(path), "ReadOnly": path not in folders}
+                for path in self.place.readable
+            ],
             "Tmpfs": {
                 path: f"rw,exec,nosuid,nodev,mode=1777,size={size}m"
                 for path, size in scratch.items()

@@ -11,13 +11,14 @@ from pepe.protocol.tools import is_listed
 from pepe.supervisor.config.agents import approve_always
 from pepe.supervisor.config.file import ConfigFile
 from pepe.supervisor.config.view import Agent
-from pepe.supervisor.permissions.person import Answer, Person, Question
+from pepe.supervisor.permissions.person import Answer, Caution, Person, Question
 from pepe.supervisor.permissions.taint import Outside
 
 _FREE = """
     ask_user config_get docs doctor fetch_url list_dir memory_search read_file scan_skill send_to_agent skill web_search
 """
 FREE = frozenset(_FREE.split())
+_REFUSED = "The user refused this {tool} call. Do not try to get the same effect another way."
 
 
 @dataclass
@@ -47,9 +48,22 @@ class Gate:
         answers = tuple(answer for answer in Answer if answer is not Answer.RUN or tainted_by)
         answer = await self.person.approve(Question(self.agent.handle, tool, arguments, answers, tainted_by))
         if answer is Answer.DENY or answer not in answers:
-            return f"The user refused this {tool} call. Do not try to get the same effect another way."
+            return _REFUSED.format(tool=tool)
         await self._grant(answer, tool)
         return None
+
+    async def explicit_refusal(
+        self, tool: str, arguments: dict[str, Any], taint: Collection[Outside], caution: Caution
+    ) -> str | None:
+        """`refusal` for a call that needs a person's yes. No grant covers it, and the yes grants nothing more."""
+        if self.person is None:
+            return (
+                f"{tool} was refused: {caution.reason}. That needs a person's yes each time, which no pre-approval "
+                f"replaces, and nobody can be asked here. {caution.remedy}"
+            )
+        tainted_by = tuple(sorted({item.source for item in taint}))
+        question = Question(self.agent.handle, tool, arguments, (Answer.ONCE, Answer.DENY), tainted_by, caution)
+        return None if await self.person.approve(question) is Answer.ONCE else _REFUSED.format(tool=tool)
 
     async def _grant(self, answer: Answer, tool: str) -> None:
         if answer is Answer.RUN:

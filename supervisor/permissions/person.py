@@ -15,6 +15,21 @@ class Answer(StrEnum):
 
 
 @dataclass(frozen=True)
+class Caution:
+    """Why one call needs a person's explicit yes, whatever is pre-approved.
+
+    `reason` is a clause, and `remedy` a sentence for where nobody can be asked. `subject` identifies what the yes is
+    for, so that a change meanwhile is noticed. `preview` is the agent's text, and `notes` are lines of ours about it.
+    """
+
+    reason: str
+    remedy: str
+    subject: str = ""
+    preview: str = ""
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
 class Question:
     """`tainted_by` names the outside content that suspended pre-approval, if any did."""
 
@@ -23,6 +38,7 @@ class Question:
     arguments: dict[str, Any]
     answers: tuple[Answer, ...]
     tainted_by: tuple[str, ...]
+    caution: Caution | None = None
 
 
 class Person(Protocol):

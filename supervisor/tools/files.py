@@ -3,17 +3,21 @@
 import io
 import os
 import threading
+from dataclasses import replace
 from typing import Protocol
 
 from pepe.protocol.encoding import Encoding, sniff
 from pepe.protocol.errors import ToolError
 from pepe.protocol.limits import MIB
 from pepe.protocol.text import printable, well_formed
-from pepe.sandbox.folder import Entry, quoted
+from pepe.sandbox.folder import Entry, Folder, quoted
 from pepe.sandbox.reach import Reach
 from pepe.sandbox.spot import Kind, size_text
+from pepe.supervisor.permissions.person import Caution
+from pepe.supervisor.tools import prompt_files, skill_changes
 from pepe.supervisor.tools.file_edits import replace_once
 from pepe.supervisor.tools.file_pages import page
+from pepe.supervisor.tools.tool import needs_yes
 
 READ_BYTES = 1024 * MIB
 WRITE_BYTES = 10 * MIB
@@ -34,12 +38,18 @@ class FileContext(Protocol):
     def result_limit(self) -> int:
         """The most characters that a result may have."""
 
+    @property
+    def agreed(self) -> Caution | None: ...
+
+    @property
+    def manages_itself(self) -> bool: ...
+
 
 def read_file(ctx: FileContext, path: str, offset: int = 1, limit: int | None = None, column: int = 1) -> str:
     """Read a text file. A long one comes in pages, each ending with how to get the next.
 
     Args:
-        path: Relative to the working folder, or starting with workspace/ or shared/.
+        path: Relative to the working folder, or starting with workspace/, shared/ or skills/.
         offset: The first line to read, counted from 1.
         limit: The most lines to read.
         column: Where to start in that first line, counted from 1. Only for going on in a very long line.
@@ -59,34 +69,53 @@ def read_file(ctx: FileContext, path: str, offset: int = 1, limit: int | None = 
     return encoding.shown(text) or "[The file is empty.]"
 
 
+def _writing(ctx: FileContext, path: str, content: str) -> Caution | None:
+    if _in_skills(ctx, path):
+        return skill_changes.for_write(ctx.reach, path, _encoded(content)).caution
+    return _prompt_caution(ctx, path)
+
+
+@needs_yes(_writing)
 def write_file(ctx: FileContext, path: str, content: str) -> str:
     """Create a text file, or replace all of one, making any missing folders. To change a part, use edit_file.
 
     Args:
-        path: Relative to the working folder, or starting with workspace/ or shared/.
+        path: Relative to the working folder, or starting with workspace/, shared/ or skills/.
         content: The whole text of the file.
     """
-    _check_text("content", content)
-    data = _within_limit(content.encode())
+    data = _encoded(content)
     with _changing, ctx.reach.at(path) as (folder, relative):
         verb = "Replaced" if folder.kind(relative) else "Created"
-        folder.write(relative, data)
-    return f"{verb} {quoted(path)} ({size_text(len(data))}).{ctx.reach.namesake(path)}"
+        said = _write(ctx, path, data)
+    return f"{verb} {quoted(path)} ({size_text(len(data))}).{said}{ctx.reach.namesake(path)}"
 
 
+def _editing(ctx: FileContext, path: str, old_string: str, new_string: str) -> Caution | None:
+    if _in_skills(ctx, path):
+        return skill_changes.for_write(ctx.reach, path, _edited(ctx, path, old_string, new_string)[0]).caution
+    return _prompt_caution(ctx, path)
+
+
+@needs_yes(_editing)
 def edit_file(ctx: FileContext, path: str, old_string: str, new_string: str) -> str:
     """Replace one piece of text in a file, leaving the rest as it is.
 
     Args:
-        path: Relative to the working folder, or starting with workspace/ or shared/.
+        path: Relative to the working folder, or starting with workspace/, shared/ or skills/.
         old_string: The exact text to replace, with enough around it to match only once.
         new_string: The text to put in its place. Empty to delete it.
     """
+    with _changing:
+        data, line = _edited(ctx, path, old_string, new_string)
+        return f"Edited {quoted(path)} at line {line}.{_write(ctx, path, data)}"
+
+
+def _edited(ctx: FileContext, path: str, old_string: str, new_string: str) -> tuple[bytes, int]:
     if not old_string:
         raise ToolError("old_string is empty. Give the text to replace, or use write_file for a whole file.")
     _check_text("old_string", old_string)
     _check_text("new_string", new_string)
-    with _changing, ctx.reach.at(path) as (folder, relative):
+    with ctx.reach.at(path) as (folder, relative):
         data = folder.read(relative, WRITE_BYTES)
         encoding = _text_encoding(path, data, len(data))
         try:
@@ -100,36 +129,64 @@ def edit_file(ctx: FileContext, path: str, old_string: str, new_string: str) -> 
                 f"{quoted(path)} is in the encoding {encoding.codec}, which has no {error.object[error.start]!r}. "
                 "Leave that character out, or replace the file with write_file, which writes UTF-8."
             ) from error
-        folder.write(relative, _within_limit(data))
-    return f"Edited {quoted(path)} at line {line}."
+    return _within_limit(data), line
 
 
+def _moving(ctx: FileContext, from_: str, to: str) -> Caution | None:
+    if not (_in_skills(ctx, from_) or _in_skills(ctx, _target(from_, to))):
+        return _prompt_caution(ctx, from_, _target(from_, to))
+    _free_target(ctx, from_, to := _target(from_, to))
+    return _skill_move(ctx, from_, to).caution
+
+
+@needs_yes(_moving)
 def move_file(ctx: FileContext, from_: str, to: str) -> str:
     """Move or rename a file or a folder, making any missing folders. It never replaces anything.
 
     Args:
-        from_: What to move: relative to the working folder, or starting with workspace/ or shared/.
+        from_: What to move: relative to the working folder, or starting with workspace/, shared/ or skills/.
         to: Its new path, which must be free. End it with / to move into that folder under the same name.
     """
-    if to.endswith("/"):
-        to += os.path.basename(from_.rstrip("/"))
-    into, new_relative = ctx.reach.resolve(to)
+    to, said = _target(from_, to), ""
     with _changing, ctx.reach.at(from_) as (folder, relative):
-        if folder.kind(relative) and (taken := into.kind(new_relative)):
-            remedy = "To move into it, end `to` with /." if taken is Kind.FOLDER else "Choose another name."
-            raise ToolError(f"{quoted(to)} already exists, and move_file replaces nothing. {remedy}")
-        folder.move(relative, into, new_relative)
-    return f"Moved {quoted(from_)} to {quoted(to)}."
+        into, new_relative = _free_target(ctx, from_, to)
+        if folder in ctx.reach.skills or into in ctx.reach.skills:
+            change = _skill_move(ctx, from_, to)
+            _check_agreed(ctx, change.caution)
+            said = change.apply()
+        else:
+            _check_agreed(ctx, _prompt_caution(ctx, from_, to))
+        if into not in ctx.reach.skills:
+            folder.move(relative, into, new_relative)
+    return f"Moved {quoted(from_)} to {quoted(to)}.{said}"
+
+
+def _target(from_: str, to: str) -> str:
+    return to + os.path.basename(from_.rstrip("/")) if to.endswith("/") else to
+
+
+def _free_target(ctx: FileContext, from_: str, to: str) -> tuple[Folder, str]:
+    (into, new_relative), (folder, relative) = ctx.reach.resolve(to), ctx.reach.resolve(from_)
+    if folder.kind(relative) and (taken := into.kind(new_relative)):
+        remedy = "To move into it, end `to` with /." if taken is Kind.FOLDER else "Choose another name."
+        raise ToolError(f"{quoted(to)} already exists, and move_file replaces nothing. {remedy}")
+    return into, new_relative
+
+
+def _skill_move(ctx: FileContext, from_: str, to: str) -> skill_changes.SkillChange:
+    change = skill_changes.for_move(ctx.reach, from_, to)
+    if also := _prompt_caution(ctx, from_, to):
+        return replace(change, caution=replace(change.caution, reason=f"{change.caution.reason}, and {also.reason}"))
+    return change
 
 
 def list_dir(ctx: FileContext, path: str = ".") -> str:
     """List a folder: its folders first, each ending with /, then its files with their sizes.
 
     Args:
-        path: Relative to the working folder, which is the default, or starting with workspace/ or shared/.
+        path: Relative to the working folder, which is the default, or starting with workspace/, shared/ or skills/.
     """
-    with ctx.reach.at(path) as (folder, relative):
-        entries = folder.entries(relative, COUNTED + 1)
+    entries = ctx.reach.entries(path, COUNTED + 1)
     entries.sort(key=lambda entry: (entry.kind is not Kind.FOLDER, entry.name.casefold()))
     namesake = ctx.reach.namesake(path).strip()
     room = ctx.result_limit - _NOTE_ROOM - len(namesake)
@@ -142,6 +199,39 @@ def list_dir(ctx: FileContext, path: str = ".") -> str:
         total = f"more than {COUNTED:,}" if len(entries) > COUNTED else f"{len(entries):,}"
         lines.append(f"[{len(lines):,} of {total} entries shown. To find others, use a command such as find.]")
     return ("\n".join(lines) or "[The folder is empty.]") + (f"\n[{namesake}]" if namesake else "")
+
+
+def _write(ctx: FileContext, path: str, data: bytes) -> str:
+    """Returns a sentence for the result, with a space before it, or ""."""
+    folder, relative = ctx.reach.resolve(path)
+    if folder in ctx.reach.skills:
+        change = skill_changes.for_write(ctx.reach, path, data)
+        _check_agreed(ctx, change.caution)
+        return change.apply()
+    _check_agreed(ctx, _prompt_caution(ctx, path))
+    folder.write(relative, data)
+    return ""
+
+
+def _in_skills(ctx: FileContext, path: str) -> bool:
+    return ctx.reach.resolve(path)[0] in ctx.reach.skills
+
+
+def _prompt_caution(ctx: FileContext, *paths: str) -> Caution | None:
+    changed = (folder.root / relative for folder, relative in map(ctx.reach.resolve, paths))
+    caution = prompt_files.caution(ctx.reach.place.workspace, *changed)
+    return caution if caution and not ctx.manages_itself else None
+
+
+def _check_agreed(ctx: FileContext, caution: Caution | None) -> None:
+    """Files can change while a person thinks, so the need for a yes is worked out again just before the change."""
+    if caution and caution != ctx.agreed:
+        raise ToolError("Nothing was done: the files changed after this call was checked. Make the call again.")
+
+
+def _encoded(content: str) -> bytes:
+    _check_text("content", content)
+    return _within_limit(content.encode())
 
 
 def _listed(entry: Entry) -> str:

@@ -3,20 +3,23 @@
 import asyncio
 import inspect
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 from pepe.protocol.signature import Signature
 from pepe.protocol.tools import ToolSpec
+from pepe.sandbox.command import Place
 from pepe.sandbox.reach import Reach
-from pepe.supervisor.permissions.person import Person
+from pepe.supervisor.permissions.person import Caution, Person
 from pepe.supervisor.permissions.taint import Outside, Taint
 from pepe.supervisor.sessions.state import SessionState
 from pepe.supervisor.slots import sandbox
 from pepe.supervisor.slots.occupancy import Occupancy
 
 RESULT_CHARACTERS = 30_000
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 
 @dataclass(frozen=True)
@@ -30,7 +33,10 @@ class Output:
 
 @dataclass
 class ToolContext:
-    """That of one turn. `result_limit` is how many characters of the next result the model will be given."""
+    """That of one turn. `result_limit` is how many characters of the next result the model will be given.
+
+    `agreed` is what a person has said yes to for the call that is running.
+    """
 
     slots: Occupancy
     person: Person | None
@@ -38,15 +44,32 @@ class ToolContext:
     session: SessionState
     hops: Sequence[str]
     result_limit: int = RESULT_CHARACTERS
+    agreed: Caution | None = None
     _environment: dict[str, str] | None = None
+
+    @property
+    def place(self) -> Place:
+        home, project = self.slots.services.file.home, self.slots.caller.agent.project
+        return replace(self.slots.place, skills=(home.skills(project.name), home.skills()))
 
     @cached_property
     def reach(self) -> Reach:
-        return Reach(self.slots.place)
+        return Reach(self.place)
+
+    @property
+    def manages_itself(self) -> bool:
+        caller = self.slots.caller
+        return caller.config.may_manage(caller.agent, caller.agent)
+
+    @property
+    def command_slots(self) -> Occupancy:
+        return replace(self.slots, place=self.place)
 
     async def command_environment(self) -> dict[str, str]:
         if self._environment is None:
-            self._environment = await sandbox.environment(self.slots)
+            # Mounted even while empty, so that a warm container sees the first skill.
+            await asyncio.to_thread(lambda: list(map(self.slots.services.file.home.make, self.place.skills)))
+            self._environment = await sandbox.environment(self.command_slots)
         return self._environment
 
 
@@ -59,6 +82,16 @@ class Tool(Protocol):
 
     def prepare(self, ctx: ToolContext, arguments: dict[str, Any]) -> Callable[[], Awaitable[Output]]:
         """The call, ready to run. Raises BadArguments, so that nobody is asked to approve a call that cannot work."""
+
+
+def needs_yes(check: Callable[..., Caution | None]) -> Callable[[F], F]:
+    """Marks a builtin some of whose calls need an explicit yes. `check` takes the same arguments, and may block."""
+
+    def mark(function: F) -> F:
+        vars(function)["caution"] = check
+        return function
+
+    return mark
 
 
 class BuiltinTool:
@@ -76,6 +109,11 @@ class BuiltinTool:
     @property
     def spec(self) -> ToolSpec:
         return self._signature.spec
+
+    async def caution(self, ctx: ToolContext, arguments: dict[str, Any]) -> Caution | None:
+        """Raises ToolError for a call that cannot work."""
+        check: Callable[..., Caution | None] | None = getattr(self._function, "caution", None)
+        return await asyncio.to_thread(check, ctx, **self._signature.bind(arguments)) if check else None
 
     def prepare(self, ctx: ToolContext, arguments: dict[str, Any]) -> Callable[[], Awaitable[Output]]:
         bound, function = self._signature.bind(arguments), self._function

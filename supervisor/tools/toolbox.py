@@ -16,7 +16,7 @@ from pepe.supervisor.permissions.gate import Gate
 from pepe.supervisor.permissions.taint import Outside, Taint
 from pepe.supervisor.slots.occupancy import elapsed_ms
 from pepe.supervisor.tools.spill import spill
-from pepe.supervisor.tools.tool import RESULT_CHARACTERS, Output, Tool, ToolContext
+from pepe.supervisor.tools.tool import RESULT_CHARACTERS, BuiltinTool, Output, Tool, ToolContext
 
 _SHORTEST_LIMIT = 400
 _NOT_RUN = "Cancelled before it ran."
@@ -69,6 +69,15 @@ class Toolbox:
             emit(results[-1])
         return results
 
+    async def refusal(self, name: str, arguments: dict[str, Any], taint: frozenset[Outside]) -> str | None:
+        """The gate's answer, with what the tool says of this call. Raises ToolError for one that cannot work."""
+        tool, self.ctx.agreed = self.tools.get(name), None
+        if not (isinstance(tool, BuiltinTool) and (caution := await tool.caution(self.ctx, arguments))):
+            return await self.gate.refusal(name, arguments, taint, tool.plugin if tool else None)
+        refusal = await self.gate.explicit_refusal(name, arguments, taint, caution)
+        self.ctx.agreed = None if refusal else caution
+        return refusal
+
     async def _admit(self, call: Call, taint: frozenset[Outside]) -> Callable[[], Awaitable[Output]]:
         """The call, ready to run. Raises ToolError if it cannot or may not."""
         if (tool := self.tools.get(call.name)) is None:
@@ -78,7 +87,7 @@ class Toolbox:
             raise ToolError(call.problem)
         arguments = self.restore(call.name, json.loads(call.arguments))
         run = tool.prepare(self.ctx, arguments)
-        if refusal := await self.gate.refusal(call.name, arguments, taint, tool.plugin):
+        if refusal := await self.refusal(call.name, arguments, taint):
             self.ctx.slots.caller.emit(ToolDenied(call.id, call.name, refusal))
             raise ToolError(refusal)
         return run

@@ -1,8 +1,12 @@
 """The builtin harness: ask the model, run the tools that it calls, and again, until it answers."""
 
-from pepe.protocol.events import Assistant, AssistantDelta
+from collections.abc import Sequence
+
+from pepe.protocol.events import Assistant, AssistantDelta, ToolResult
 from pepe.protocol.messages import Message
 from pepe.protocol.text import reminder
+from pepe.supervisor.models.reply import Call
+from pepe.supervisor.skills import learning
 from pepe.supervisor.slots.exchanges import note
 from pepe.supervisor.turn.repeats import STOP_AT, WARN_AT, Repeats
 from pepe.supervisor.turn.request import Stop
@@ -20,6 +24,7 @@ _LAST_WORD = "You are repeating yourself, so your tools are withdrawn. Tell the 
 async def run_loop(turn: Turn, transcript: list[Message]) -> tuple[str, Stop]:
     """`transcript` only grows. What is sent is a copy of it, which compaction shortens."""
     context, repeats = list(transcript), Repeats()
+    lessons = learning.Learning() if learning.is_on(turn.slots.caller.agent, turn.toolbox.tools) else None
 
     def add(*messages: Message) -> None:
         transcript.extend(messages)
@@ -42,7 +47,22 @@ async def run_loop(turn: Turn, transcript: list[Message]) -> tuple[str, Stop]:
         if rounds == WARN_AT:
             messages[-1]["content"] += f"\n{reminder(_WARNING)}"
         add(*messages)
+        if lessons:
+            _learn(lessons, reply.calls, results, context)
         if rounds == STOP_AT:
             context.append(note(_LAST_WORD))
             return stop(Stop.REPEATING, (await turn.next_reply(context, tools=False)).text)
     return stop(Stop.MAX_ITERATIONS)
+
+
+def _learn(
+    lessons: learning.Learning, calls: Sequence[Call], results: Sequence[ToolResult], context: list[Message]
+) -> None:
+    """Keep the one note that applies in what is sent. It stays where it is, so the provider's cache holds."""
+    before = lessons.note
+    for call, result in zip(calls, results, strict=True):
+        lessons.observe(call.arguments, result)
+    if before and before != lessons.note:
+        context[:] = [message for message in context if message.get("content") != reminder(before)]
+    if lessons.note and all(message.get("content") != reminder(lessons.note) for message in context):
+        context.append(note(lessons.note))

@@ -48,7 +48,7 @@ def test_a_path_names_a_place_in_one_of_the_folders(reach, tmp_path, path, folde
     "path", ["..", "../x", "a/../../x", "workspace/../x", "{tmp}/cwd-2/x", "{tmp}/command-home/x", "{tmp}", "~", "~/x"]
 )
 def test_any_other_path_is_refused_with_what_can_be_reached(reach, tmp_path, path):
-    with pytest.raises(FolderError, match=f"out of reach.*{tmp_path}/cwd.*workspace/ or shared/"):
+    with pytest.raises(FolderError, match=f"out of reach.*{tmp_path}/cwd.*workspace/, shared/ or skills/"):
         reach.resolve(path.format(tmp=tmp_path))
 
 
