@@ -1,4 +1,4 @@
-"""`pepe setup`: a tested model connection and a sandbox, by questions or by flags."""
+"""`pepe setup`: a tested model connection, a sandbox and the owner agent, by questions or by flags."""
 
 import getpass
 import os
@@ -43,8 +43,18 @@ def command(
         str | None, typer.Option(metavar="BACKEND", help="docker, confined, host, or auto for the best one here.")
     ] = None,
     network: Annotated[str | None, typer.Option(metavar="on|off|NAME", help="The network for commands.")] = None,
+    owner: Annotated[
+        bool, typer.Option("--owner/--no-owner", help="Make the owner agent, if there is no agent yet.")
+    ] = True,
+    trust_untrusted_content: Annotated[
+        bool | None,
+        typer.Option(
+            "--trust-untrusted-content/--no-trust-untrusted-content",
+            help="Whether the owner agent acts without a yes even after reading outside content. Default: no.",
+        ),
+    ] = None,
 ) -> None:
-    """Connect a model and choose a sandbox. Asks for whatever the flags leave open."""
+    """Connect a model, choose a sandbox and make the owner agent. Asks for whatever the flags leave open."""
     file = config_file()
     config, secrets = file.current(), Secrets(file.home)
     secrets.learn_from(config)
@@ -61,10 +71,34 @@ def command(
         fields["context_window"] = context_window
     _test(connections.preview(config, name, fields), secrets)
     settings = _sandbox(config.sandbox(Scope()), backend, reach)
+    owner = owner and not config.agents
+    trusting = _trusting(owner, trust_untrusted_content)
     connection, _ = connections.save_connection(file, name, fields, default=True)
     set_sandbox(file, {"backend": settings.backend.value, "network": settings.network})
     terminal.answer(f"Saved to {file.home.config}: {connection.name} ({connection.entry.model}) is the default model.")
+    if owner:
+        _make_owner(trusting)
     terminal.answer('Next: pepe run "What is in this folder?"')
+
+
+def _trusting(owner: bool, flag: bool | None) -> bool:
+    if not owner and flag is not None:
+        terminal.warn("No owner agent is made, so no agent's trust_untrusted_content changes. See `pepe agent set`.")
+    if not owner or flag is not None or not _attended():
+        return bool(flag)
+    terminal.say("Your own agent will use every tool without asking. A web page that it reads could try to steer it.")
+    return not _agrees("Should it still stop for a yes after reading outside content?", True)
+
+
+def _make_owner(trusting: bool) -> None:
+    from pepe.cli.running import supervised
+    from pepe.supervisor.agents import add_owner
+
+    saved = supervised(lambda services: add_owner(services, stops_after_outside_content=not trusting))
+    for warning in saved.warnings:
+        terminal.warn(warning)
+    asks = "never asks" if trusting else "asks only after reading outside content"
+    terminal.answer(f"The owner agent is {saved.agent.handle}: it has every tool, manages the others, and {asks}.")
 
 
 def _provider() -> str:

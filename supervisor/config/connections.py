@@ -1,6 +1,5 @@
 """Changes to model connections, and describing them without their secrets."""
 
-import json
 import os
 import re
 from collections.abc import Iterator, Mapping
@@ -9,13 +8,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from pepe.protocol.errors import UsageError
-from pepe.supervisor.config.agents import locate, set_default
+from pepe.supervisor.config.agents import MODEL_KEYS, locate, set_default
 from pepe.supervisor.config.file import ConfigFile, Draft
 from pepe.supervisor.config.parse import Raw, validate
-from pepe.supervisor.config.secrets import is_reference, is_secret_name, keep_in_file
+from pepe.supervisor.config.secrets import forget_key_files, is_reference, is_secret_name, keep_in_file
 from pepe.supervisor.config.view import Config, Connection, Project, Scope, handle_of, split_handle
 
-_OUR_KEY_FILE = re.compile(r"file:secrets/model\.[\w.-]+\.[0-9a-f]{8}")
+_SHOWN_USERS = 10
 _REQUIRED = {"base_url": "--base-url", "model": "--model"}
 
 
@@ -79,7 +78,8 @@ def save_connection(
             handle = handle_of(owner.name, name)
             first = not any(item.key for item in draft.before.visible_connections(owner))
             existing = _own(draft.before, handle, owner)
-            _keep_ambient(draft, handle, fields)
+            if owner is draft.before.project():
+                _keep_ambient(draft, handle, fields)
             entry = draft.section("models", existing.key if existing and existing.key else handle)
             replaced = _secret_values(entry)
             _apply(entry, fields)
@@ -98,11 +98,9 @@ def save_connection(
             if default or first:
                 set_default(draft, owner, "default_model", handle)
     except BaseException:
-        for reference in kept:
-            _forget_key(file, reference, {})
+        forget_key_files(file.home, kept, {})
         raise
-    for reference in replaced:
-        _forget_key(file, reference, draft.raw)
+    forget_key_files(file.home, replaced, draft.raw)
     config = file.current()
     return config.connection(handle, config.project(owner.name)), not (existing and existing.key)
 
@@ -128,14 +126,13 @@ def remove_connection(file: ConfigFile, handle: str, project: str | None = None)
             raise UsageError(f"The connection {connection.name} comes from the {variables} variables. Unset them.")
         if owner_of(config, connection.name) is not owner:
             raise UsageError(f"The connection {connection.name} is shared by all projects. Drop --project.")
-        if users := [scope for scope in _users(config, connection) if scope.agent or _has_others(config, scope)]:
+        if users := [use for use in _users(config, connection) if use[0].agent or _has_others(config, use[0])]:
             raise UsageError(_in_use(connection, users))
-        for scope in _users(config, connection):
+        for scope, _ in _users(config, connection):
             del draft.entry(scope)["default_model"]
         changed = list(_drop_from_fallbacks(draft, connection))
         del draft.raw["models"][connection.key]
-    for reference in _secret_values(_written(connection)):
-        _forget_key(file, reference, draft.raw)
+    forget_key_files(file.home, _secret_values(_written(connection)), draft.raw)
     return connection, changed
 
 
@@ -175,7 +172,7 @@ def _own(config: Config, handle: str, owner: Project) -> Connection | None:
 
 
 def _keep_ambient(draft: Draft, handle: str, fields: Mapping[str, Any]) -> None:
-    """A connection from the environment ends with the first written one, so write it down if it is still needed."""
+    """A connection from the environment ends with the first global one, so write it down if it is still needed."""
     for ambient in (item for item in draft.before.connections if not item.key):
         if ambient.name == handle:
             needed = "base_url" not in fields  # its key is not meant for another address
@@ -195,16 +192,16 @@ def _check(config: Config, owner: Project, handle: str, entry: Raw, fields: Mapp
         config.connection(name, owner)
 
 
-def _users(config: Config, connection: Connection) -> Iterator[Scope]:
-    """The agents that name it as their model, and the scopes that name it as their default."""
+def _users(config: Config, connection: Connection) -> Iterator[tuple[Scope, str]]:
+    """The agents and scopes that name it as a model or as their default, each with the key that does."""
     naming = [
-        *((Scope.of(agent), agent.entry.model) for agent in config.agents),
-        *((Scope(project), project.entry.default_model) for project in config.projects),
-        (Scope(), config.document.default_model),
+        *((Scope.of(agent), key, getattr(agent.entry, key)) for agent in config.agents for key in MODEL_KEYS),
+        *((Scope(project), "default", project.entry.default_model) for project in config.projects),
+        (Scope(), "default", config.document.default_model),
     ]
-    for scope, name in naming:
+    for scope, key, name in naming:
         if name and config.find_connection(name, scope.project or config.project()) is connection:
-            yield scope
+            yield scope, key
 
 
 def _has_others(config: Config, scope: Scope) -> bool:
@@ -212,10 +209,11 @@ def _has_others(config: Config, scope: Scope) -> bool:
     return len(config.visible_connections(scope.project or config.project())) > 1
 
 
-def _in_use(connection: Connection, users: list[Scope]) -> str:
-    roles = ", ".join(f"the {'model' if scope.agent else 'default'} of {scope}" for scope in users)
-    first = users[0]
-    command = f"agent add {first.agent.handle} --model OTHER" if first.agent else f"model default OTHER{first.flags}"
+def _in_use(connection: Connection, users: list[tuple[Scope, str]]) -> str:
+    roles = ", ".join(f"the {key} of {scope}" for scope, key in users[:_SHOWN_USERS])
+    roles += f" and {len(users) - _SHOWN_USERS} more" if len(users) > _SHOWN_USERS else ""
+    first, key = users[0]
+    command = f"agent set {first.agent.handle} {key} OTHER" if first.agent else f"model default OTHER{first.flags}"
     return f"The connection {connection.name} is {roles}. Choose another first, as in `pepe {command}`."
 
 
@@ -235,9 +233,3 @@ def _drop_from_fallbacks(draft: Draft, connection: Connection) -> Iterator[str]:
         if after != before:
             entry["fallbacks"] = after
             yield label
-
-
-def _forget_key(file: ConfigFile, reference: str | None, raw: Raw) -> None:
-    """Delete a key file that Pepe made, unless the config still refers to it."""
-    if reference and _OUR_KEY_FILE.fullmatch(reference) and reference.removeprefix("file:") not in json.dumps(raw):
-        (file.home.root / reference.removeprefix("file:")).unlink(missing_ok=True)

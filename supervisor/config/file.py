@@ -4,8 +4,8 @@ import json
 import os
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from pepe.protocol import limits
@@ -17,13 +17,24 @@ from pepe.supervisor.config.view import Config, Scope
 
 _LOCK_WAIT_SECONDS = 60
 
+Guard = Callable[[Config], None]
+"""Called under the lock with the config as it is, before any change. It raises to refuse."""
+
+
+def unguarded(config: Config) -> None:
+    """The operator's own commands need no further authority."""
+
 
 @dataclass(frozen=True)
 class Draft:
-    """The file's JSON as written, to change in place, and what it meant before the change."""
+    """The file's JSON as written, to change in place, and what it meant before the change.
+
+    `steps` are entered once the result is known to be valid, and undo their work if it is then not written.
+    """
 
     raw: Raw
     before: Config
+    steps: list[AbstractContextManager[None]] = field(default_factory=list)
 
     def section(self, *keys: str) -> Raw:
         """The object at this path, made if it is missing or null."""
@@ -71,7 +82,7 @@ class ConfigFile:
         return self._good
 
     @contextmanager
-    def edit(self) -> Iterator[Draft]:
+    def edit(self, guard: Guard = unguarded) -> Iterator[Draft]:
         """Lock the file and yield a draft. It is written if the block ends well and the result is valid."""
         from filelock import FileLock, Timeout
 
@@ -80,14 +91,26 @@ class ConfigFile:
             with FileLock(self.home.make(self.home.locks) / "config.lock", timeout=_LOCK_WAIT_SECONDS):
                 raw = self._read()
                 draft = Draft(raw, self._load(raw))
+                guard(draft.before)
                 if path.exists() and not os.access(path, os.W_OK):
                     raise ConfigError(f"{path} is read-only. Make it writable, or edit it by hand.")
                 yield draft
-                replace_file(path, self._serialise(draft))
+                data = self._serialise(draft)
+                with ExitStack() as steps:
+                    for step in draft.steps:
+                        steps.enter_context(step)
+                    replace_file(path, data)
         except Timeout as error:
             raise ConfigError(f"Another command has held {path} for {_LOCK_WAIT_SECONDS} s. Try again.") from error
         except OSError as error:
             raise ConfigError(f"Cannot write {path}: {error.strerror}. It is unchanged.") from error
+
+    def outcome(self, draft: Draft) -> Config:
+        """What the config would be with the draft's changes so far."""
+        try:
+            return self._load(draft.raw)
+        except ConfigError as error:
+            raise ConfigError(f"{error} Nothing was changed.") from None
 
     def _serialise(self, draft: Draft) -> bytes:
         raw = {"version": VERSION, **{key: value for key, value in draft.raw.items() if key != "version"}}

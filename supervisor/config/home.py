@@ -42,8 +42,16 @@ class Home:
         return self.root / "data" / "cache"
 
     @property
+    def kept(self) -> Path:
+        """What a removal took away, for its owner to look through or delete."""
+        return self.root / "kept"
+
+    @property
     def locks(self) -> Path:
         return self.root / "data" / "locks"
+
+    def project(self, project: str) -> Path:
+        return self.root / "projects" / project
 
     def workspace(self, project: str, agent: str) -> Path:
         return self.root / "projects" / project / "agents" / agent

@@ -6,8 +6,9 @@ import os
 import re
 import signal
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 from urllib.parse import parse_qsl, quote, urlsplit
 
@@ -15,11 +16,13 @@ from pepe.protocol.encoding import decode
 from pepe.protocol.errors import ConfigError
 from pepe.supervisor.config.file import replace_file
 from pepe.supervisor.config.home import Home
+from pepe.supervisor.config.parse import Raw
 from pepe.supervisor.config.schema import PluginTerms
 from pepe.supervisor.config.view import Config
 
 MASK = "[secret]"
 _VARIABLE = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)\}")
+_OUR_FILE = re.compile(r"file:(secrets/(?:model\.[\w.-]+\.[0-9a-f]{8}|plugin\.[\w-]+\.[0-9a-f]{8}\.[\w-]+))")
 _SECRET_NAME = re.compile("auth|key|token|secret|cookie|sig|code", re.IGNORECASE)
 # Local servers take placeholders such as "ollama" for a key; masking those would garble ordinary text.
 _SHORTEST_MASKED = 8
@@ -68,9 +71,10 @@ def secret_fields(config: Config) -> Iterator[tuple[str, str]]:
             yield f"mcp.{server}.url", written.url
 
 
-def secret_variables(config: Config) -> set[str]:
+@lru_cache(maxsize=2)
+def secret_variables(config: Config) -> frozenset[str]:
     """The environment variables that the config's secrets refer to."""
-    return {name for _, value in secret_fields(config) for name in _VARIABLE.findall(value)}
+    return frozenset(name for _, value in secret_fields(config) for name in _VARIABLE.findall(value))
 
 
 def keep_in_file(home: Home, name: str, value: str) -> str:
@@ -82,10 +86,19 @@ def keep_in_file(home: Home, name: str, value: str) -> str:
     return f"file:{relative}"
 
 
+def forget_key_files(home: Home, references: Iterable[str], after: Raw) -> None:
+    """Delete the files behind these references, if Pepe made them and the config no longer refers to them."""
+    left = json.dumps(after)
+    for value in references:
+        if (found := _OUR_FILE.fullmatch(value)) and found[1] not in left:
+            (home.root / found[1]).unlink(missing_ok=True)
+
+
 class Secrets:
     def __init__(self, home: Home) -> None:
         self._home = home
         self._known: list[str] = []
+        self._learnt_from: Config | None = None
         self._printed: dict[str, tuple[float, str]] = {}
 
     async def resolve(self, value: str, place: str, *, secret: bool = True) -> str:
@@ -101,7 +114,10 @@ class Secrets:
         return resolved
 
     def learn_from(self, config: Config) -> None:
-        """Know the config's secrets ahead of their use, as far as that runs no command."""
+        """Know the config's secrets ahead of their use, as far as that runs no command. Once for each config."""
+        if config is self._learnt_from:
+            return
+        self._learnt_from = config
         for place, value in secret_fields(config):
             if not value.startswith("exec:"):
                 with suppress(UnsetSecret):

@@ -1,116 +1,29 @@
 """One state of the config, indexed: what a name refers to, and which setting wins."""
 
 import hashlib
+import itertools
 from collections.abc import Mapping
-from dataclasses import dataclass
-from enum import StrEnum
 from pathlib import Path
-from typing import Any, Generic, Literal, TypeVar
+from typing import Any, Literal, TypeVar
 
 from pepe.protocol.errors import ConfigError, UsageError, suggest
-from pepe.protocol.slots import ModelInfo
 from pepe.protocol.tools import MCP_PLUGIN
 from pepe.sandbox.command import Settings
+from pepe.supervisor.config.entities import Agent, Chosen, Connection, Origin, Project, Scope, handle_of, split_handle
 from pepe.supervisor.config.schema import DEFAULT_PROJECT, AgentEntry, Document, ModelEntry, PluginEntry, ProjectEntry
+
+__all__ = ["Agent", "Chosen", "Config", "Connection", "Origin", "Project", "Scope", "handle_of", "split_handle"]
 
 T = TypeVar("T")
 ScopedKey = Literal["slots", "slot_timeouts_ms", "slot_on_failure", "tool_timeouts_ms"]
 FIRST_AGENT = "assistant"
-
-
-class Origin(StrEnum):
-    AGENT = "agent"
-    PROJECT = "project"
-    INSTALLATION = "installation"
-    PLUGIN = "plugin"
-    DEFAULT = "default"
-
-
-@dataclass(frozen=True)
-class Chosen(Generic[T]):
-    value: T
-    origin: Origin
-
-
-@dataclass(frozen=True)
-class Project:
-    id: str
-    name: str
-    entry: ProjectEntry
-
-
-@dataclass(frozen=True)
-class Agent:
-    """`key` is its key in the file, or None for the stand-in that answers until an agent is added."""
-
-    id: str
-    name: str
-    project: Project
-    entry: AgentEntry
-    key: str | None
-
-    @property
-    def handle(self) -> str:
-        return handle_of(self.project.name, self.name)
-
-
-@dataclass(frozen=True)
-class Connection:
-    """`key` is its key in the file, or None for one made from environment variables."""
-
-    name: str
-    entry: ModelEntry
-    key: str | None = None
-
-    @property
-    def info(self) -> ModelInfo:
-        return ModelInfo(name=self.name, model=self.entry.model, context_window=self.entry.context_window)
-
-
-@dataclass(frozen=True)
-class Scope:
-    """An agent in its project, a project, or with neither the installation."""
-
-    project: Project | None = None
-    agent: Agent | None = None
-
-    @classmethod
-    def of(cls, agent: Agent) -> "Scope":
-        return cls(agent.project, agent)
-
-    def at(self, origin: Origin) -> "Scope":
-        """The scope in which a setting of this origin is written."""
-        return {Origin.AGENT: self, Origin.PROJECT: Scope(self.project)}.get(origin, Scope())
-
-    def __str__(self) -> str:
-        if self.agent:
-            return f"agent {self.agent.handle}"
-        return f"project {self.project.name}" if self.project else "the installation"
-
-    @property
-    def flags(self) -> str:
-        """The options that name this scope in a command, with a space before them."""
-        if self.agent:
-            return f" --agent {self.agent.handle}"
-        return f" --project {self.project.name}" if self.project else ""
-
-
-def handle_of(project: str, name: str) -> str:
-    return name if project.lower() == DEFAULT_PROJECT else f"{project}/{name}"
-
-
-def split_handle(handle: str, project: str = DEFAULT_PROJECT) -> tuple[str, str]:
-    head, slash, tail = handle.partition("/")
-    return (head, tail) if slash else (project, handle)
-
-
-def derived_id(prefix: str, handle: str) -> str:
-    """The id of an entry written by hand without one. The next write stores it, so it survives a rename."""
-    return f"{prefix}_{hashlib.sha256(handle.lower().encode()).hexdigest()[:8]}"
+EVERYONE = "*"
+NO_DEFAULT = ""
+"""As a `default_agent`: no agent answers unless it is named."""
 
 
 class Config:
-    """Names match in any case, and an id works wherever a name does."""
+    """Names match in any case, and an id works wherever a name does. No look-up walks other projects' entries."""
 
     def __init__(self, document: Document, path: Path, environ: Mapping[str, str]) -> None:
         self.document = document
@@ -118,14 +31,28 @@ class Config:
         self._projects: dict[str, Project] = {}
         self._agents: dict[str, Agent] = {}
         self._connections: dict[str, Connection] = {}
+        self._agents_of: dict[str, list[Agent]] = {}
+        self._connections_of: dict[str, list[Connection]] = {}
+        self._retired = frozenset(document.retired_ids)
         self.projects = [self._add_project(name, entry) for name, entry in document.projects.items()]
         if DEFAULT_PROJECT not in self._projects:
             self.projects.insert(0, self._add_project(DEFAULT_PROJECT, ProjectEntry.model_construct()))
         self.agents = [self._add_agent(key, entry) for key, entry in document.agents.items()]
         self.connections = [self._add_connection(key, entry) for key, entry in document.models.items()]
-        if not self.connections and (found := _connection_from(environ)):
-            self.connections = [found]
+        if self.project().id not in self._connections_of and (found := _connection_from(environ)):
+            self.connections.append(found)
             self._connections[found.name] = found
+            self._connections_of[self.project().id] = [found]
+
+    def derived_id(self, name: str, project: Project | None = None) -> str:
+        """The id of a project, or of an agent in one, that is written without any. The next write stores it.
+
+        It skips the `retired_ids`, so that a namesake does not get the id of one that was renamed or removed.
+        """
+        seed = name if project is None or project is self.project() else f"{project.id}/{name}"
+        seeds = (f"{seed.lower()}{'#' * attempt}".encode() for attempt in itertools.count())
+        ids = (f"{'a' if project else 'p'}_{hashlib.sha256(seed).hexdigest()[:8]}" for seed in seeds)
+        return next(candidate for candidate in ids if candidate not in self._retired)
 
     def _index(self, index: dict[str, T], section: str, item: T, *references: str) -> T:
         for reference in references:
@@ -143,17 +70,19 @@ class Config:
         return self._projects[project.lower()], name
 
     def _add_project(self, name: str, entry: ProjectEntry) -> Project:
-        project = Project(entry.id or derived_id("p", name), name, entry)
+        project = Project(entry.id or self.derived_id(name), name, entry)
         return self._index(self._projects, "projects", project, name, project.id)
 
     def _add_agent(self, key: str, entry: AgentEntry) -> Agent:
         project, name = self._owner("agents", key)
-        agent = Agent(entry.id or derived_id("a", handle_of(project.name, name)), name, project, entry, key)
+        agent = Agent(entry.id or self.derived_id(name, project), name, project, entry, key)
+        self._agents_of.setdefault(project.id, []).append(agent)
         return self._index(self._agents, "agents", agent, agent.handle, agent.id)
 
     def _add_connection(self, key: str, entry: ModelEntry) -> Connection:
         project, name = self._owner("models", key)
         connection = Connection(handle_of(project.name, name), entry, key)
+        self._connections_of.setdefault(project.id, []).append(connection)
         return self._index(self._connections, "models", connection, connection.name)
 
     def find_project(self, reference: str) -> Project | None:
@@ -185,32 +114,87 @@ class Config:
             return self.default_agent(owner or self.project())
         if found := self.find_agent(reference, owner):
             return found
-        if reference == FIRST_AGENT and (stand_in := self.default_agent(owner or self.project())).key is None:
+        stand_in = self.stand_in(owner or self.project())
+        if stand_in and reference in (stand_in.name, stand_in.handle, stand_in.id):
             return stand_in
+        if owner:  # the names in other projects are not this one's to know
+            near = suggest(reference, (agent.name for agent in self.agents_of(owner)))
+            where = f"in project {owner.name}.{near} See `pepe agent list --project {owner.name}`."
+            raise UsageError(f"There is no agent {reference!r} {where}")
         near = suggest(reference, (agent.handle for agent in self.agents))
-        where = f" in project {owner.name}" if owner else ""
-        raise UsageError(f"There is no agent {reference!r}{where}.{near} See `pepe agent list --all`.")
+        raise UsageError(f"There is no agent {reference!r}.{near} See `pepe agent list --all`.")
+
+    def agents_of(self, project: Project) -> list[Agent]:
+        return self._agents_of.get(project.id, [])
+
+    def find_same(self, agent: Agent) -> Agent | None:
+        """An agent of an earlier config as it is in this one, whatever it is called now. Never a namesake."""
+        project = self.find_project(agent.project.id)
+        found = project and (self._agents.get(agent.id.lower()) or self.stand_in(project))
+        return found if found and found.id == agent.id and found.project is project else None
+
+    def _named_default(self, project: Project) -> str | None:
+        if project.entry.default_agent is None and project is self.project():
+            return self.document.default_agent
+        return project.entry.default_agent
+
+    def stand_in(self, project: Project) -> Agent | None:
+        """The agent that answers in a project until its first one is added."""
+        if self.agents_of(project) or self._named_default(project) is not None:
+            return None
+        return Agent(self.derived_id(FIRST_AGENT, project), FIRST_AGENT, project, AgentEntry.model_construct(), None)
+
+    def find_default_agent(self, project: Project) -> Agent | None:
+        if (named := self._named_default(project)) is not None:
+            return self.find_agent(named, project)
+        return self.stand_in(project) or self.agents_of(project)[0]
 
     def default_agent(self, project: Project) -> Agent:
-        named = project.entry.default_agent or (self.document.default_agent if project is self.project() else None)
-        if named:
-            if found := self.find_agent(named, project):
-                return found
-            fix = "Choose one with `pepe agent add NAME --default`."
+        if found := self.find_default_agent(project):
+            return found
+        flag = "" if project is self.project() else f" --project {project.name}"
+        fix = f"Choose one with `pepe agent {'default' if self.agents_of(project) else 'add'} NAME{flag}`."
+        if named := self._named_default(project):
             raise ConfigError(f"{self.path}: default_agent {named!r} is no agent of project {project.name}. {fix}")
-        if first := next((agent for agent in self.agents if agent.project is project), None):
-            return first
-        agent_id = derived_id("a", handle_of(project.name, FIRST_AGENT))
-        return Agent(agent_id, FIRST_AGENT, project, AgentEntry.model_construct(), None)
+        raise ConfigError(f"Project {project.name} has no default agent. {fix}")
+
+    def routes(self, agent: Agent) -> list[Agent]:
+        """The others that it may message, all of them in its own project."""
+        if (sender := self.find_same(agent)) is None:
+            return []
+        peers = (self.find_agent(name, sender.project) for name in sender.entry.can_message)
+        return list({peer.id: peer for peer in peers if peer and peer is not sender}.values())
+
+    def may_manage(self, admin: Agent, target: Agent) -> bool:
+        """By `can_manage` as it is in this config. Unset means itself, and "*" all of its own project."""
+        current = self.find_same(admin)
+        if current is None or target.project.id != current.project.id:
+            return False
+        if (names := current.entry.can_manage) is None:
+            return target.id == current.id
+        named = (self.find_agent(name, current.project) for name in names)
+        return EVERYONE in names or any(found and found.id == target.id for found in named)
+
+    def may_create(self, admin: Agent, name: str) -> bool:
+        """Whether it would manage a new agent of this name, which is in its own project."""
+        current = self.find_same(admin)
+        if current is None or self.find_project(split_handle(name, current.project.name)[0]) is not current.project:
+            return False
+        wanted, names = self._within(name, current.project), current.entry.can_manage or ()
+        return any(item == EVERYONE or self._within(item, current.project) == wanted for item in names)
 
     def scope(self, agent: str | None = None, project: str | None = None) -> Scope:
         if agent is not None:
             return Scope.of(self.agent(agent, project))
         return Scope(self.project(project) if project is not None else None)
 
+    def _model_owners(self, project: Project) -> list[Project]:
+        default = self.project()
+        return [project, default] if project.entry.global_models and project.id != default.id else [project]
+
     def find_connection(self, reference: str, project: Project) -> Connection | None:
-        """Among those that the project can see: its own, then the default project's."""
-        for owner in (project, self.project()):
+        """Among those that the project can see: its own, then with `global_models` the default project's."""
+        for owner in self._model_owners(project):
             found = self._connections.get(self._within(reference, owner))
             if found and split_handle(found.name)[0].lower() == owner.name.lower():
                 return found
@@ -219,7 +203,10 @@ class Config:
     def connection(self, reference: str, project: Project) -> Connection:
         if found := self.find_connection(reference, project):
             return found
-        near = suggest(reference, (connection.name for connection in self.visible_connections(project)))
+        if self.find_connection(reference, self.project()):
+            fix = f"`pepe model add NAME --project {project.name}` gives it one of its own."
+            raise UsageError(f"Project {project.name} has global_models off, so it cannot use {reference!r}. {fix}")
+        near = suggest(reference, (split_handle(item.name)[1] for item in self.visible_connections(project)))
         raise UsageError(f"There is no model connection {reference!r}.{near} See `pepe model list`.")
 
     def name_in(self, project: Project, connection: Connection) -> str:
@@ -228,12 +215,16 @@ class Config:
         return f"{DEFAULT_PROJECT}/{connection.name}" if hidden else connection.name
 
     def visible_connections(self, project: Project) -> list[Connection]:
-        return [item for item in self.connections if self.find_connection(item.name, project) is item]
+        offered = (item for owner in self._model_owners(project) for item in self._connections_of.get(owner.id, ()))
+        return [item for item in offered if self.find_connection(item.name, project) is item]
 
     def default_connection(self, project: Project) -> Connection | None:
-        if named := project.entry.default_model or self.document.default_model:
+        inherits = project.entry.global_models or project.id == self.project().id
+        inherited = self.document.default_model if inherits else None
+        if named := project.entry.default_model or inherited:
             return self.connection(named, project)
-        return next(iter(self.visible_connections(project)), None)
+        firsts = (self._connections_of.get(owner.id) for owner in self._model_owners(project))
+        return next((connections[0] for connections in firsts if connections), None)
 
     def chain(self, agent: Agent) -> list[Connection]:
         """The agent's connection, then its fallbacks. Those of a fallback are not followed."""
@@ -241,7 +232,9 @@ class Config:
         first = self.connection(named, project) if named else self.default_connection(project)
         if first is None:
             return []
-        names = first.entry.fallbacks if agent.entry.fallbacks is None else agent.entry.fallbacks
+        names = agent.entry.fallbacks
+        if names is None:  # they mean what the connection's owner meant, not a tenant's connections of those names
+            names, project = first.entry.fallbacks, self.project(split_handle(first.name)[0])
         chain = [first, *filter(None, (self.find_connection(name, project) for name in names))]
         return list({connection.name: connection for connection in chain}.values())
 
