@@ -39,6 +39,8 @@ class TerminalPerson:
         lines = [f"\n{question.agent} wants to run {question.tool}:"]
         for name, value in question.arguments.items():
             text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+            if "\n" in text and question.caution and question.caution.preview:
+                text = "(see the change below)"
             # The bar keeps an argument's lines from passing for ours.
             lines.append(f"  | {one_line(name)}: " + text.replace("\n", "\n  |   "))
         if caution := question.caution:

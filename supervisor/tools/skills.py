@@ -28,9 +28,8 @@ def skill(ctx: ToolContext, name: str) -> str:
     if found.hidden:
         raise ToolError(f"The skill {name} sets disable-model-invocation, so only the user can call on it.")
     document = parse(found.read())
-    return (
-        f"[The skill {name}, from skills/{found.entry}.{_supporting(found)}]\n\n{document.body or document.description}"
-    )
+    heading = f"[The skill {name}, from skills/{found.entry}.{_supporting(found)}]"
+    return f"{heading}\n\n{document.body or document.description}"
 
 
 def scan_skill(ctx: ToolContext, content: str) -> str:
