@@ -1,5 +1,6 @@
 """`pepe model`: connections to model providers."""
 
+import re
 import sys
 from dataclasses import asdict
 from typing import Annotated, Any
@@ -11,8 +12,10 @@ from pepe.cli.options import AsJson, ForProject, config_file, names
 from pepe.protocol.errors import UsageError
 from pepe.protocol.text import one_line
 from pepe.supervisor.config import connections
+from pepe.supervisor.config.schema import ModelEntry
 from pepe.supervisor.config.secrets import Secrets
 from pepe.supervisor.config.view import Config, Connection
+from pepe.supervisor.usage import money
 
 app = typer.Typer(no_args_is_help=True, help="Add, list and test model connections.")
 
@@ -28,7 +31,9 @@ ApiKey = Annotated[
 ]
 ModelId = Annotated[str | None, typer.Option(metavar="ID", help="The provider's name for the model.")]
 ContextWindow = Annotated[int | None, typer.Option(min=1, metavar="TOKENS", help="How much the model can read.")]
+Price = Annotated[str | None, typer.Option(metavar="PRICE", help="For a million tokens; none removes it.")]
 
+_PRICES = ("input_price", "cached_input_price", "output_price")
 _NONE = "No model is configured. Add one with `pepe setup`."
 
 
@@ -45,6 +50,13 @@ def add(
     header: Annotated[
         list[str] | None, typer.Option(metavar="'NAME: VALUE'", help="Send this too; repeatable.")
     ] = None,
+    input_price: Price = None,
+    output_price: Price = None,
+    cached_input_price: Price = None,
+    require_redaction: Annotated[
+        bool | None,
+        typer.Option("--require-redaction/--no-require-redaction", help="Refuse agents that have no redaction hook."),
+    ] = None,
     default: Annotated[bool, typer.Option("--default", help="Make it the default.")] = False,
     project: ForProject = None,
 ) -> None:
@@ -57,8 +69,12 @@ def add(
         "max_tokens": max_tokens,
         "temperature": temperature,
         "headers": dict(map(_header, header)) if header else None,
+        "require_redaction": require_redaction,
     }
     fields = {key: value for key, value in given.items() if value is not None}
+    for key, text in zip(_PRICES, (input_price, cached_input_price, output_price), strict=True):
+        if text is not None:
+            fields[key] = _price(key, text)
     if api_key is not None:
         fields["api_key"] = key_given(api_key)
     connection, new = connections.save_connection(config_file(), name, fields, project=project, default=default)
@@ -75,13 +91,15 @@ def list_(
     """List the connections. No key is shown."""
     config = config_file().current()
     found = [
-        connections.describe(config, item, connections.owner_of(config, item.name, project))
+        (connections.describe(config, item, connections.owner_of(config, item.name, project)), item.entry)
         for item in (config.connections if everywhere else config.visible_connections(config.project(project)))
     ]
     if as_json:
-        terminal.answer_json([asdict(item) for item in found])
+        more = (*_PRICES, "require_redaction")
+        terminal.answer_json([asdict(item) | {key: getattr(entry, key) for key in more} for item, entry in found])
     elif found:
-        terminal.table(("name", "model", "base url", "key", "window", "fallbacks", "notes"), map(_row, found))
+        header = ("name", "model", "base url", "key", "window", "fallbacks", "price in/cached/out", "notes")
+        terminal.table(header, (_row(*pair) for pair in found))
     else:
         terminal.say(_NONE)
 
@@ -132,6 +150,15 @@ def _header(option: str) -> tuple[str, str]:
     return name.strip(), value.strip()
 
 
+def _price(key: str, text: str) -> float | None:
+    if text.strip().lower() in ("", "none"):
+        return None
+    if not re.fullmatch(r"[0-9]{1,9}(\.[0-9]{0,12})?|\.[0-9]{1,12}", text.strip()):
+        flag = f"--{key.replace('_', '-')}"
+        raise UsageError(f"{flag} {text!r} is not a price. Write a plain number for a million tokens, such as 0.25.")
+    return float(text)
+
+
 def _named_or_default(config: Config, name: str | None, project: str | None) -> Connection:
     if name is not None:
         return config.connection(name, connections.owner_of(config, name, project))
@@ -140,7 +167,13 @@ def _named_or_default(config: Config, name: str | None, project: str | None) -> 
     raise UsageError(_NONE)
 
 
-def _row(item: connections.Description) -> tuple[object, ...]:
-    notes = ", ".join(filter(None, ("default" * item.default, "from the environment" * (item.source != "config"))))
-    fallbacks = ",".join(item.fallbacks) or "-"
-    return item.name, item.model, item.base_url, item.api_key or "-", item.context_window, fallbacks, notes
+def _row(item: connections.Description, entry: ModelEntry) -> tuple[object, ...]:
+    notes = {
+        "default": item.default,
+        "from the environment": item.source != "config",
+        "requires redaction": entry.require_redaction,
+    }
+    prices = [getattr(entry, key) for key in _PRICES]
+    price = "/".join(map(money.price, prices)) if any(value is not None for value in prices) else "-"
+    address = item.name, item.model, item.base_url, item.api_key or "-"
+    return *address, item.context_window, ",".join(item.fallbacks) or "-", price, ", ".join(filter(notes.get, notes))

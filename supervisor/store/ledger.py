@@ -1,9 +1,10 @@
 """The ledger: a row for each request that a provider may bill. Times are microseconds, amounts billionths."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import astuple, dataclass, fields
+from dataclasses import dataclass, fields
 from typing import Literal
 
+from pepe.protocol.text import well_formed
 from pepe.supervisor.store.database import Database, Transaction
 
 _PAGE = 500
@@ -47,8 +48,13 @@ class Sums:
     list_cost: int = 0
     billable_cost: int = 0
 
+    @classmethod
+    def of(cls, entry: Entry) -> "Sums":
+        tokens = entry.input_tokens, entry.cached_tokens, entry.output_tokens
+        return cls(1, int(entry.estimated), int(not entry.priced), *tokens, entry.list_cost, entry.billable_cost)
+
     def __add__(self, other: "Sums") -> "Sums":
-        return Sums(*map(sum, zip(astuple(self), astuple(other), strict=True)))
+        return Sums(*map(sum, zip(vars(self).values(), vars(other).values(), strict=True)))
 
 
 @dataclass(frozen=True)
@@ -61,7 +67,7 @@ class Selection:
     session_key: str | None = None
 
     def where(self) -> tuple[str, list[str]]:
-        given = {name: value for name, value in vars(self).items() if value is not None}
+        given = {name: well_formed(value) for name, value in vars(self).items() if value is not None}
         return " AND ".join(f"{name} = ?" for name in given) or "1 = 1", list(given.values())
 
 
@@ -108,7 +114,8 @@ class Ledger:
             sum(output_tokens), {sum_of("list_cost")}, {sum_of("billable_cost")}
             FROM ledger WHERE {where} AND at >= ? AND at < ? GROUP BY {keys}"""
         for row in self._database.read(sql, *values, starts, ends):
-            yield row[: len(by)], Sums(*row[len(by) : -4], joined(*row[-4:-2]), joined(*row[-2:]))  # type: ignore[call-arg]
+            figures = [*row[len(by) : -4], joined(*row[-4:-2]), joined(*row[-2:])]
+            yield row[: len(by)], Sums(*figures)
 
     def latest_runs(self, selection: Selection, limit: int) -> list[str]:
         """Their ids, newest first. Reads no further back than it must."""

@@ -49,3 +49,7 @@ def rounded(amount: int) -> str:
     """To read at a glance: four decimals, or all of them where those would show nothing."""
     step = UNIT // 10_000
     return exact(amount if amount < step else (amount + step // 2) // step * step)
+
+
+def price(value: float | None) -> str:
+    return "-" if value is None else exact(amount_of(value))

@@ -35,7 +35,7 @@ def test_list_shows_no_secret(pepe):
         ("a", "inline", False),
         ("b", "exec:", True),
     ]
-    assert table.splitlines()[2].split() == ["b", "m", ENTRY["base_url"], "exec:", "128000", "a", "default"]
+    assert table.splitlines()[2].split() == ["b", "m", ENTRY["base_url"], "exec:", "128000", "a", "-", "default"]
     assert KEY not in f"{listed} {table}"
 
 
