@@ -55,7 +55,7 @@ def test_every_command_and_flag_in_an_example_exists(page):
     text = "".join(blocks(page, "sh", "console")).replace("\\\n", " ")
     for line in re.findall(r"(?:^|[$|&] )pepe ([^|\n]*)", text, re.MULTILINE):
         command, words = root, shlex.split(line, comments=True)
-        while words and hasattr(command, "commands"):
+        while words and hasattr(command, "commands") and not words[0].startswith("-"):
             command = command.commands[words.pop(0)]
         flags = {flag for option in command.params for flag in (*option.opts, *option.secondary_opts)}
         assert {word for word in words if word.startswith("--")} <= flags, line
