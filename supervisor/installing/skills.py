@@ -140,10 +140,8 @@ def _candidate(home: Home, path: Path, name: str, label: str, scratch: Path) -> 
     elif real.is_file() and path.suffix == ".md":
         files = {ENTRY: bundle.read(Folder(real.parent), real.name)[""]}
     else:
-        inside = sorted(
-            str(found.parent.relative_to(real)) for glob in ("*", "*/*") for found in real.glob(f"{glob}/{ENTRY}")
-        )
-        choose = f"; choose one of the skills in it, such as {inside[0]}" if inside else ""
+        inside = sorted([*real.glob(f"*/{ENTRY}"), *real.glob(f"*/*/{ENTRY}")])
+        choose = f"; choose one of the skills in it, such as {inside[0].parent.relative_to(real)}" if inside else ""
         raise InvalidSkill(f"give a .md file, or a folder, .tar.gz or git repository that holds {ENTRY}{choose}")
     if ENTRY not in files:
         raise InvalidSkill(f"its {ENTRY} is not a file")
