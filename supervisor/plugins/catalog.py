@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from pepe.protocol.description import Description
 from pepe.protocol.failures import PluginFailure, Reason
+from pepe.protocol.hooks import PII_REDACT
 from pepe.protocol.tools import MCP_TOOL, RESERVED_TOOLS, ToolSpec
 from pepe.sandbox.erase import erase
 from pepe.sandbox.tasks import to_the_end
@@ -65,6 +66,8 @@ class Catalog:
 
     async def listing(self, name: str, config: Config, *, recheck: bool = True) -> Listing:
         """Waits a few seconds at most. Without `recheck`, not at all for code that is known not to load."""
+        if name == PII_REDACT:
+            return Listing(name, Description(has_transform=True, redacts=True))
         try:
             found = await self._plugins.specs.finder.find(name)
             if name in self._known and self._known[name][0] == found.revision:

@@ -14,6 +14,7 @@ from pepe.supervisor.config.view import Agent, Config, Project
 from pepe.supervisor.models.errors import ModelError
 from pepe.supervisor.plugins.http import Http
 from pepe.supervisor.plugins.terms import Terms
+from pepe.supervisor.privacy.errors import RedactionFailed, RedactionRequired
 from pepe.supervisor.usage.accounts import CapReached
 
 Arguments = dict[str, Any]
@@ -91,6 +92,10 @@ class Requests:
         except CapReached as error:
             self.met_cap = True
             raise PepeError("ctx.complete has no answer: the project has reached its monthly budget.") from error
+        except RedactionRequired as error:
+            raise PepeError(f"ctx.complete has no answer. {error}") from error
+        except RedactionFailed as error:
+            raise PepeError("ctx.complete has no answer: a redaction hook failed. See `pepe doctor`.") from error
         except PepeError as error:
             # The provider's words, and ours about the config, can name an address or a file.
             failed = f"the model connection {error.connection} failed" if isinstance(error, ModelError) else "no model"

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from pepe.protocol.errors import UsageError, suggest
 from pepe.protocol.failures import PluginFailure, Reason
+from pepe.protocol.hooks import PII_REDACT
 from pepe.protocol.slots import BUILTIN
 from pepe.protocol.tools import MCP_PLUGIN
 from pepe.supervisor.config.home import Home
@@ -34,7 +35,7 @@ class Source:
 
 
 def is_name(name: str) -> bool:
-    return bool(NAME.fullmatch(name)) and name.lower() != BUILTIN and not name.startswith("_")
+    return bool(NAME.fullmatch(name)) and name.lower() not in (BUILTIN, PII_REDACT) and not name.startswith("_")
 
 
 def installed(home: Home) -> list[str]:
@@ -63,6 +64,8 @@ def require(home: Home, name: str) -> str:
     """The path of a plugin that the operator named."""
     if path := path_of(home, name) if is_name(name) else None:
         return path
+    if name == PII_REDACT:
+        raise UsageError(f"{name} is a builtin hook, and no plugin. See `pepe privacy show`.")
     if name.startswith(MCP_PLUGIN):
         raise UsageError(f"{name!r} names an MCP server, which `pepe mcp` manages. See `pepe mcp list`.")
     raise UsageError(f"No plugin {name!r} is installed.{suggest(name, installed(home))} See `pepe plugin list`.")

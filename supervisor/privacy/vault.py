@@ -1,5 +1,77 @@
 """Which token stands for which value."""
 
+import threading
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from pepe.supervisor.privacy.known import Known
+
+
+@dataclass(frozen=True)
+class Value:
+    """`text` is what its token turns back into. `key` is the same for all of its spellings.
+
+    `digits`, if any, are those by which it is known again, whatever stands between them.
+    """
+
+    label: str
+    text: str
+    key: str
+    digits: str = ""
+
 
 class Vault:
-    """That of one session."""
+    """That of one session. Masking runs in threads, which hold `lock`; looking a token up needs none."""
+
+    def __init__(self) -> None:
+        self.lock = threading.RLock()
+        self.values: dict[str, Value] = {}
+        self.counts: dict[str, int] = {}
+        self.reserved: set[str] = set()
+        """Tokens that a model wrote though they stood for nothing. They never will."""
+        self.spellings, self.numbers = Known(), Known()
+        self.masked: dict[tuple[str, str], str] = {}
+        """By its kind, what each text became under `masked_under`, so that none is scanned twice."""
+        self.masked_under: object = None
+        self.masked_characters = 0
+        self._tokens: dict[tuple[str, str], str] = {}
+
+    def token_for(self, value: Value) -> str:
+        if (token := self._tokens.get((value.label, value.key))) is None:
+            while token is None or token in self.reserved or token in self.values:
+                self.counts[value.label] = self.counts.get(value.label, 0) + 1
+                token = f"[{value.label}_{self.counts[value.label]}]"
+            self._keep(token, value)
+        return token
+
+    def to_json(self) -> dict[str, Any]:
+        """It holds the real values, so it is as private as the conversation."""
+        values = {token: dict(vars(value)) for token, value in self.values.copy().items()}
+        return {"values": values, "reserved": sorted(self.reserved.copy())}
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> "Vault":
+        vault = cls()
+        vault.reserved.update(stored["reserved"])
+        for token, fields in stored["values"].items():
+            vault._keep(token, value := Value(**fields))
+            vault.counts[value.label] = vault.counts.get(value.label, 0) + 1
+        return vault
+
+    def _keep(self, token: str, value: Value) -> None:
+        self.values[token] = value
+        self._tokens[value.label, value.key] = token
+        if value.digits:
+            self.numbers.add(value.digits, token)
+        elif value.label != CUT:
+            self.spellings.add(lowered(value.text), token)
+
+
+CUT = "CUT"
+"""The label of what lies beside a cut in a text, and so may be a part of a value."""
+
+
+def lowered(text: str) -> str:
+    """In lower case and as long as before, which the dotted capital I alone would not be."""
+    return text.replace("\u0130", "i").lower()

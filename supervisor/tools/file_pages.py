@@ -1,11 +1,15 @@
 """One page of a text of any size, with a note on how to get the next."""
 
+import re
 from typing import TextIO
 
 from pepe.protocol.errors import ToolError
 
 _CHUNK = 256 * 1024
 _NOTE_ROOM = 120
+# Half of an address or a number on each of two pages could not be recognised, and so not masked.
+_BETWEEN_VALUES = re.compile(r'.*(?:[,;"<>{}|\t]|(?<![0-9A-Z)]) (?=[^A-Z]))')
+_GIVEN_UP = 200
 
 
 def page(stream: TextIO, *, offset: int, column: int, lines: int | None, room: int) -> str:
@@ -21,6 +25,8 @@ def page(stream: TextIO, *, offset: int, column: int, lines: int | None, room: i
     if whole := wanted[: wanted.rfind("\n") + 1]:
         following = offset + whole.count("\n")
         return f"{whole}[Lines {offset}-{following - 1} shown. For more, use offset={following}.]"
+    if found := _BETWEEN_VALUES.match(wanted, max(len(wanted) - _GIVEN_UP, 0)):
+        wanted = wanted[: found.end()]
     return f"{wanted}\n[Line {offset} goes on. For more, use offset={offset}, column={column + len(wanted)}.]"
 
 

@@ -40,7 +40,7 @@ async def run_harness(turn: Turn, plugin: str, messages: list[Message], timeout_
     if content and content != turn.last_said:
         turn.emit(Assistant(content))
     turn.emit(SlotAnswered(HARNESS.name, plugin, elapsed_ms(began)))
-    return content, conversation
+    return content, turn.path.from_harness(conversation)
 
 
 async def _pinned_code(slots: Occupancy, plugin: str) -> HarnessCode:
@@ -62,7 +62,7 @@ async def _pinned_code(slots: Occupancy, plugin: str) -> HarnessCode:
 async def _supervise(turn: Turn, plugin: str, code: HarnessCode, messages: list[Message], timeout_ms: int) -> Result:
     handle, outcome = TurnHandle(turn, plugin), concurrent.futures.Future[Result]()
     opts = {"on_event": handle.on_event, "timeout_ms": timeout_ms, "cwd": str(turn.slots.place.cwd)}
-    arguments = handle.agent, copy.deepcopy(messages), opts
+    arguments = handle.agent, copy.deepcopy(await turn.path.for_harness(messages)), opts
     set_up = turn.slots.services.harnesses_set_up
 
     def drive() -> None:
@@ -75,11 +75,13 @@ async def _supervise(turn: Turn, plugin: str, code: HarnessCode, messages: list[
     # A daemon, since a thread cannot be killed and a hung one must not keep the process from ending.
     threading.Thread(target=drive, name=f"pepe-harness-{plugin}", daemon=True).start()
     try:
-        return await asyncio.wait_for(asyncio.wrap_future(outcome), timeout_ms / 1000)
+        result = await asyncio.wait_for(asyncio.wrap_future(outcome), timeout_ms / 1000)
     except TimeoutError:
         raise PluginFailure(Reason.TIMEOUT, f"it gave no answer in {timeout_ms} ms") from None
     finally:
         await handle.revoke()
+    handle.flush()
+    return result
 
 
 def _call(plugin: str, code: HarnessCode, arguments: Any, ctx: HarnessContext, set_up: set[tuple[str, str]]) -> Result:

@@ -5,13 +5,13 @@ import concurrent.futures
 import copy
 import json
 import os
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
 from pepe.protocol.context import UsageTier
 from pepe.protocol.errors import PepeError
 from pepe.protocol.events import AssistantDelta, Event, Notice
-from pepe.protocol.messages import Message
+from pepe.protocol.messages import Message, text_of
 from pepe.protocol.slots import AgentInfo, message_list
 from pepe.protocol.text import well_formed
 from pepe.supervisor.models.reply import Call
@@ -44,6 +44,7 @@ class TurnHandle:
         self._loop = asyncio.get_running_loop()
         self._tasks: set[asyncio.Task[Any]] = set()
         self._problems: dict[str, str] = {}
+        self._stream = turn.path.stream()
         self._revoked = False
 
     async def revoke(self) -> None:
@@ -53,6 +54,11 @@ class TurnHandle:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
+    def flush(self) -> None:
+        """Show what was held back of its deltas as the possible start of a token."""
+        if self._stream:
+            self._stream.flush()
+
     def on_event(self, event: tuple[str, str]) -> None:
         if not (
             isinstance(event, tuple | list) and len(event) == 2 and isinstance(event[1], str) and event[0] in _EVENTS
@@ -60,7 +66,8 @@ class TurnHandle:
             raise TypeError(f"on_event takes a pair of {' or '.join(map(repr, _EVENTS))} and a string")
         # Text that the hooks have yet to see is not shown.
         held_back = event[0] == "assistant_delta" and self._turn.hooks.rewrite_text
-        self._do(lambda: None if held_back else self._turn.emit(_EVENTS[event[0]](well_formed(event[1]))))
+        emit = self._stream.emit if self._stream else self._turn.emit
+        self._do(lambda: None if held_back else emit(_EVENTS[event[0]](well_formed(event[1]))))
 
     def trace(self, text: str) -> None:
         self.on_event(("notice", text))
@@ -73,7 +80,8 @@ class TurnHandle:
         return self._do(lambda: services.accounts.tier(services.file.current(), project))
 
     def memory_files(self) -> dict[str, str]:
-        return self._wait(lambda: memory.files(self._turn.slots))
+        files = self._wait(lambda: memory.files(self._turn.slots))
+        return dict(zip(files, self._masked(files.values()), strict=True))
 
     def taint(self) -> None:
         self._do(lambda: self._turn.toolbox.taint.add(Outside(f"harness {self._plugin}")))
@@ -82,12 +90,14 @@ class TurnHandle:
         return copy.deepcopy(self._do(lambda: [spec.to_json() for spec in self._turn.toolbox.specs]))
 
     def call_model(self, messages: list[Message], *, tools: bool = True) -> Message:
+        self._do(self.flush)
         reply = self._wait(lambda: self._turn.call_model(message_list(messages), tools=tools))
         self._problems.update({call.id: call.problem for call in reply.calls if call.problem})
         return reply.message
 
     def complete(self, messages: list[Message]) -> str:
-        return self._wait(lambda: self._turn.call_model(message_list(messages), tools=False, stream=False)).text
+        hooked = self._wait(lambda: self._turn.hooks.messages(message_list(messages)))
+        return text_of(self._wait(lambda: self._turn.call_model(hooked, tools=False, stream=False)).message)
 
     def authorize(self, name: str, arguments: Mapping[str, Any]) -> bool:
         toolbox = self._turn.toolbox
@@ -95,20 +105,25 @@ class TurnHandle:
 
     def run_tool(self, name: str, arguments: Mapping[str, Any]) -> str:
         call = Call(f"call_{os.urandom(6).hex()}", name, json.dumps(dict(arguments)), None)
-        return self._wait(lambda: self._turn.run_tools([call]))[0].output
+        return self._masked([self._wait(lambda: self._turn.run_tools([call]))[0].output])[0]
 
     def run_tool_calls(self, message: Message) -> list[Message]:
         calls = [
             Call(call["id"], call["function"]["name"], call["function"]["arguments"], self._problems.get(call["id"]))
             for call in message.get("tool_calls") or ()
         ]
-        return [result_message(result) for result in self._wait(lambda: self._turn.run_tools(calls))]
+        results = [result_message(result) for result in self._wait(lambda: self._turn.run_tools(calls))]
+        return self._wait(lambda: self._turn.path.for_harness(results))
 
     def compact(self, messages: list[Message]) -> list[Message]:
         async def fit() -> list[Message]:
             return await (await self._turn.window()).fit(message_list(messages))
 
         return self._wait(fit)
+
+    def _masked(self, texts: Iterable[str]) -> list[str]:
+        messages = [{"role": "tool", "content": text} for text in texts]
+        return [message["content"] for message in self._wait(lambda: self._turn.path.for_harness(messages))]
 
     def _do(self, action: Callable[[], T]) -> T:
         async def act() -> T:

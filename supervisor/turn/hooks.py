@@ -4,33 +4,47 @@ import asyncio
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from pepe.protocol.description import Description
-from pepe.protocol.errors import ConfigError, PepeError
+from pepe.protocol.errors import ConfigError
 from pepe.protocol.events import Hooked, PluginFailed
 from pepe.protocol.failures import PluginFailure
-from pepe.protocol.hooks import TIMEOUT_MS, Stage, hook_text
+from pepe.protocol.hooks import PII_REDACT, TIMEOUT_MS, Stage, hook_text
 from pepe.protocol.messages import Message, identity, public
 from pepe.protocol.slots import WrongShape, message_list
 from pepe.supervisor.permissions.taint import Taint
 from pepe.supervisor.plugins import source
 from pepe.supervisor.plugins.calls import Request
-from pepe.supervisor.plugins.enabling import hooks_of, is_hook, unfit
+from pepe.supervisor.plugins.enabling import hooks_of, is_hook, plugin_hooks_of, unfit
 from pepe.supervisor.plugins.requests import Caller
+from pepe.supervisor.privacy.errors import RedactionFailed
+from pepe.supervisor.privacy.texts import rewritten, texts_of
+from pepe.supervisor.privacy.vault import Vault
 from pepe.supervisor.slots.occupancy import elapsed_ms
 from pepe.supervisor.slots.services import Services
 
+if TYPE_CHECKING:
+    from pepe.supervisor.privacy.boundary import Boundary
+
 T = TypeVar("T")
 
+_STAGES: dict[str, Stage] = {"system": "system", "developer": "system", "tool": "tool_result"}
 
-class RedactionFailed(PepeError):
-    """A hook that redacts has failed, so the text that it was to clean must go nowhere."""
+
+def boundary_of(caller: Caller, vault: Vault) -> "Boundary | None":
+    """The builtin hook, if the agent has it."""
+    if PII_REDACT not in hooks_of(caller.agent):
+        return None
+    from pepe.supervisor.privacy.boundary import Boundary
+    from pepe.supervisor.privacy.settings import settings_of
+
+    return Boundary(settings_of(caller.config, caller.agent.project), vault)
 
 
 @dataclass(frozen=True)
 class Hooks:
-    """In the agent's order. Each is given what the one before returned."""
+    """The plugins among them, in the agent's order. Each is given what the one before returned."""
 
     services: Services
     caller: Caller
@@ -40,7 +54,7 @@ class Hooks:
     @classmethod
     async def of(cls, services: Services, caller: Caller, taint: Taint) -> "Hooks":
         agent, enabled = caller.agent, {}
-        for name in dict.fromkeys(hooks_of(agent)):
+        for name in plugin_hooks_of(agent):
             services.plugins.warm_ahead(name, agent)
             listing = await services.catalog.listing(name, caller.config, recheck=False)
             offers, path = listing.offers, source.path_of(services.file.home, name)
@@ -61,6 +75,20 @@ class Hooks:
     def rewrite_text(self) -> bool:
         """If so, the model's text cannot be shown before it is whole."""
         return any(offers.has_hook for offers in self.enabled.values())
+
+    @property
+    def redact(self) -> bool:
+        return any(offers.redacts for offers in self.enabled.values())
+
+    async def messages(self, messages: Sequence[Message]) -> list[Message]:
+        """For messages that a plugin has put together, none of whose texts has been through a stage."""
+        return [await self._message(message) for message in messages] if self.rewrite_text else list(messages)
+
+    async def _message(self, message: Message) -> Message:
+        # An assistant's text is inbound too: it is on its way to the model, and `outbound` may put values back.
+        stage = _STAGES.get(message["role"], "inbound")
+        hooked = {text: await self.text(stage, text) for _, text in texts_of(message)}
+        return rewritten(message, lambda kind, text: hooked[text])
 
     async def text(self, stage: Stage, text: str) -> str:
         for name, offers in self.enabled.items():

@@ -1,32 +1,53 @@
 """The one path for every model call of an agent: hooks and redaction, then budget, failover and metering."""
 
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from pepe.protocol.events import Hooked
+from pepe.protocol.hooks import PII_REDACT
 from pepe.protocol.messages import Message
-from pepe.protocol.tools import ToolSpec
+from pepe.protocol.tools import ToolSpec, is_listed
 from pepe.supervisor.config.view import Connection
 from pepe.supervisor.models.reply import Reply
 from pepe.supervisor.permissions.taint import Taint
+from pepe.supervisor.plugins.enabling import hooks_of, plugin_hooks_of
 from pepe.supervisor.plugins.requests import Caller
+from pepe.supervisor.privacy.errors import RedactionRequired
+from pepe.supervisor.privacy.tokens import each_text
 from pepe.supervisor.privacy.vault import Vault
+from pepe.supervisor.slots.occupancy import elapsed_ms
 from pepe.supervisor.slots.services import Services
-from pepe.supervisor.turn.hooks import Hooks
+from pepe.supervisor.turn.hooks import Hooks, boundary_of
+from pepe.supervisor.turn.showing import RestoredStream
 from pepe.supervisor.usage.accounts import Purpose, Spender
+
+if TYPE_CHECKING:
+    from pepe.supervisor.privacy.boundary import Boundary
 
 
 @dataclass(frozen=True)
 class ModelPath:
+    """It has a `boundary` if the agent has `pii_redact`."""
+
     hooks: Hooks
-    vault: Vault
+    boundary: "Boundary | None"
 
     @classmethod
     async def of(cls, services: Services, caller: Caller, vault: Vault) -> "ModelPath":
-        return cls(await Hooks.of(services, caller, Taint(caller.emit)), vault)
+        return cls(await Hooks.of(services, caller, Taint(caller.emit)), boundary_of(caller, vault))
 
     def check(self, chain: Sequence[Connection]) -> None:
         """Raises unless this agent's text may go to every one of these connections."""
+        strict = next((connection for connection in chain if connection.entry.require_redaction), None)
+        if strict and not (self.boundary or self.hooks.redact):
+            agent = self.hooks.caller.agent
+            hooks = ",".join([*hooks_of(agent), PII_REDACT])
+            raise RedactionRequired(
+                f"The model connection {strict.name} requires redaction, and no hook of {agent.handle} redacts this "
+                f"call, so nothing was sent. Turn one on with `pepe agent set {agent.handle} hooks {hooks}`."
+            )
 
     async def complete(
         self,
@@ -43,27 +64,81 @@ class ModelPath:
         services, caller = self.hooks.services, self.hooks.caller
         self.check(chain)
         spender = Spender(caller.config, caller.agent, purpose, caller.run_id, caller.source, caller.session_key)
-        return await services.models.complete(
+        sent = await self._masked(await self.hooks.context(messages), quoted=purpose is Purpose.SUMMARY)
+        shown = self.stream()
+        reply = await services.models.complete(
             chain,
-            await self.hooks.context(messages),
+            sent,
             tools=tools,
-            emit=caller.emit,
+            emit=shown.emit if shown else caller.emit,
             stream_text=stream,
             temperature=temperature,
             max_tokens=max_tokens,
             meter=services.accounts.meter(spender),
         )
+        if shown:
+            shown.flush()
+        if self.boundary:
+            for text in (reply.text, *(call.arguments for call in reply.calls)):
+                self.boundary.redactor.reserve(text)
+        return reply
+
+    def stream(self) -> RestoredStream | None:
+        """For one reply's deltas. None if they hold nothing to restore."""
+        return RestoredStream(self.hooks.caller.emit, self.restored) if self.boundary else None
 
     def restored(self, text: str) -> str:
         """The model's text with the real values back in it."""
-        return text
+        if self.boundary is None:
+            return text
+        return self.boundary.redactor.restore(text, values=self.boundary.redactor.settings.reversible)
 
     def arguments_for(self, tool: str, arguments: dict[str, Any]) -> dict[str, Any]:
         """What a tool is given: real values if the operator has named it, else the model's tokens."""
-        return arguments
+        if self.boundary is None:
+            return arguments
+        redactor, began = self.boundary.redactor, time.perf_counter()
+        named = is_listed(tool, redactor.settings.restore_in)
+        given: dict[str, Any] = each_text(arguments, lambda text: redactor.restore(text, values=named))
+        if named:
+            self.hooks.caller.emit(Hooked(PII_REDACT, "arguments", given != arguments, elapsed_ms(began)))
+        return given
+
+    def quoted(self, message: Message) -> Message:
+        """A message for a summary request, in whose one text every token counts as ours."""
+        return self.boundary.quote(message) if self.boundary else message
+
+    async def as_sent(self, system_prompt: str) -> str:
+        """What the boundary makes of a system prompt."""
+        return str((await self._masked([{"role": "system", "content": system_prompt}]))[0]["content"])
+
+    async def for_harness(self, messages: Sequence[Message]) -> list[Message]:
+        if self.boundary is None:
+            return list(messages)
+        began = time.perf_counter()
+        masked = await self.boundary.hand_over(messages)
+        self.hooks.caller.emit(Hooked(PII_REDACT, "harness", masked != list(messages), elapsed_ms(began)))
+        return masked
+
+    def from_harness(self, messages: list[Message]) -> list[Message]:
+        return self.boundary.taken_back(messages) if self.boundary else messages
+
+    async def _masked(self, messages: list[Message], *, quoted: bool = False) -> list[Message]:
+        if self.boundary is None:
+            return messages
+        began = time.perf_counter()
+        masked, changed = await self.boundary.mask(messages, quoted=quoted)
+        self.hooks.caller.emit(Hooked(PII_REDACT, "context", changed, elapsed_ms(began)))
+        return masked
 
 
 async def complete_for_plugin(services: Services, caller: Caller, plugin: str, messages: list[Message]) -> str:
+    # A hook's own call cannot pass the hooks: each could then call the next for ever.
+    taint, is_hook = Taint(caller.emit), plugin in plugin_hooks_of(caller.agent)
+    hooks = Hooks(services, caller, taint, {}) if is_hook else await Hooks.of(services, caller, taint)
     # A vault of its own: with the session's, a plugin could have the model echo a token, and read what it hides.
-    path = await ModelPath.of(services, caller, Vault())
-    return path.restored((await path.complete(Purpose.PLUGIN, caller.config.chain(caller.agent), messages)).text)
+    path, chain = ModelPath(hooks, boundary_of(caller, Vault())), caller.config.chain(caller.agent)
+    path.check(chain)
+    text = (await path.complete(Purpose.PLUGIN, chain, await hooks.messages(messages))).text
+    # Whatever `reversible` says: the plugin gave these values, and tokens of this vault mean others in the session's.
+    return path.boundary.redactor.restore(text, values=True) if path.boundary else text

@@ -1,18 +1,30 @@
-"""A run's events on their way to the store, the observers and the surface, with secrets masked."""
+"""A run's events on their way to the store, the observers and the surface, with secrets masked.
+
+With `pii_redact`, personal data is masked too, for all but the surface.
+"""
 
 import asyncio
 import dataclasses
 import time
+from collections import deque
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from pepe.protocol.events import Assistant, AssistantDelta, Done, Error, Event, RunStarted
+from pepe.protocol.messages import Message
 from pepe.protocol.text import well_formed
+from pepe.sandbox.tasks import to_the_end
 from pepe.supervisor.plugins.enabling import observers_of
 from pepe.supervisor.plugins.requests import Caller
 from pepe.supervisor.slots.occupancy import elapsed_ms
 from pepe.supervisor.slots.services import Services
 from pepe.supervisor.store.database import Written
 from pepe.supervisor.store.traces import Trace
+from pepe.supervisor.turn.hooks import boundary_of
 from pepe.supervisor.turn.request import TurnRequest
+
+if TYPE_CHECKING:
+    from pepe.supervisor.privacy.boundary import Boundary
 
 _LISTED_PROMPT = 500
 
@@ -28,19 +40,16 @@ class Recorder:
         self._observe = services.observers.sink(observers_of(agent), self.run_id, on_record)
         self._began = time.perf_counter()
         self._position = 0
+        self._reason: str | None = None
         self._failure: BaseException | None = None
-        prompt = services.secrets.mask(request.prompt)[:_LISTED_PROMPT]
-        trace = Trace(
-            self.run_id,
-            agent.project.id,
-            agent.id,
-            agent.handle,
-            request.source,
-            request.session_key,
-            prompt,
-            time.time(),
+        self._trace = Trace(
+            self.run_id, agent.project.id, agent.id, agent.handle, request.source, request.session_key, "", time.time()
         )
-        self._watch(services.traces.begin(trace))
+        self._boundary = boundary_of(caller, request.session.vault)
+        self._unmasked: deque[tuple[Event, float]] = deque()
+        self._masking: asyncio.Task[None] | None = None
+        if self._boundary:
+            self._masking = services.plugins.background.start(self._mask(self._boundary, request.history))
         self.emit(RunStarted(self.run_id, agent.handle, request.prompt))
 
     def emit(self, event: Event) -> None:
@@ -53,9 +62,11 @@ class Recorder:
     async def finish(self, ending: Done | Error) -> None:
         """Returns once the whole trace is stored. Raises StoreError, after an `error` event, if some of it was not."""
         masked = self._store(ending)
+        if self._masking:
+            await to_the_end(self._masking)
         reason: str | None
         if isinstance(masked, Error):
-            ending, outcome, reason = masked, "cancelled" if masked.cancelled else "error", masked.reason
+            ending, outcome, reason = masked, "cancelled" if masked.cancelled else "error", self._reason
         else:
             assert isinstance(ending, Done)
             outcome, reason = "ok", None if ending.stop == "answered" else ending.stop
@@ -71,13 +82,37 @@ class Recorder:
         mask = self._services.secrets.mask
         texts = {name: well_formed(mask(value)) for name, value in vars(event).items() if isinstance(value, str)}
         masked = dataclasses.replace(event, **texts)
-        self._keep(masked)
-        self._observe(masked)
+        if self._boundary is None:
+            self._record(masked, elapsed_ms(self._began))
+            return masked
+        self._unmasked.append((masked, elapsed_ms(self._began)))
+        if self._masking is None or self._masking.done():
+            self._masking = self._services.plugins.background.start(self._mask(self._boundary))
         return masked
 
-    def _keep(self, event: Event) -> None:
+    async def _mask(self, boundary: "Boundary", history: Sequence[Message] = ()) -> None:
+        """In order, and off the loop, since an event can hold much text."""
+        from pepe.supervisor.privacy.records import masked_event, meet
+
+        if history:
+            await asyncio.to_thread(meet, boundary, history)
+        while self._unmasked:
+            event, at_ms = self._unmasked.popleft()
+            self._record(await asyncio.to_thread(masked_event, boundary, event), at_ms)
+
+    def _record(self, event: Event, at_ms: float) -> None:
+        if isinstance(event, RunStarted):
+            listed = dataclasses.replace(self._trace, prompt=event.prompt[:_LISTED_PROMPT])
+            self._watch(self._services.traces.begin(listed))
+        elif isinstance(event, Error):
+            self._reason = event.reason
+        self._keep(event, at_ms)
+        self._observe(event)
+
+    def _keep(self, event: Event, at_ms: float | None = None) -> None:
         self._position += 1
-        self._watch(self._services.traces.add(self.run_id, self._position, elapsed_ms(self._began), event.to_json()))
+        at_ms = elapsed_ms(self._began) if at_ms is None else at_ms
+        self._watch(self._services.traces.add(self.run_id, self._position, at_ms, event.to_json()))
 
     def _watch(self, written: Written) -> None:
         def check(done: Written) -> None:

@@ -2,7 +2,7 @@ import pytest
 
 from pepe.protocol.errors import ConfigError
 from pepe.supervisor.demo.scripted_model import call
-from pepe.supervisor.turn.hooks import RedactionFailed
+from pepe.supervisor.privacy.errors import RedactionFailed
 from support.rig import untimed
 
 pytestmark = pytest.mark.anyio

@@ -169,7 +169,7 @@ async def test_turns_at_once_keep_their_own_state(rig):
     [
         ({}, {}, ConfigError, "No model is configured"),
         ({"model": "nowhere"}, {}, UsageError, "no model connection 'nowhere'"),
-        ({"hooks": ["pii_redact"]}, {}, ConfigError, "needs the hook 'pii_redact'"),
+        ({"hooks": ["gone"]}, {}, ConfigError, "needs the hook 'gone'"),
         ({"tools": []}, {"allow": ["bash"]}, UsageError, "has no tool 'bash'"),
         ({}, {"agent": "asistant"}, UsageError, "Did you mean 'assistant'"),
     ],
