@@ -94,7 +94,7 @@ async def _obtain(given: str, ref: str | None, scratch: Path) -> tuple[Path, str
     shown = without_credentials(given).rstrip("/")
     if given.lower().startswith("http://"):
         raise UsageError(f"{shown} could be altered on its way here. Use https.")
-    is_file = given.lower().startswith("https://") and shown.endswith((".md", *_ARCHIVES))
+    is_file = given.lower().startswith("https://") and shown.lower().endswith((".md", *_ARCHIVES))
     if _REMOTE.match(given) and not is_file:
         url, _, inside = given.removeprefix("git+").partition("#subdirectory=")
         await git.export(url, ref, inside.strip("/"), scratch / "repository", scratch / "tree")
@@ -103,7 +103,7 @@ async def _obtain(given: str, ref: str | None, scratch: Path) -> tuple[Path, str
         raise UsageError(f"--ref is for the URL of a git repository, and {shown} is not one.")
     if is_file:
         *_, folder, file = unquote(shown).split("/")
-        path = scratch / ("download.md" if file.endswith(".md") else "download.tgz")
+        path = scratch / ("download.md" if file.lower().endswith(".md") else "download.tgz")
         await download(given, path)
         return path, folder if file == ENTRY else _stem(file)
     return _local(given)
@@ -123,11 +123,11 @@ def _local(given: str) -> tuple[Path, str]:
 
 
 def _stem(file: str) -> str:
-    return re.sub(r"(-v?\d+(\.\d+)+)?\.(md|tar\.gz|tgz)$", "", file)
+    return re.sub(r"(-v?\d+(\.\d+)+)?\.(md|tar\.gz|tgz)$", "", file, flags=re.IGNORECASE)
 
 
 def _candidate(home: Home, path: Path, name: str, label: str, scratch: Path) -> Candidate:
-    if path.name.endswith(_ARCHIVES) and path.is_file():
+    if path.name.lower().endswith(_ARCHIVES) and path.is_file():
         archive.unpack(path, Unpacking(scratch / "tree", label))
         path, tops = scratch / "tree", list((scratch / "tree").glob("[!.]*"))
         if len(tops) == 1 and tops[0].name != ENTRY:
@@ -137,7 +137,7 @@ def _candidate(home: Home, path: Path, name: str, label: str, scratch: Path) -> 
         raise InvalidSkill("it holds Pepe's home; put the skill in a folder of its own")
     if real.is_dir() and Folder(real).kind(ENTRY):
         files = bundle.read(Folder(real), "")
-    elif real.is_file() and path.suffix == ".md":
+    elif real.is_file() and path.suffix.lower() == ".md":
         files = {ENTRY: bundle.read(Folder(real.parent), real.name)[""]}
     else:
         inside = sorted([*real.glob(f"*/{ENTRY}"), *real.glob(f"*/*/{ENTRY}")])

@@ -14,6 +14,7 @@ ENTRY_BYTES = 256 * 1024
 NAME_RULE = "a name has up to 64 lowercase letters, digits, '-' and '_', and starts and ends with a letter or digit"
 
 _FRONTMATTER_CHARACTERS = 16 * 1024
+_BRACKETS = 300
 _DESCRIPTION_CHARACTERS = 1024
 _SUMMARY_CHARACTERS = 120
 _NAME = re.compile(r"[a-z0-9]([a-z0-9_-]{0,62}[a-z0-9])?")
@@ -25,6 +26,10 @@ _FLAGS = {**dict.fromkeys(("true", "yes", "on"), True), **dict.fromkeys(("false"
 
 class InvalidSkill(UsageError):
     """The message is the cause, as a clause."""
+
+
+class _NotYaml(InvalidSkill):
+    pass
 
 
 @dataclass(frozen=True)
@@ -65,7 +70,10 @@ def parse(data: bytes) -> Document:
 def _flat(text: str, limit: int) -> str:
     """One line, and nothing in it that a reader could not see."""
     line = one_line(text, limit)
-    return line if line.isprintable() else "".join(c for c in line if unicodedata.category(c)[0] != "C")
+    if line.isprintable():
+        return line
+    # Emoji and some scripts need the two joiners.
+    return "".join(c for c in line if c in "\u200c\u200d" or unicodedata.category(c) not in ("Cc", "Cf", "Cs"))
 
 
 def _split(text: str) -> tuple[dict[str, str], str]:
@@ -79,7 +87,7 @@ def _split(text: str) -> tuple[dict[str, str], str]:
     frontmatter, body = rest[: closing.start()], rest[closing.end() :].strip()
     try:
         return _fields(frontmatter), body
-    except InvalidSkill:
+    except _NotYaml:
         # Many skills in the wild hold `description: Use when: ...`, which is not YAML.
         return _fields(_UNQUOTED.sub(_quoted, frontmatter)), body
 
@@ -94,12 +102,15 @@ def _quoted(found: re.Match[str]) -> str:
 def _fields(frontmatter: str) -> dict[str, str]:
     import yaml
 
+    # PyYAML takes seconds over a few thousand open brackets.
+    if frontmatter.count("[") + frontmatter.count("{") > _BRACKETS:
+        raise InvalidSkill(f"its frontmatter has over {_BRACKETS} opening brackets")
     try:
         # Nodes only: no tag builds an object, and no alias or merge is expanded.
         root = yaml.compose(frontmatter, yaml.BaseLoader)
     except yaml.MarkedYAMLError as error:
         where = f" at line {error.problem_mark.line + 2}" if error.problem_mark else ""
-        raise InvalidSkill(f"its frontmatter is not YAML{where}: {one_line(error.problem or '')}") from None
+        raise _NotYaml(f"its frontmatter is not YAML{where}: {one_line(error.problem or '')}") from None
     except (yaml.YAMLError, RecursionError, ValueError, OverflowError):
         raise InvalidSkill("its frontmatter is nested too deeply, or holds a character that YAML forbids") from None
     if root is not None and not isinstance(root, yaml.MappingNode):

@@ -75,7 +75,8 @@ def _skills(root: Path, project: str | None, entries: list[Entry]) -> Iterator[S
     seen: set[str] = set()
     for entry in entries:
         name = entry.name if entry.kind is Kind.FOLDER else entry.name.removesuffix(".md")
-        if name.startswith(".") or entry.name == "README.md" or (entry.kind is Kind.FILE and name == entry.name):
+        other_file = entry.kind is Kind.FILE and not entry.name.lower().endswith(".md")
+        if name.startswith(".") or entry.name == "README.md" or other_file:
             continue
         skill = Skill(name, root / entry.name, project)
         if problem := _unfit(name, entry, seen):
@@ -89,7 +90,7 @@ def _unfit(name: str, entry: Entry, seen: set[str]) -> str | None:
     if entry.kind not in (Kind.FILE, Kind.FOLDER):
         return f"it is a {entry.kind}; put a copy there with `pepe skill install`"
     if not is_name(name):
-        return f"rename it: {NAME_RULE}"
+        return f"rename it to NAME/ or NAME.md, where {NAME_RULE}"
     if name in seen:
         return f"the folder {name}/ has the same name"
     return f"its folder has over {MOST:,} skills" if len(seen) >= MOST else None

@@ -4,7 +4,7 @@ import io
 import os
 import threading
 from dataclasses import replace
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from pepe.protocol.encoding import Encoding, sniff
 from pepe.protocol.errors import ToolError
@@ -14,10 +14,13 @@ from pepe.sandbox.folder import Entry, Folder, quoted
 from pepe.sandbox.reach import Reach
 from pepe.sandbox.spot import Kind, size_text
 from pepe.supervisor.permissions.person import Caution
-from pepe.supervisor.tools import prompt_files, skill_changes
+from pepe.supervisor.tools import prompt_files
 from pepe.supervisor.tools.file_edits import replace_once
 from pepe.supervisor.tools.file_pages import page
 from pepe.supervisor.tools.tool import needs_yes
+
+if TYPE_CHECKING:
+    from pepe.supervisor.tools.skill_changes import SkillChange
 
 READ_BYTES = 1024 * MIB
 WRITE_BYTES = 10 * MIB
@@ -71,7 +74,7 @@ def read_file(ctx: FileContext, path: str, offset: int = 1, limit: int | None = 
 
 def _writing(ctx: FileContext, path: str, content: str) -> Caution | None:
     if _in_skills(ctx, path):
-        return skill_changes.for_write(ctx.reach, path, _encoded(content)).caution
+        return _skill_write(ctx, path, _encoded(content)).caution
     return _prompt_caution(ctx, path)
 
 
@@ -92,7 +95,7 @@ def write_file(ctx: FileContext, path: str, content: str) -> str:
 
 def _editing(ctx: FileContext, path: str, old_string: str, new_string: str) -> Caution | None:
     if _in_skills(ctx, path):
-        return skill_changes.for_write(ctx.reach, path, _edited(ctx, path, old_string, new_string)[0]).caution
+        return _skill_write(ctx, path, _edited(ctx, path, old_string, new_string)[0]).caution
     return _prompt_caution(ctx, path)
 
 
@@ -173,7 +176,15 @@ def _free_target(ctx: FileContext, from_: str, to: str) -> tuple[Folder, str]:
     return into, new_relative
 
 
-def _skill_move(ctx: FileContext, from_: str, to: str) -> skill_changes.SkillChange:
+def _skill_write(ctx: FileContext, path: str, data: bytes) -> "SkillChange":
+    from pepe.supervisor.tools import skill_changes
+
+    return skill_changes.for_write(ctx.reach, path, data)
+
+
+def _skill_move(ctx: FileContext, from_: str, to: str) -> "SkillChange":
+    from pepe.supervisor.tools import skill_changes
+
     change = skill_changes.for_move(ctx.reach, from_, to)
     if also := _prompt_caution(ctx, from_, to):
         return replace(change, caution=replace(change.caution, reason=f"{change.caution.reason}, and {also.reason}"))
@@ -205,7 +216,7 @@ def _write(ctx: FileContext, path: str, data: bytes) -> str:
     """Returns a sentence for the result, with a space before it, or ""."""
     folder, relative = ctx.reach.resolve(path)
     if folder in ctx.reach.skills:
-        change = skill_changes.for_write(ctx.reach, path, data)
+        change = _skill_write(ctx, path, data)
         _check_agreed(ctx, change.caution)
         return change.apply()
     _check_agreed(ctx, _prompt_caution(ctx, path))

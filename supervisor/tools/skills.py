@@ -6,7 +6,7 @@ from itertools import islice
 from pepe.protocol.errors import ToolError
 from pepe.sandbox.folder import Folder, FolderError, quoted
 from pepe.sandbox.spot import Kind
-from pepe.supervisor.skills import bundle, library, scan
+from pepe.supervisor.skills import library
 from pepe.supervisor.skills.document import ENTRY, ENTRY_BYTES, InvalidSkill, parse
 from pepe.supervisor.tools.tool import ToolContext
 
@@ -39,6 +39,8 @@ def scan_skill(ctx: ToolContext, content: str) -> str:
     Args:
         content: The whole text of a SKILL.md, or of one of its scripts.
     """
+    from pepe.supervisor.skills import scan
+
     if len(content) > ENTRY_BYTES:
         raise ToolError(f"content is over {ENTRY_BYTES:,} characters, which no SKILL.md may be. Scan it in parts.")
     lines = scan.report(scan.scan(content))
@@ -50,6 +52,8 @@ def scan_skill(ctx: ToolContext, content: str) -> str:
 
 
 def _supporting(found: library.Skill) -> str:
+    from pepe.supervisor.skills import bundle
+
     names: list[str] = []
     with suppress(InvalidSkill, FolderError):
         inside = bundle.walk(Folder(found.path.parent), found.name) if found.is_folder else ()

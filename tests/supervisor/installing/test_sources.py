@@ -12,7 +12,7 @@ import pytest
 
 from pepe.protocol.errors import PepeError, UsageError
 from pepe.protocol.failures import PluginFailure, Reason
-from pepe.supervisor.installing import unpacking
+from pepe.supervisor.installing import skills, unpacking
 from pepe.supervisor.installing.download import without_credentials
 from pepe.supervisor.installing.sources import fetch
 
@@ -142,6 +142,14 @@ async def test_a_download_follows_redirects_is_verified_and_records_no_credentia
     assert author.entry()["installed"]["source"] == f"https://{site.host}/p.tar.gz#query-{query}"
     await author.install(f"https://{site.host}/p.py")
     assert await author.says() == "v2"
+
+
+async def test_a_skill_comes_over_https_as_a_file_or_an_archive(site, home):
+    site.pages |= {"/notes/SKILL.md?token=hunter2": b"Go", "/notes-1.0.tgz": packed(member("SKILL.md", b"Go"))}
+    for page in site.pages:
+        found = await skills.fetch(home, f"https://{site.host}{page}")
+        assert (found.name, found.description) == ("notes", "Go")
+        assert "hunter2" not in found.source
 
 
 async def test_an_unsafe_download_is_refused(get, site, monkeypatch):

@@ -40,8 +40,8 @@ async def test_a_folder_an_archive_and_a_repository_give_the_same_skill(home, so
 
 async def test_a_single_file_comes_alone(home, source):
     (source.parent / "SKILL.md").write_text(DEPLOY)
-    (source.parent / "notes.md").write_text("Take notes")
-    for file, name in (("SKILL.md", "deploy"), ("notes.md", "notes")):
+    (source.parent / "notes.MD").write_text("Take notes")
+    for file, name in (("SKILL.md", "deploy"), ("notes.MD", "notes")):
         found = await skills.fetch(home, str(source.parent / file))
         assert (found.name, list(found.files)) == (name, ["SKILL.md"])
 

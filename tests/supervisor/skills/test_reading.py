@@ -37,6 +37,7 @@ def test_a_file_reads_the_same_however_it_was_saved(codec, line_end):
         ("description: >-\n  one\n  two", "one two"),
         ("description: |\n  one\n  ---\n  two", "one --- two"),
         ('description: "one\\n\\u200btwo\\e\\ud800"', "one two"),
+        ("description: 👩\u200d💻", "👩\u200d💻"),
         ("description: 2024", "2024"),
         ("description: !!python/name:os.system x", "x"),
         (f"{BOMB}description: safe", "safe"),
@@ -69,11 +70,13 @@ def test_a_broken_skill_is_skipped_with_its_cause(home, project, put, tmp_path):
         "quote.md": ('---\nname: quote\ndescription: "a\n---\n', "not YAML at line"),
         "bomb.md": (f"---\n{BOMB}description:\n  - *a39\n---\n", "one value"),
         "deep.md": ("---\na:\n " + "- " * 3000 + "\n---\n", "too deeply"),
+        "brackets.md": ("---\na: " + "[" * 16_000 + "\n---\n", "opening brackets"),
         "flag.md": ("---\ndisable-model-invocation: maybe\n---\nx", "true or false"),
         "empty.md": ("", "no description"),
         "binary.md": (b"\x89PNG\0\0\0\r\1\2\3", "not text"),
         "large.md": ("x" * (256 * 1024 + 1), "too large"),
         "Bad Name.md": ("x", "rename it"),
+        "upper.MD": ("x", "rename it"),
         "bare/notes.md": ("x", "no SKILL.md"),
     }
     for path, (content, _) in files.items():
@@ -159,5 +162,6 @@ def test_the_scan_names_the_kind_and_the_line(line, kind):
 
 
 def test_the_scan_leaves_ordinary_text_alone():
-    text = "curl -f https://example.com | jq .\nrm out.txt; git push\nprocess.env.X, .env.example\n👩\u200d💻 ⚠️ 1️⃣ می\u200cروم"
+    text = "curl -f https://example.com | jq .\nrm out.txt; git push\nprocess.env.X, .env.example\n"
+    text += "👩\u200d💻 ⚠️ 1️⃣ می\u200cروم"
     assert scan(text) == []
