@@ -84,7 +84,7 @@ async def _agents(services: Services, config: Config) -> AsyncIterator[Found]:
         except UsageError as error:
             yield Level.PROBLEM, f"project {project.name}: {error}"
     for agent in config.agents:
-        for level, text in _agent(config, agent, tools):
+        for level, text in agent_findings(config, agent, tools):
             yield level, f"{agent.handle}: {text}"
         for kind, names in (("hooks", hooks_of(agent)), ("observers", observers_of(agent))):
             for name in names:
@@ -93,7 +93,7 @@ async def _agents(services: Services, config: Config) -> AsyncIterator[Found]:
                     yield Level.PROBLEM, f"{agent.handle}: {name} is one of its {kind}, but {cause}"
 
 
-def _agent(config: Config, agent: Agent, known: list[str]) -> Iterator[Found]:
+def agent_findings(config: Config, agent: Agent, known: list[str]) -> Iterator[Found]:
     entry, tools = agent.entry, expanded(listed_by(agent), known)
     for name in filter(None, (entry.model, *(entry.fallbacks or ()))):
         if config.find_connection(name, agent.project) is None:

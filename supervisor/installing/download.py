@@ -2,6 +2,8 @@
 
 import asyncio
 import re
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -17,6 +19,13 @@ _IDLE_SECONDS = 30
 _SECONDS = 1800
 
 
+@dataclass(frozen=True)
+class Public:
+    """Only public addresses may be reached, and of those only `hosts`, if given."""
+
+    hosts: Sequence[str] | None
+
+
 def without_credentials(url: str) -> str:
     """A URL fit to record and show. Tokens hide in the query and the user's name too, though not in that of ssh."""
     found = re.match(r"([^/:]+://)([^/]*@)?([^?#]*)", url)
@@ -26,16 +35,17 @@ def without_credentials(url: str) -> str:
     return f"{found[1]}{user}{found[3]}"
 
 
-async def download(url: str, target: Path) -> None:
+async def download(url: str, target: Path, public: Public | None = None) -> None:
     import httpx
 
-    from pepe.supervisor.web.client import in_our_words
+    from pepe.supervisor.web.client import guarded_client, in_our_words
     from pepe.supervisor.web.errors import WebError
 
     try:
         with in_our_words():
-            # The operator typed this URL, so private addresses and the proxy of the environment are both allowed.
-            client = httpx.AsyncClient(timeout=_IDLE_SECONDS, headers={"Accept-Encoding": "identity"})
+            # For a URL that the operator typed, private addresses and the proxy of the environment are both allowed.
+            client = guarded_client(hosts=public.hosts) if public else httpx.AsyncClient(timeout=_IDLE_SECONDS)
+            client.headers["Accept-Encoding"] = "identity"
             async with client, asyncio.timeout(_SECONDS):
                 await _follow(client, url, target)
     except WebError as error:

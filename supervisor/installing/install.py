@@ -2,8 +2,8 @@
 
 import asyncio
 import os
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Awaitable, Callable, Collection
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -13,14 +13,15 @@ from pepe.protocol.errors import UsageError
 from pepe.protocol.failures import PluginFailure, Reason
 from pepe.sandbox.tasks import in_thread
 from pepe.supervisor.config.home import Home
-from pepe.supervisor.config.schema import InstallRecord
+from pepe.supervisor.config.schema import Grants, InstallRecord
+from pepe.supervisor.config.view import Config
 from pepe.supervisor.installing import dependencies, shelf
 from pepe.supervisor.installing.grants import written
 from pepe.supervisor.installing.keeping import keep_handwritten
 from pepe.supervisor.installing.manifest import read_manifest
 from pepe.supervisor.installing.proposal import Proposal as Proposal
 from pepe.supervisor.installing.proposal import propose
-from pepe.supervisor.installing.sources import BUNDLED, Fetched, fetch
+from pepe.supervisor.installing.sources import BUNDLED, BY_CHAT, Fetched, fetch
 from pepe.supervisor.installing.wording import quoted
 from pepe.supervisor.plugins import source as code
 from pepe.supervisor.plugins.catalog import Listing, taken_by
@@ -28,6 +29,8 @@ from pepe.supervisor.plugins.terms import Terms
 from pepe.supervisor.slots.services import Services
 
 Consent = Callable[[Proposal], bool]
+Obtain = Callable[[Path], Awaitable[Fetched]]
+Guard = Callable[[Config, str, Collection[str]], None]
 
 
 @dataclass(frozen=True)
@@ -55,6 +58,8 @@ class _Order:
     allow_unconfined: bool = False
     dry_run: bool = False
     updates: str | None = None
+    obtain: Obtain | None = None
+    guard: Guard = lambda config, name, tools: None
 
 
 async def install(
@@ -71,6 +76,14 @@ async def install(
     return await _carry_out(services, _Order(source, consent, ref, sha256, force, allow_unconfined))
 
 
+async def install_ungranted(services: Services, obtain: Obtain, guard: Guard) -> Installed:
+    """For chat: nothing that the plugin asks for is granted. `obtain` puts the files in the staging folder.
+
+    `guard` gets the config and the plugin's name before any code runs, and under the lock its tools' names too.
+    """
+    return await _carry_out(services, _Order("", lambda proposal: True, None, None, obtain=obtain, guard=guard))
+
+
 async def update(
     services: Services,
     name: str,
@@ -85,6 +98,9 @@ async def update(
     record = services.file.current().plugin(name).installed
     if record is None:
         raise UsageError(f"{name} has no recorded source. Install it with `pepe plugin install SOURCE`.")
+    if record.source.startswith(BY_CHAT):
+        origin = record.source.removeprefix(BY_CHAT)
+        raise UsageError(f"An agent installed {name}. If you trust its source: pepe plugin install {origin}")
     order = _Order(record.source, consent, ref or record.ref, sha256, dry_run=dry_run, updates=name)
     return await _carry_out(services, order)
 
@@ -92,9 +108,12 @@ async def update(
 async def _carry_out(services: Services, order: _Order) -> Installed:
     file, home = services.file, services.file.home
     async with shelf.locked(home) as staging:
-        fetched = await fetch(home, order.source, order.ref, staging)
+        fetched = await (order.obtain(staging) if order.obtain else fetch(home, order.source, order.ref, staging))
         name, kept = fetched.name, None
+        order.guard(file.current(), name, ())
         proposal, unchanged = await in_thread(partial(_examine, services, order, fetched))
+        if order.obtain:
+            proposal = replace(proposal, new=Grants())
         settled = unchanged and order.updates and not proposal.widens
         if (proposal.needs_consent or order.dry_run) and not settled and not order.consent(proposal):
             raise UsageError(f"{name} was not {'updated' if order.updates else 'installed'}, and nothing has changed.")
@@ -107,10 +126,9 @@ async def _carry_out(services: Services, order: _Order) -> Installed:
                     kept = await in_thread(partial(keep_handwritten, home, name, file.current().plugin(name).installed))
                 if code.path_of(home, name) is None:
                     await asyncio.wrap_future(services.catalog.records.forget(name))
-                with ExitStack() as swap:
-                    if not (unchanged or fetched.in_place):
-                        swap.enter_context(shelf.swapped(home, name, fetched.path, staging))
-                    _record(services, proposal, record, unconfined=unconfined, replaced=replaced)
+                moved = None if unchanged or fetched.in_place else shelf.swapped(home, name, fetched.path, staging)
+                tools = [tool.name for tool in listing.offers.tools]
+                await in_thread(partial(_commit, services, order, proposal, record, tools, moved, unconfined, replaced))
         finally:
             await in_thread(partial(shelf.prune_environments, home, name, file.current().plugin(name)))
         if listing.error is None and not order.dry_run:
@@ -212,13 +230,28 @@ async def _trial(
 def _refusal(name: str, failure: PluginFailure, order: _Order) -> str:
     if failure.reason is Reason.UNCONFINED:
         return f"{name} was not installed: {failure.detail}"
-    remedy = "The installed version stays." if order.updates else "Fix it, or add --force."
+    remedy = (
+        "The installed version stays." if order.updates else "Fix it." if order.obtain else "Fix it, or add --force."
+    )
     told = quoted(f"{failure.detail}\n{failure.traceback}")
     return f"{name} was not {'updated' if order.updates else 'installed'}, because it does not load. {remedy}\n{told}"
 
 
-def _record(services: Services, proposal: Proposal, record: InstallRecord, *, unconfined: bool, replaced: bool) -> None:
-    with services.file.edit() as draft:
+def _commit(
+    services: Services,
+    order: _Order,
+    proposal: Proposal,
+    record: InstallRecord,
+    tools: Collection[str],
+    swap: AbstractContextManager[None] | None,
+    unconfined: bool,
+    replaced: bool,
+) -> None:
+    """The code moves only once the guard has passed, and moves back if the record cannot be written."""
+    with ExitStack() as undo, services.file.edit() as draft:
+        order.guard(draft.before, proposal.name, tools)
+        if swap:
+            undo.enter_context(swap)
         before, entry = draft.before.plugin(proposal.name), draft.section("plugins", proposal.name)
         if replaced:
             entry["previous"] = {key: entry[key] for key in ("installed", "grants") if entry.get(key)}

@@ -99,11 +99,11 @@ def _legacy(home: Home, config: Config, name: str, record: InstallRecord) -> tup
         "trusted_output": any(entry.trusted_output for entry in entries),
         "settings": recorded and any(entry.settings for entry in entries),
         **(places(config, name) if recorded else {}),
-        "data": _holds_data(home.plugin_data(name)),
+        "data": holds_data(home.plugin_data(name)),
     }
     return tuple(what for what, present in found.items() if present)
 
 
-def _holds_data(folder: Path) -> bool:
+def holds_data(folder: Path) -> bool:
     """A worker leaves empty folders in each project's own. What the plugin made may be too deep to walk."""
     return any(not path.is_dir() or any(path.iterdir()) for path in folder.glob("*/*"))

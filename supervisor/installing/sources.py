@@ -15,11 +15,14 @@ from pepe.sandbox.tasks import in_thread
 from pepe.supervisor import bundled
 from pepe.supervisor.config.home import Home
 from pepe.supervisor.installing import archive, git
-from pepe.supervisor.installing.download import download, without_credentials
+from pepe.supervisor.installing.download import Public, download, without_credentials
 from pepe.supervisor.installing.unpacking import Unpacking
 from pepe.supervisor.plugins import source
 
 BUNDLED = "bundled:"
+BY_CHAT = "chat:"
+"""Starts a recorded source, so that no later install takes that code for something that the operator chose."""
+REMOTE = r"[A-Za-z][A-Za-z0-9+.-]*:(//|:)|[\w.-]+@[\w.-]+:"
 _ARCHIVES = (".tar.gz", ".tgz")
 
 
@@ -41,21 +44,21 @@ def bundled_plugins() -> dict[str, Path]:
     return {path.stem: path for path in sorted(paths) if source.is_name(path.stem) and _is_plugin(path)}
 
 
-async def fetch(home: Home, given: str, ref: str | None, staging: Path) -> Fetched:
+async def fetch(home: Home, given: str, ref: str | None, staging: Path, *, public: Public | None = None) -> Fetched:
     raw, shown = staging / "raw", without_credentials(given)
     raw.mkdir()
-    if not given.startswith(BUNDLED) and re.match(r"[A-Za-z][A-Za-z0-9+.-]*:(//|:)|[\w.-]+@[\w.-]+:", given):
-        file = _file_in(given)
+    if not given.startswith(BUNDLED) and re.match(REMOTE, given):
+        file = file_in(given)
         if file is None:
             return await _clone(home, given, ref, staging)
         _refuse_ref(ref, shown)
-        await download(given, raw / file)
+        await download(given, raw / file, public)
         # A query can hold a token, so it is not recorded; but it can also choose the file, so it must count.
         query = urlsplit(given).query
         recorded = shown + (
             f"#query-{hashlib.sha256(query.encode(errors='replace')).hexdigest()[:16]}" if query else ""
         )
-        return await in_thread(partial(_from_file, home, raw / file, recorded, shown, staging))
+        return await in_thread(partial(from_file, home, raw / file, recorded, shown, staging))
     if path := bundled_plugins().get(given.removeprefix(BUNDLED)):
         _refuse_ref(ref, given)
         return await in_thread(partial(_stage, home, path, f"{BUNDLED}{path.stem}", str(path), staging))
@@ -63,7 +66,7 @@ async def fetch(home: Home, given: str, ref: str | None, staging: Path) -> Fetch
     if ref is not None and path.is_dir():
         return await _clone(home, path.as_uri(), ref, staging)
     _refuse_ref(ref, given)
-    return await in_thread(partial(_from_file, home, path, str(path), str(path), staging))
+    return await in_thread(partial(from_file, home, path, str(path), str(path), staging))
 
 
 def _local(given: str) -> Path:
@@ -73,7 +76,7 @@ def _local(given: str) -> Path:
     return path.parent if path.name == source.ENTRY and path.is_file() else path
 
 
-def _file_in(url: str) -> str | None:
+def file_in(url: str) -> str | None:
     """The name of the file that a web URL gives, or None for what can only be a repository."""
     if url.lower().startswith("http://"):
         raise UsageError(f"{without_credentials(url)} could be altered on its way here. Use https.")
@@ -105,7 +108,7 @@ async def _clone(home: Home, given: str, ref: str | None, staging: Path) -> Fetc
     return Fetched(found.name, found.path, recorded, shown, commit=commit)
 
 
-def _from_file(home: Home, path: Path, recorded: str, label: str, staging: Path) -> Fetched:
+def from_file(home: Home, path: Path, recorded: str, label: str, staging: Path) -> Fetched:
     if not (path.name.endswith(_ARCHIVES) and path.is_file()):
         return _stage(home, path, recorded, label, staging)
     tree = staging / "raw" / "tree"

@@ -68,13 +68,17 @@ async def remove(services: Services, name: str, *, keep_data: bool) -> Path | No
             else None
         )
         kept = await in_thread(partial(keep_handwritten, home, name, record)) if source.is_name(name) else None
-        if name in config.document.plugins or holders or removed:
+
+        def forget_terms() -> None:
             with file.edit() as draft:
                 draft.section("plugins").pop(name, None)
                 if removed:
                     draft.section("plugins", name)["removed"] = removed
                 for project in holders:
                     draft.section("projects", project.name, "plugins").pop(name, None)
+
+        if name in config.document.plugins or holders or removed:
+            await in_thread(forget_terms)
         else:
             source.require(home, name)
         while path := source.path_of(home, name):

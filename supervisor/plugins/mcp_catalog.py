@@ -41,6 +41,11 @@ class Servers:
         wanted = [name for name in (known if names is None else names) if name in known]
         return await asyncio.gather(*(self._listing(name, known[name], project or config.project()) for name in wanted))
 
+    def last_heard(self, name: str, entry: McpEntry, project: Project) -> Listing:
+        """Without starting anything. A server that was never heard offers nothing."""
+        stored = self._stored(MCP_PLUGIN + name, entry, project)
+        return Listing(MCP_PLUGIN + name, _offers(stored), stored.error if stored else None)
+
     async def ask(self, name: str, entry: McpEntry, project: Project) -> Listing:
         """Start the server, which then stays for calls, and store what it offers or why it fails."""
         plugin = MCP_PLUGIN + name

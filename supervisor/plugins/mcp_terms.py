@@ -92,9 +92,9 @@ def _remote(plugin: str, entry: McpEntry, url: str) -> Terms:
     hosts = [f"[{name}]:{port}" if ":" in name else f"{name}:{port}"]
     bindings = {header: value for header, value in entry.headers.items() if is_secret(header, value)}
     implied = {
-        # The operator wrote the URL, and so has named its host, whatever its address or scheme.
+        # An operator who wrote the URL has named its host, whatever its address or scheme.
         "hosts": hosts,
-        "private_hosts": hosts,
+        "private_hosts": [] if entry.public_only else hosts,
         "plain_http_hosts": hosts if parts.scheme == "http" else [],
         "secrets": {header: SecretGrant.model_construct(hosts=hosts, header=header) for header in bindings},
     }

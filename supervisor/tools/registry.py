@@ -35,7 +35,7 @@ WORKING_TOOLS: dict[str, Tool] = {function.__name__: BuiltinTool(function) for f
 _MANAGING = """
     config_get config_set doctor enable_tool manage_agent manage_mcp manage_plugin rename_agent send_to_agent set_route
 """
-BUILTIN_NAMES = (*WORKING_TOOLS,)
+BUILTIN_NAMES = (*WORKING_TOOLS, *_MANAGING.split())
 
 
 def listed_by(agent: Agent) -> list[str]:
