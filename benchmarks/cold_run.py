@@ -25,7 +25,7 @@ sys.exit(status != 0)
 
 def measure(*, plugin: bool) -> dict[str, float]:
     """Median seconds, and MB of the largest process. The turn is one memory_search and then an answer."""
-    with tempfile.TemporaryDirectory() as folder, ScriptedModel(_script) as model:
+    with tempfile.TemporaryDirectory() as folder, ScriptedModel(script) as model:
         home = Home.at(Path(folder, "home"))
         with ConfigFile(home).edit() as draft:
             draft.raw["models"] = {"scripted": {"base_url": model.base_url, "model": "scripted"}}
@@ -33,7 +33,7 @@ def measure(*, plugin: bool) -> dict[str, float]:
                 (home.make(home.plugins) / "bench.py").write_text(_PLUGIN)
                 draft.raw["slots"] = {"memory": "bench"}
         # The first run makes the database and the bytecode caches.
-        seconds, peaks = zip(*[_run(home) for _ in range(_RUNS + 1)][1:], strict=True)
+        seconds, peaks = zip(*[run(home) for _ in range(_RUNS + 1)][1:], strict=True)
     return {"seconds": statistics.median(seconds), "mb": statistics.median(peaks) / 1e6}
 
 
@@ -44,13 +44,17 @@ def libraries_alone() -> float:
     return statistics.median(_timed(command, {})[0] for _ in range(_RUNS))
 
 
-def _script(body: Body) -> Step:
+def script(body: Body) -> Step:
     return "Nothing found." if body["messages"][-1]["role"] == "tool" else call("memory_search", query="tea")
 
 
-def _run(home: Home) -> tuple[float, float]:
-    command = [str(Path(sys.executable).with_name("pepe")), "run", "--fail-on-fallback", "Any tea?"]
-    return _timed(command, {"PEPE_HOME": str(home.root), "PEPE_CONFIG": ""}, "Nothing found.\n")
+def run(home: Home) -> tuple[float, float]:
+    return timed_pepe(home, ["run", "--fail-on-fallback", "Any tea?"], "Nothing found.\n")
+
+
+def timed_pepe(home: Home, arguments: list[str], answer: str) -> tuple[float, float]:
+    command = [str(Path(sys.executable).with_name("pepe")), *arguments]
+    return _timed(command, {"PEPE_HOME": str(home.root), "PEPE_CONFIG": ""}, answer)
 
 
 def _timed(command: list[str], env: dict[str, str], answer: str = "") -> tuple[float, float]:

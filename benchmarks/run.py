@@ -5,6 +5,7 @@ import platform
 
 import cold_run
 import commands
+import fleet
 
 import workers
 from pepe.cli import terminal
@@ -33,6 +34,13 @@ def main() -> None:
     for name, plugin in (("cold `pepe run`", False), ("cold `pepe run` with a plugin", True)):
         cold = cold_run.measure(plugin=plugin)
         rows += [_row(name, cold["seconds"], "s", 0.6), _row(f"{name}, memory", cold["mb"], "MB", 70)]
+    many = fleet.measure()
+    rows += [
+        _row("warm turn, one agent", many["turn_one"], "ms"),
+        _row("warm turn, 1,000 agents in 100 projects", many["turn_fleet"], "ms", many["turn_one"] * 1.1),
+        _row("cold `pepe run`, added by 1,000 agents", (many["cold_fleet"] - many["cold_one"]) * 1000, "ms", 50),
+        _row("`pepe agent list --all`, 1,000 agents", many["list"], "s", 1),
+    ]
     rows.append(_row("importing its libraries alone", cold_run.libraries_alone(), "s"))
     terminal.table(("work", "measured", "aim", ""), rows)
 

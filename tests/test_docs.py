@@ -28,7 +28,9 @@ def blocks(page, *languages):
     return [text for language, text in found if language in languages]
 
 
-@pytest.mark.parametrize("page", ["README.md", "getting-started.md", "slots.md", "plugins.md", "hooks.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "getting-started.md", "agents.md", "projects.md", "slots.md", "plugins.md", "hooks.md"]
+)
 def test_a_pages_plugins_and_commands_run_in_order(pepe, page):
     shutil.copytree(EXAMPLES, pepe.folder / "examples")
     for code in blocks(page, "python"):

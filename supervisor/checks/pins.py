@@ -107,7 +107,7 @@ def _agents(config: Config, scope: Scope) -> Iterator[Agent]:
         yield scope.agent
         return
     for project in [scope.project] if scope.project else config.projects:
-        yield from [agent for agent in config.agents if agent.project is project] or [config.default_agent(project)]
+        yield from config.agents_of(project) or filter(None, [config.stand_in(project)])
 
 
 async def _standing(services: Services, live: Home, pin: _Pin) -> tuple[Status, str]:

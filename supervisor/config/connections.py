@@ -173,12 +173,15 @@ def _own(config: Config, handle: str, owner: Project) -> Connection | None:
 
 def _keep_ambient(draft: Draft, handle: str, fields: Mapping[str, Any]) -> None:
     """A connection from the environment ends with the first global one, so write it down if it is still needed."""
-    for ambient in (item for item in draft.before.connections if not item.key):
+    config = draft.before
+    for ambient in (item for item in config.connections if not item.key):
         if ambient.name == handle:
             needed = "base_url" not in fields  # its key is not meant for another address
         else:
-            named = ambient.name in map(str.lower, fields.get("fallbacks") or ())
-            needed = named or any(_users(draft.before, ambient))
+            held = [item.entry.fallbacks for items in (config.agents, config.connections) for item in items]
+            spares = (name for names in (fields.get("fallbacks"), *held) for name in names or ())
+            named = any(config.find_connection(name, config.project()) is ambient for name in spares)
+            needed = named or any(_users(config, ambient))
         if needed:
             draft.section("models")[ambient.name] = _written(ambient)
 

@@ -4,6 +4,7 @@ import json
 import math
 import re
 from collections.abc import Iterator, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -80,12 +81,14 @@ def validate(raw: Raw, path: Path) -> Document:
 
 def unknown_keys(entry: Entry, place: str = "") -> Iterator[str]:
     """A warning for each key that Pepe does not read."""
-    known = type(entry).model_fields
+    known = _fields_of(type(entry))
     for key in entry.model_extra or ():
         if not key.startswith(("$", "_", "//")):
             yield f"unknown key {place}{key} has no effect.{suggest(key, known)}"
-    for key in sorted(entry.model_fields_set & known.keys()):
+    for key in sorted(entry.model_fields_set & known):
         value = getattr(entry, key)
+        if isinstance(value, str | list):  # asked first, since isinstance is slow for a model's class
+            continue
         if isinstance(value, Entry):
             yield from unknown_keys(value, f"{place}{key}.")
         elif isinstance(value, dict):
@@ -94,6 +97,11 @@ def unknown_keys(entry: Entry, place: str = "") -> Iterator[str]:
                     yield from unknown_keys(item, f"{place}{key}.{name}.")
                 elif key.removeprefix("default_") in _SLOT_MAPS and name not in SLOTS:
                     yield f"unknown slot {place}{key}.{name} has no effect.{suggest(name, SLOTS)}"
+
+
+@cache
+def _fields_of(kind: type[Entry]) -> frozenset[str]:
+    return frozenset(kind.model_fields)
 
 
 def _unique_keys(pairs: list[tuple[str, Any]]) -> Raw:
@@ -118,7 +126,8 @@ def _check_values(value: Any, depth: int) -> None:
         if depth > limits.NESTING:
             raise RecursionError
         for item in [*value, *value.values()] if isinstance(value, dict) else value:
-            _check_values(item, depth + 1)
+            if type(item) is not str or not item.isascii():  # nearly all of a large config is plain names
+                _check_values(item, depth + 1)
 
 
 def _syntax_fix(error: json.JSONDecodeError) -> str:

@@ -10,6 +10,7 @@ from pepe.protocol.errors import PepeError
 from pepe.protocol.failures import PluginFailure, Reason
 from pepe.protocol.tools import MCP_PLUGIN
 from pepe.supervisor.config.file import ConfigFile
+from pepe.supervisor.config.following import AgentGone, as_now
 from pepe.supervisor.config.schema import McpEntry
 from pepe.supervisor.config.secrets import Secrets
 from pepe.supervisor.config.view import Agent, Config, Project
@@ -47,10 +48,17 @@ class Specs:
         resolved = await self._resolve(plugin, agent.project)
         terms, spec, home = resolved.terms, resolved.spec, self._file.home
         if terms.grants.workspace:
-            workspace = folder or home.make(home.workspace(agent.project.name, agent.name))
+            workspace = folder or self._workspace(agent)
             access = replace(spec.access, workspace=workspace, writes_workspace=terms.grants.workspace == "write")
             spec = replace(spec, access=access, data_dir=home.plugin_data(plugin) / f"{agent.project.id}.{agent.id}")
         return terms, spec
+
+    def _workspace(self, agent: Agent) -> Path:
+        try:
+            now, home = as_now(self._file, agent), self._file.home
+        except AgentGone as error:
+            raise PluginFailure(Reason.REVOKED, "its agent has been removed", at_fault=False) from error
+        return home.make(home.workspace(now.project.name, now.name))
 
     async def for_project(self, plugin: str, project: Project) -> Spec:
         """With no workspace. Raises PluginFailure."""

@@ -7,6 +7,7 @@ import pytest
 from pepe.sandbox.command import Settings
 from pepe.sandbox.report import inspect
 from pepe.supervisor.demo.scripted_model import ScriptedModel, Status
+from pepe.supervisor.tools.registry import BUILTIN_NAMES
 
 KEY = "sk-typed-in-secret-0123"
 
@@ -58,11 +59,12 @@ def test_flags_answer_every_question_and_a_second_run_keeps_the_rest(pepe):
         flags = ["setup", "--base-url", server.base_url, "--name", "local"]
         done = pepe(*flags, "--model", "m", "--api-key", KEY, "--sandbox", "host", "--network", "on")
         first = pepe.config
-        pepe(*flags, "--model", "n", "--context-window", "4096")
+        pepe(*flags, "--model", "n", "--context-window", "4096", "--trust-untrusted-content")
     assert done.stdout.splitlines()[-1].startswith("Next: pepe run")
     assert (first["default_model"], first["sandbox"]) == ("local", {"backend": "host", "network": True})
     assert first["models"]["local"]["context_window"] == 8192
-    assert "agents" not in first
+    owner = first["agents"][first["default_agent"]]
+    assert owner == {"id": owner["id"], "tools": list(BUILTIN_NAMES), "can_manage": ["*"], "auto_approve": ["*"]}
     changed = {**first["models"]["local"], "model": "n", "context_window": 4096}
     assert pepe.config == {**first, "models": {"local": changed}}
     assert [headers["authorization"] for headers in server.headers] == [f"Bearer {KEY}"] * 2
@@ -71,7 +73,9 @@ def test_flags_answer_every_question_and_a_second_run_keeps_the_rest(pepe):
 
 def test_a_preset_refers_to_its_usual_variable_and_the_sandbox_is_written_down(pepe):
     with ScriptedModel(["ready"], models=Status(404)) as server:
-        pepe("setup", "--provider", "groq", "--base-url", server.base_url, "--model", "m", env={"GROQ_API_KEY": KEY})
+        flags = ("--provider", "groq", "--base-url", server.base_url, "--model", "m", "--no-owner")
+        pepe("setup", *flags, env={"GROQ_API_KEY": KEY})
+    assert "agents" not in pepe.config
     assert pepe.config["models"]["groq"]["api_key"] == "${GROQ_API_KEY}"
     assert pepe.config["sandbox"] == {"backend": inspect(Settings(), attended=True).backend or "auto", "network": False}
 
@@ -80,7 +84,7 @@ def test_a_failed_test_saves_nothing(pepe):
     with ScriptedModel([Status(401, f"wrong key {KEY}")]) as server:
         failed = pepe("setup", "--base-url", server.base_url, "--api-key", KEY, "--model", "m", status=1)
     assert "nothing was saved: HTTP 401: wrong key [secret]" in failed.stderr
-    assert not pepe.home.root.exists()
+    assert {path.name for path in pepe.home.root.glob("*")} <= {"data"}  # the test call is metered
 
 
 @pytest.mark.parametrize(
@@ -115,11 +119,13 @@ def test_at_a_terminal_it_asks_and_hides_the_key(pepe, at_terminal):
         dialogue.answer("Model: ", "2\n")
         dialogue.answer("Sandbox for commands [", "confined\n")
         dialogue.answer("network", "y\n")
+        dialogue.answer("after reading outside content? [yes]: ", "no\n")
         dialogue.expect("Next: pepe run")
     assert dialogue.process.wait() == 0
     assert KEY not in dialogue.shown
     assert (server.requests[0]["model"], server.headers[0]["authorization"]) == ("small-b", f"Bearer {KEY}")
     assert pepe.config["sandbox"] == {"backend": "confined", "network": True}
+    assert pepe.config["agents"]["assistant"]["trust_untrusted_content"] is True
 
 
 @pytest.mark.parametrize("interrupt", [True, False])
@@ -127,8 +133,9 @@ def test_leaving_at_the_last_question_saves_nothing(pepe, at_terminal, interrupt
     with ScriptedModel(["ready"]) as server:
         dialogue = at_terminal("--base-url", server.base_url, "--api-key", KEY, "--sandbox", "confined")
         dialogue.answer("Model [scripted]: ", "\n")
-        dialogue.answer("[no]: ", "" if interrupt else "\x04")
+        dialogue.answer("[no]: ", "\n")
+        dialogue.answer("[yes]: ", "" if interrupt else "\x04")
         if interrupt:
             dialogue.process.send_signal(signal.SIGINT)
         assert dialogue.process.wait() == (130 if interrupt else 2)
-    assert not pepe.home.root.exists()
+    assert {path.name for path in pepe.home.root.glob("*")} <= {"data"}  # the test call is metered

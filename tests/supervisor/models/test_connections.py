@@ -99,7 +99,7 @@ def test_a_projects_connection_is_its_own_even_under_a_shared_name(file, home):
 @pytest.mark.parametrize(
     ("document", "message"),
     [
-        ({"agents": {"bot": {"model": "A"}}}, "the model of agent bot.*pepe agent add bot --model"),
+        ({"agents": {"bot": {"model": "A"}}}, "the model of agent bot.*pepe agent set bot model"),
         ({"projects": {"acme": {"default_model": "a"}}}, "default of project acme.*default OTHER --project acme"),
         ({"default_model": "a"}, "the default of the installation"),
     ],
