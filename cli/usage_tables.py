@@ -44,13 +44,14 @@ def runs(reports: Reports, found: Sequence[Run], as_json: bool) -> None:
 
 def one_run(reports: Reports, run: Run, as_json: bool) -> None:
     if as_json:
-        calls = [_call(call, reports.zone) for call in run.calls]
+        calls = [_call(reports, call) for call in run.calls]
         terminal.answer_json({**_units(reports), **_run(reports, run), "entries": calls})
         return
     _, _, project, agent, source = _run_cells(reports, run)
     terminal.answer(f"run {run.id}: project {project}, agent {agent}, source {source}")
     rows = [
-        ((_time(call.at, reports.zone), call.purpose, call.connection, call.model), Sums.of(call)) for call in run.calls
+        ((_time(call.at, reports.zone), call.purpose, reports.connection(call.connection), call.model), Sums.of(call))
+        for call in run.calls
     ]
     _sums_table(reports, ("time", "purpose", "connection", "model"), rows)
 
@@ -117,10 +118,16 @@ def _run(reports: Reports, run: Run) -> Fields:
     return {"id": run.id, "at": _iso(first.at, reports.zone), **owners, **origin, **_figures(run.sums)}
 
 
-def _call(call: Entry, zone: tzinfo) -> Fields:
-    names = ("purpose", "connection", "model", "input_tokens", "cached_tokens", "output_tokens")
-    flags = {"estimated": bool(call.estimated), "priced": bool(call.priced)}
-    return {"at": _iso(call.at, zone), **{name: getattr(call, name) for name in names}, **flags, **_costs(call)}
+def _call(reports: Reports, call: Entry) -> Fields:
+    return {
+        "at": _iso(call.at, reports.zone),
+        "purpose": call.purpose,
+        "connection": reports.connection(call.connection),
+        **{name: getattr(call, name) for name in ("model", "input_tokens", "cached_tokens", "output_tokens")},
+        "estimated": bool(call.estimated),
+        "priced": bool(call.priced),
+        **_costs(call),
+    }
 
 
 def _figures(sums: Sums) -> Fields:

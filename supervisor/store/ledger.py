@@ -16,7 +16,7 @@ Column = Literal["project_id", "agent_id", "connection", "model", "run_id", "sou
 
 @dataclass(frozen=True)
 class Entry:
-    """`priced` is false if the connection lacked a price, so that the cost is too low."""
+    """A project's own `connection` is `PROJECT_ID/NAME`. Unless `priced`, it lacked a price and the cost is too low."""
 
     id: str
     at: int

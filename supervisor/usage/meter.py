@@ -68,7 +68,7 @@ class ProjectMeter:
         try:
             await self.books.reserve(self.project, hold, lambda: emit(Notice(waiting)))
         except CapReached:
-            if self.purpose is Purpose.TURN:
+            if self.purpose in (Purpose.TURN, Purpose.SUMMARY):
                 # A turn that was let in, and then refused its first call, has answered no message.
                 await asyncio.wrap_future(self.books.records.uncount(self.run_id, Purpose.TURN))
             raise
@@ -89,14 +89,14 @@ class ProjectMeter:
     def _posting(self, terms: Terms, attempt: Attempt) -> Posting | None:
         if (used := attempt.used) is None:
             return None
-        model = attempt.connection.entry
+        model, (_, own, name) = attempt.connection.entry, attempt.connection.name.rpartition("/")
         listed, billable = money.costs(model, used, terms.project.entry.markup)
         entry = Entry(
             id=os.urandom(8).hex(),
             at=periods.now(),
             project_id=self.project.id,
             agent_id=self.agent.id if self.agent else None,
-            connection=attempt.connection.name,
+            connection=f"{self.project.id}/{name}" if own else name,
             model=well_formed(model.model),
             purpose=self.purpose,
             run_id=self.run_id,

@@ -59,6 +59,10 @@ class Reports:
         """One that was removed shows its id too, so that it never passes for a namesake."""
         return self._present[kind].get(id_) or f"{self._removed[kind].get(id_, kind)} (removed, {id_})"
 
+    def connection(self, stored: str) -> str:
+        project_id, own, name = stored.rpartition("/")
+        return f"{self.name('project', project_id)}/{name}" if own else name
+
     def owners(self, project_id: str | None, agent_id: str | None) -> dict[str, str | None]:
         return {
             "project": project_id and self.name("project", project_id),
@@ -85,13 +89,11 @@ class Reports:
         """A line for each agent, connection and model."""
         groups = self._ledger.sums(selection, *month, ["agent_id", "connection", "model"])
         period = periods.label(month[0], self.zone, Granularity.MONTH)
-        return _in_order(
-            Line(
-                {"month": period, **self.owners(selection.project_id, agent_id), "connection": name, "model": model},
-                sums,
-            )
-            for (agent_id, name, model), sums in groups
-        )
+        lines = []
+        for (agent_id, connection, model), sums in groups:
+            called = {"connection": connection and self.connection(connection), "model": model}
+            lines.append(Line({"month": period, **self.owners(selection.project_id, agent_id), **called}, sums))
+        return _in_order(lines)
 
     def runs(self, selection: Selection, limit: int) -> list[Run]:
         return [Run(run_id, self._ledger.of_run(run_id)) for run_id in self._ledger.latest_runs(selection, limit)]

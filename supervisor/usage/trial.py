@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from pepe.supervisor.config.file import ConfigFile
 from pepe.supervisor.config.secrets import Secrets
-from pepe.supervisor.config.view import Connection, Project
+from pepe.supervisor.config.view import Connection, Project, split_handle
 from pepe.supervisor.models.client import Models
 from pepe.supervisor.models.recovery import Patience
 from pepe.supervisor.store.database import Database
@@ -25,7 +25,7 @@ class Trial:
 
 
 def try_out(file: ConfigFile, connection: Connection, secrets: Secrets, project: Project | None = None) -> Trial:
-    """It is charged to the project, or else to the default one, like any other call."""
+    """It is charged to the project, or else to the connection's own, like any other call."""
 
     async def ask() -> Trial:
         file.home.make(file.home.database.parent)
@@ -34,7 +34,7 @@ def try_out(file: ConfigFile, connection: Connection, secrets: Secrets, project:
             books, models = Books(database, file), Models(secrets, Patience(retries=0))
             for part in (database, books, models):
                 stack.push_async_callback(part.close)
-            payer, started = project or file.current().project(), time.monotonic()
+            payer, started = project or file.current().project(split_handle(connection.name)[0]), time.monotonic()
             meter = ProjectMeter(books, payer, None, Purpose.TEST, os.urandom(6).hex(), "cli")
             reply = await models.complete([connection], [{"role": "user", "content": _PROMPT}], meter=meter)
             return Trial(secrets.mask(reply.text), round((time.monotonic() - started) * 1000))

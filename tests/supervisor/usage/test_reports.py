@@ -79,6 +79,19 @@ async def test_a_renamed_owner_shows_its_new_name_and_a_removed_one_is_no_namesa
 
 
 @pytest.mark.anyio
+async def test_a_projects_own_connection_follows_its_rename(rig):
+    rig.configure(projects={"acme": {"id": "p_1"}})
+    rig.script("A", name="acme/own", model="m")
+    await rig.run(project="acme", model="own")
+    rig.configure(projects={"acme": None, "corp": {"id": "p_1"}}, models={"acme/own": None})
+    rig.script("B", name="corp/own", model="m")
+    await rig.run(project="corp", model="own")
+    lines = reports(rig).statement(reports(rig).select("corp"), (0, 2**62))
+    assert {line.labels["connection"] for line in lines} == {"corp/own"}
+    assert sum(line.sums.calls for line in lines) == 2
+
+
+@pytest.mark.anyio
 async def test_runs_are_listed_whole_and_filtered(rig, monkeypatch):
     monkeypatch.setattr(ledger, "_PAGE", 1)
     rig.script(costing(1, tool="list_dir"), costing(2), costing(4), **PRICES)
