@@ -84,7 +84,8 @@ def _split(text: str) -> tuple[dict[str, str], str]:
         raise InvalidSkill("its frontmatter has no closing --- line")
     if closing.start() > _FRONTMATTER_CHARACTERS:
         raise InvalidSkill(f"its frontmatter is over {_FRONTMATTER_CHARACTERS:,} characters")
-    frontmatter, body = rest[: closing.start()], rest[closing.end() :].strip()
+    # Text copied from a web page has no-break spaces.
+    frontmatter, body = rest[: closing.start()].replace("\xa0", " "), rest[closing.end() :].strip()
     try:
         return _fields(frontmatter), body
     except _NotYaml:

@@ -38,6 +38,7 @@ def test_a_file_reads_the_same_however_it_was_saved(codec, line_end):
         ("description: |\n  one\n  ---\n  two", "one --- two"),
         ('description: "one\\n\\u200btwo\\e\\ud800"', "one two"),
         ("description: 👩\u200d💻", "👩\u200d💻"),
+        ("description:\xa0from\xa0a page", "from a page"),
         ("description: 2024", "2024"),
         ("description: !!python/name:os.system x", "x"),
         (f"{BOMB}description: safe", "safe"),
