@@ -41,7 +41,7 @@ def restore(home: Home, archive: Path, *, force: bool = False) -> Restored:
         if existed:
             _claim(home, archive, stack, force=force)
         needed = reader.manifest.bytes + reader.manifest.entries * _BYTES_AN_ENTRY
-        require_space(next(path for path in (home.root, *home.root.parents) if path.exists()), needed, "Free some.")
+        require_space(next(path for path in (home.root, *home.root.parents) if path.exists()), needed, "Make room.")
         verified = check(reader, archive)
         if verified.database_problem and not force:
             raise UsageError(f"{verified.database_problem} Use another backup, or restore this one with --force.")

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -14,6 +15,8 @@ from pepe.supervisor.backup.manifest import DEPTH, HOME, Member, Names
 from pepe.supervisor.backup.writer import Writer
 
 NAMED = 100
+# A write in progress, by `Folder` or `replace_file`. Nothing is lost when that vanishes.
+_DRAFT = re.compile(r"\.pepe-[0-9a-f]{16}\.tmp|\.config\.json\.\w{8}")
 _OUR_FAULT = (errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.ENFILE, errno.ENOMEM)
 
 
@@ -66,7 +69,7 @@ class Walk:
                 raise
             if error.errno != errno.ENOENT:
                 self.skipped.add(path, f"cannot be read: {error.strerror}")
-            elif self._admits(path, None):
+            elif self._admits(path, None) and not _DRAFT.fullmatch(path[-1]):
                 self.skipped.add(path, "vanished before it was read")
         return ()
 

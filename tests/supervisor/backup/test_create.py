@@ -8,16 +8,17 @@ import subprocess
 import sys
 import tarfile
 import tracemalloc
-from contextlib import closing
+from contextlib import ExitStack, closing
 
 import pytest
 from filelock import FileLock, Timeout
 
 from pepe.protocol.errors import PepeError, UsageError
 from pepe.sandbox.erase import erase
+from pepe.sandbox.spot import Spot, staged
 from pepe.supervisor.agents.removal import remove_agent
 from pepe.supervisor.agents.renaming import rename_agent
-from pepe.supervisor.backup import walk
+from pepe.supervisor.backup import files, walk
 from pepe.supervisor.backup.create import create
 from pepe.supervisor.backup.restore import restore
 from pepe.supervisor.backup.verify import verify
@@ -117,6 +118,14 @@ def test_what_cannot_be_taken_is_reported(home, workspace, other, tmp_path, monk
     }
     assert "4 of the home's paths had to be skipped" in restore(other, made.path).warnings[0]
     assert sorted(os.listdir(other.root / WORKSPACE)) == ["MEMORY.md", "d"]
+
+
+def test_a_write_that_ends_meanwhile_is_not_reported_as_a_loss(home, workspace, tmp_path, on_adding):
+    with ExitStack() as writing:
+        writing.callback(os.close, folder := os.open(workspace, os.O_RDONLY))
+        (workspace / writing.enter_context(staged(Spot(folder, "MEMORY.md"))).name).touch()
+        left = on_adding(WORKSPACE, writing.close)
+        assert (create(home, tmp_path).skipped.count, left) == (0, [0])
 
 
 def test_remarks_are_counted_past_those_that_are_named(home, workspace, tmp_path):
@@ -258,6 +267,22 @@ def test_a_plugins_database_is_sound_though_it_is_being_written(home, workspace,
             assert connection.execute("PRAGMA integrity_check").fetchone() == ("ok",)
             assert connection.execute("SELECT sum(n), count(*) FROM t").fetchone() == (0, 1000)
         assert made.unsteady.count == 0
+
+
+def test_a_database_whose_log_starts_anew_is_copied_again(home, workspace, other, tmp_path, monkeypatch):
+    with closing(sqlite3.connect(workspace / "x.db", isolation_level=None)) as connection:
+        connection.executescript("PRAGMA journal_mode = WAL; CREATE TABLE t (n); INSERT INTO t VALUES (1)")
+        chunks, scripts = files._chunks, ["PRAGMA wal_checkpoint(TRUNCATE); INSERT INTO t VALUES (2)"]
+
+        def reading(file, parts):
+            yield from chunks(file, parts)
+            if file.name == "x.db" and scripts:
+                connection.executescript(scripts.pop())
+
+        monkeypatch.setattr(files, "_chunks", reading)
+        restore(other, create(home, tmp_path).path)
+    with closing(sqlite3.connect(other.root / WORKSPACE / "x.db")) as connection:
+        assert connection.execute("SELECT n FROM t").fetchall() == [(1,), (2,)]
 
 
 def test_a_database_with_a_pipe_or_a_link_for_a_journal_is_taken_as_a_plain_file(home, workspace, tmp_path):
