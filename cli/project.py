@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from pepe.cli import terminal
+from pepe.cli import terminal, usage_resets
 from pepe.cli.agent_fields import number, report, shown
 from pepe.cli.options import AsJson, config_file, names
 from pepe.cli.running import supervised
@@ -124,3 +124,6 @@ def remove(
     """Remove a project and its model connections. Its files are moved to kept/ in the home."""
     removed = remove_project(config_file(), name, force=force)
     report(removed.warnings, f"Removed the project {removed.name}. Its files are in {removed.kept}.")
+
+
+usage_resets.register(app)
