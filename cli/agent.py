@@ -105,14 +105,15 @@ def set_(
     key = key_of(field)
     if unset == (value is not None):
         raise UsageError(f"Give either a value for {key}, or --unset.")
-    _save(name, {key: None if value is None else value_of(key, value)}, project, must="exist")
+    fields = {key: None if value is None else value_of(key, value)}
+    if key == "slots" and not fields[key]:
+        raise UsageError(f"Slots are unset one at a time: `pepe slot clear SLOT --agent {name}`.")
+    _save(name, fields, project, must="exist")
 
 
 def _save(
     name: str, fields: dict[str, Any], project: str | None, *, default: bool = False, must: Must | None = None
 ) -> None:
-    if fields.get("slots", {}) is None:
-        raise UsageError(f"Slots are unset one at a time: `pepe slot clear SLOT --agent {name}`.")
     change = agents.AgentChange(name, fields, fields.pop("slots", {}), project, default, must)
     saved = supervised(lambda services: agents.save(services, change))
     report(saved.warnings, f"{'Added' if saved.is_new else 'Updated'} the agent {saved.agent.handle}.")

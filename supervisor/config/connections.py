@@ -53,7 +53,7 @@ def describe(config: Config, connection: Connection, project: Project) -> Descri
 
 def owner_of(config: Config, handle: str, project: str | None = None) -> Project:
     """The project given by `--project`, or else by a handle's first part."""
-    return config.project(project or split_handle(handle)[0])
+    return config.project(split_handle(handle)[0] if project is None else project)
 
 
 def preview(config: Config, name: str, fields: Mapping[str, Any]) -> Connection:

@@ -89,7 +89,8 @@ class Config:
         return self._projects.get(reference.lower())
 
     def project(self, reference: str | None = None) -> Project:
-        if found := self.find_project(reference or DEFAULT_PROJECT):
+        """Only None means the default project. An empty name is likely a script's unset variable, and is refused."""
+        if found := self.find_project(DEFAULT_PROJECT if reference is None else reference):
             return found
         near = suggest(reference or "", (project.name for project in self.projects))
         raise UsageError(f"There is no project {reference!r}.{near} See `pepe project list`.")
@@ -109,7 +110,7 @@ class Config:
 
     def agent(self, reference: str | None = None, project: str | None = None) -> Agent:
         """The agent so named, or with no name the project's default agent."""
-        owner = self.project(project) if project else None
+        owner = None if project is None else self.project(project)
         if reference is None:
             return self.default_agent(owner or self.project())
         if found := self.find_agent(reference, owner):

@@ -43,6 +43,8 @@ def services(rig):
         (AgentChange("A_BOT", {}), "is an id"),
         (AgentChange("acme/../x", {}), "cannot name an agent"),
         (AgentChange("acm/x", {}, project="default"), "is not in project default"),
+        (AgentChange("x", {}, project=""), "no project ''"),
+        (AgentChange("bot", {}, project="", must="exist"), "no project ''"),
         (AgentChange("bot", {}, must="be_new"), "already exists"),
         (AgentChange("bott", {}, must="exist"), "Did you mean 'bot'"),
     ],
