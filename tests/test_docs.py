@@ -29,7 +29,8 @@ def blocks(page, *languages):
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "getting-started.md", "agents.md", "projects.md", "slots.md", "plugins.md", "hooks.md"]
+    "page",
+    ["README.md", "getting-started.md", "agents.md", "projects.md", "slots.md", "plugins.md", "hooks.md", "privacy.md"],
 )
 def test_a_pages_plugins_and_commands_run_in_order(pepe, page):
     shutil.copytree(EXAMPLES, pepe.folder / "examples")
@@ -88,6 +89,7 @@ ENTRIES = (schema.Document, schema.AgentEntry, schema.ProjectEntry, schema.Plugi
     [
         ("configuration.md", [name for entry in ENTRIES for name in entry.model_fields]),
         ("models.md", schema.ModelEntry.model_fields),
+        ("privacy.md", [*schema.RedactionEntry.model_fields, *schema.PatternEntry.model_fields, *schema.PACKS]),
         ("sandbox.md", schema.SandboxEntry.model_fields),
         ("slots.md", Reason),
         (

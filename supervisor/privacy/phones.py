@@ -23,6 +23,8 @@ _END = regex.compile(r"(?![A-Za-wyz0-9]|x[^0-9]|[.:-][0-9])")
 _DATE = regex.compile(r"(?:19|20)\d\d([./-])[01]?\d\1[0-3]?\d\b|[0-3]?\d([./-])[0-3]?\d\2(?:19|20)\d\d\b")
 _WITHIN_A_ROW = regex.compile(r"(?<=[0-9] )[0-9]++(?![.-][0-9])")
 _NORTH_AMERICAN = regex.compile(r"(?:1[ -])?(?:\([2-9]\d\d\) ?|[2-9]\d\d-)\d{3}-\d{4}")
+_SPACED = regex.compile(r"[0-9][ ()-]")
+_ARITHMETIC = regex.compile(r"\+ |\+(?!1\.[0-9]{10}$)[0-9]+\.[0-9]{5}")
 _DIGITS = range(8, 18)
 _NATIONAL_DIGITS = range(9, 14)
 
@@ -36,12 +38,11 @@ def international(text: str) -> Iterator[Found]:
             number = _parsed("+" + (written.partition("+")[2] if plus else written[2:]), None)
             if number is None or phonenumbers.is_possible_number_with_reason(number) != ValidationResult.IS_POSSIBLE:
                 continue
-            spaced = any(mark in written for mark in " -(")
+            spaced = bool(_SPACED.search(written))
             if announced(candidate.start()) or (plus and spaced and "." not in written):
                 return _found(candidate, written, number)
-            # With one dot it is a signed decimal; with 00 and no gaps, an id that was padded.
-            plain = written.count(".") != 1 or spaced or written.startswith("+1.")
-            if plain and (plus or written != digits) and phonenumbers.is_valid_number(number):
+            # With 00 and no gaps it is an id that was padded.
+            if not _ARITHMETIC.match(written) and (plus or written != digits) and phonenumbers.is_valid_number(number):
                 return _found(candidate, written, number)
         return None
 

@@ -101,7 +101,8 @@ class TurnHandle:
 
     def authorize(self, name: str, arguments: Mapping[str, Any]) -> bool:
         toolbox = self._turn.toolbox
-        return self._wait(lambda: toolbox.gate.refusal(name, dict(arguments), toolbox.taint.sources)) is None
+        given = self._do(lambda: toolbox.restore(name, dict(arguments)))
+        return self._wait(lambda: toolbox.gate.refusal(name, given, toolbox.taint.sources)) is None
 
     def run_tool(self, name: str, arguments: Mapping[str, Any]) -> str:
         call = Call(f"call_{os.urandom(6).hex()}", name, json.dumps(dict(arguments)), None)

@@ -41,13 +41,20 @@ class ModelPath:
     def check(self, chain: Sequence[Connection]) -> None:
         """Raises unless this agent's text may go to every one of these connections."""
         strict = next((connection for connection in chain if connection.entry.require_redaction), None)
-        if strict and not (self.boundary or self.hooks.redact):
-            agent = self.hooks.caller.agent
-            hooks = ",".join([*hooks_of(agent), PII_REDACT])
-            raise RedactionRequired(
-                f"The model connection {strict.name} requires redaction, and no hook of {agent.handle} redacts this "
-                f"call, so nothing was sent. Turn one on with `pepe agent set {agent.handle} hooks {hooks}`."
-            )
+        if strict is None or self.hooks.redact:
+            return
+        agent = self.hooks.caller.agent
+        if self.boundary is None:
+            cause = f"no hook of {agent.handle} redacts this call"
+            remedy = f"pepe agent set {agent.handle} hooks {','.join([*hooks_of(agent), PII_REDACT])}"
+        elif not (self.boundary.redactor.settings.packs or self.boundary.redactor.settings.custom):
+            cause = f"{PII_REDACT} has no packs or patterns to look for"
+            remedy = f"pepe privacy set --project {agent.project.name} --packs intl"
+        else:
+            return
+        raise RedactionRequired(
+            f"The model connection {strict.name} requires redaction, and {cause}, so nothing was sent. Run `{remedy}`."
+        )
 
     async def complete(
         self,

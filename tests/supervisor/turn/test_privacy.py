@@ -8,7 +8,11 @@ import pytest
 from pepe.supervisor.demo.scripted_model import Raw, Status, call, chunk, sse
 from pepe.supervisor.privacy import detectors
 from pepe.supervisor.privacy.errors import RedactionFailed, RedactionRequired
+from pepe.supervisor.privacy.vault import Vault
 from pepe.supervisor.sessions.state import SessionState
+from pepe.supervisor.turn.by_hand import slots_for
+from pepe.supervisor.turn.model_path import ModelPath
+from pepe.supervisor.turn.request import TurnRequest
 
 pytestmark = pytest.mark.anyio
 
@@ -137,6 +141,15 @@ async def test_nested_arguments_are_restored_and_their_echo_is_masked_again(rig)
     assert f"{{'{ANN}': 'x {ANN}'}}" in rig.results[0]
     assert "{'[EMAIL_1]': 'x [EMAIL_1]'}" in rig.model.requests[1]["messages"][-1]["content"]
     assert ANN not in sent(rig.model)
+
+
+async def test_a_wildcard_names_all_the_tools_of_one_mcp_server(rig):
+    private(rig, restore_in=["mcp__crm__*"])
+    slots = await slots_for(rig.services, TurnRequest(""), rig.events.append)
+    path = await ModelPath.of(rig.services, slots.caller, Vault())
+    await path.as_sent(ANN)
+    given = [path.arguments_for(tool, {"to": "[EMAIL_1]"})["to"] for tool in ("mcp__crm__find", "mcp__web__find")]
+    assert given == [ANN, "[EMAIL_1]"]
 
 
 async def test_a_token_in_a_file_is_not_turned_into_a_value(rig):
@@ -336,6 +349,14 @@ async def test_a_connection_that_requires_redaction_is_sent_nothing_without_it(r
         await rig.run(ANN, **(request if isinstance(request, dict) else {}))
     assert not rig.model.requests + strict.requests
     assert not (rig.data_dir("h") / "ran").exists()
+
+
+async def test_nor_when_the_builtin_looks_for_nothing(rig):
+    private(rig, packs=[])
+    rig.script("never", require_redaction=True)
+    with pytest.raises(RedactionRequired, match="no packs or patterns"):
+        await rig.run(ANN)
+    assert not rig.model.requests
 
 
 async def test_nor_by_a_plugin(rig):
