@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from pepe.protocol.events import Hooked
 from pepe.protocol.hooks import PII_REDACT
-from pepe.protocol.messages import Message
+from pepe.protocol.messages import Message, text_of
 from pepe.protocol.tools import ToolSpec, is_listed
 from pepe.supervisor.config.view import Connection
 from pepe.supervisor.models.reply import Reply
@@ -17,6 +17,7 @@ from pepe.supervisor.plugins.requests import Caller
 from pepe.supervisor.privacy.errors import RedactionRequired
 from pepe.supervisor.privacy.tokens import each_text
 from pepe.supervisor.privacy.vault import Vault
+from pepe.supervisor.slots.exchanges import prompt_length
 from pepe.supervisor.slots.occupancy import elapsed_ms
 from pepe.supervisor.slots.services import Services
 from pepe.supervisor.turn.hooks import Hooks, boundary_of
@@ -116,8 +117,9 @@ class ModelPath:
         return self.boundary.quote(message) if self.boundary else message
 
     async def as_sent(self, system_prompt: str) -> str:
-        """What the boundary makes of a system prompt."""
-        return str((await self._masked([{"role": "system", "content": system_prompt}]))[0]["content"])
+        """What `transform_context` and the boundary make of a system prompt with no conversation after it."""
+        sent = await self._masked(await self.hooks.context([{"role": "system", "content": system_prompt}]))
+        return "\n\n".join(filter(None, map(text_of, sent[: prompt_length(sent)])))
 
     async def for_harness(self, messages: Sequence[Message]) -> list[Message]:
         if self.boundary is None:
