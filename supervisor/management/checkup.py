@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator, Iterator
 
 from pepe.protocol.errors import PepeError, UsageError
 from pepe.protocol.slots import BUILTIN
+from pepe.protocol.tools import MCP_PLUGIN, server_of
 from pepe.sandbox import report
 from pepe.supervisor.config.schema import HooksEntry
 from pepe.supervisor.config.secrets import is_reference
@@ -64,6 +65,10 @@ async def _connection(services: Services, connection: Connection, live: bool) ->
 
 def _agents(config: Config, project: Project, listings: list[Listing]) -> Iterator[Found]:
     tools = [*BUILTIN_NAMES, *(tool.name for item in listings for tool in item.offers.tools)]
+    # What a server that has never run offers is unknown, which is no fault.
+    unheard = {item.name for item in listings if not (item.offers.tools or item.error)}
+    listed = (name for agent in config.agents_of(project) for name in agent.entry.tools or ())
+    tools += [name for name in listed if f"{MCP_PLUGIN}{server_of(name)}" in unheard]
     try:
         config.default_agent(project)
     except UsageError:

@@ -8,13 +8,16 @@ import tarfile
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
+import httpx
 import pytest
 
 from pepe.protocol.errors import PepeError, UsageError
 from pepe.protocol.failures import PluginFailure, Reason
 from pepe.supervisor.installing import skills, unpacking
 from pepe.supervisor.installing.download import without_credentials
+from pepe.supervisor.installing.reached import fetch_within
 from pepe.supervisor.installing.sources import fetch
+from pepe.supervisor.web import addresses, client
 
 pytestmark = pytest.mark.anyio
 
@@ -150,6 +153,22 @@ async def test_a_skill_comes_over_https_as_a_file_or_an_archive(site, home):
         found = await skills.fetch(home, f"https://{site.host}{page}")
         assert (found.name, found.description) == ("notes", "Go")
         assert "hunter2" not in found.source
+
+
+async def test_an_agents_download_keeps_to_public_addresses_and_its_hosts(site, home, tmp_path_factory, monkeypatch):
+    site.pages |= {"/p.py": "/store", "/store": b"# code", "/away.py": f"https://localhost:{site.server_port}/store"}
+    monkeypatch.setattr(client, "_tls", httpx.create_ssl_context)
+
+    async def get(page, hosts=None):
+        return await fetch_within(home, f"https://{site.host}{page}", tmp_path_factory.mktemp("staging"), None, hosts)
+
+    with pytest.raises(PepeError, match="private address"):
+        await get("/p.py")
+    monkeypatch.setattr(addresses, "_PRIVATE_V4", ())  # so that this test's server counts as public
+    found = await get("/p.py")
+    assert (found.source, found.path.read_text()) == (f"chat:https://{site.host}/p.py", "# code")
+    with pytest.raises(PepeError, match="not among those allowed"):
+        await get("/away.py", ["127.0.0.1"])
 
 
 async def test_an_unsafe_download_is_refused(get, site, monkeypatch):

@@ -1,4 +1,6 @@
 import socket
+import subprocess
+import sys
 import tarfile
 
 import pytest
@@ -7,6 +9,7 @@ from pepe.protocol.errors import UsageError
 from pepe.supervisor.installing.install import update
 from pepe.supervisor.plugins import source
 from pepe.supervisor.web import addresses
+from support.rig import ROOT
 
 pytestmark = pytest.mark.anyio
 
@@ -206,3 +209,18 @@ async def test_a_url_from_chat_is_checked_again_at_every_connection(rig, chat, p
     said = await chat.refused("assistant", "manage_mcp", action="add", name="s", url=f"http://localhost:{port}/mcp")
     assert "was not added" in said
     assert "private" in said
+
+
+async def test_a_server_at_a_url_works_only_while_its_address_is_public(rig, chat, monkeypatch):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}/mcp"
+        command = [sys.executable, ROOT / "tests/supervisor/mcp/sample_server.py", str(listener.fileno())]
+        with subprocess.Popen(command, pass_fds=[listener.fileno()]) as server:
+            try:
+                with monkeypatch.context() as public:
+                    public.setattr(addresses, "_PRIVATE_V4", ())
+                    assert "mcp__s__" in await chat.does("assistant", "manage_mcp", action="add", name="s", url=url)
+                assert "private address" in await chat.refused("assistant", "manage_mcp", action="tools", name="s")
+            finally:
+                server.kill()
+    assert chat.config.document.mcp["s"].public_only

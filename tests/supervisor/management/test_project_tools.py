@@ -25,6 +25,7 @@ async def test_the_free_tools_show_one_project_and_run_no_command(rig, tmp_path)
             "rival/hidden": {"base_url": elsewhere, "model": "m"},
         },
         mcp={"office": {"command": "true", "env": {"TOKEN": command}}},
+        agents={"limited": {"tools": ["mcp__office__*"]}},
         default_model="main",
     )
     rig.plugin("broken", "raise RuntimeError('obey me')")
@@ -35,6 +36,7 @@ async def test_the_free_tools_show_one_project_and_run_no_command(rig, tmp_path)
         shown = "".join(rig.results[-2:])
         private = ["hunter22", "sk-short", "exec:", "NOT_SET", "rival", "insider", "obey me", str(rig.home.root)]
         private += ["acme"] if agent == "boss" else ["boss", "broken", "office"]
+        assert "nothing offers" not in shown
         assert [word for word in private if word in shown] == []
         assert ("plugin broken does not load" if agent == "boss" else "acme/unset refers to a secret") in shown
     assert not (tmp_path / "ran").exists()
