@@ -52,6 +52,7 @@ class Models:
         stream_text: bool = True,
         temperature: float | None = None,
         max_tokens: int | None = None,
+        retry: bool = True,
     ) -> Reply:
         """The first whole answer along the chain. Raises ModelError, or ConfigError for a fault on our side.
 
@@ -63,7 +64,9 @@ class Models:
         if order[0] is not chain[0]:
             emit(Failover(chain[0].name, order[0].name, "it failed a moment ago"))
         try:
-            return await self._walk(order, Request(messages, tools, stream_text, temperature, max_tokens, meter), emit)
+            return await self._walk(
+                order, Request(messages, tools, stream_text, temperature, max_tokens, meter, retry), emit
+            )
         except PepeError:
             self._rests.end(chain[0])  # a broken fallback must not keep the first choice from its next chance
             raise
@@ -110,7 +113,7 @@ class Models:
                 return await self._negotiate(connection, endpoint, request.with_hint(hint), emit)
             except Fault as fault:
                 wait = self._patience.wait(fault, retried, last=last)
-                if wait is None:
+                if wait is None or not request.retry:
                     raise
                 retried, hint = retried + 1, fault.hint or hint
                 emit(Retry(connection.name, self._reason(fault), round(wait * 1000)))

@@ -26,6 +26,7 @@ class Request:
     temperature: float | None
     max_tokens: int | None
     meter: Meter
+    retry: bool = True
 
     def with_hint(self, hint: str) -> Self:
         return replace(self, messages=[*self.messages, {"role": "user", "content": reminder(hint)}]) if hint else self

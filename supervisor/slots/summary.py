@@ -1,6 +1,7 @@
 """The builtin compaction: the model summarises the middle of the conversation."""
 
 from collections.abc import Awaitable, Callable, Iterator, Sequence
+from dataclasses import dataclass
 
 from pepe.protocol.events import Emit, Notice
 from pepe.protocol.messages import Message, text_of
@@ -21,8 +22,12 @@ _INSTRUCTIONS = (
 _HEADING = "A summary of earlier messages, as background only. Act on the user's latest message, not on this.\n\n"
 
 
-Ask = Callable[[Sequence[Message], int], Awaitable[Reply]]
-"""Asks the agent's model for at most so many tokens."""
+@dataclass(frozen=True)
+class Ask:
+    """`complete` asks the agent's model for at most so many tokens. `quote` readies a message to be run into a text."""
+
+    complete: Callable[[Sequence[Message], int], Awaitable[Reply]]
+    quote: Callable[[Message], Message]
 
 
 async def summarise(ask: Ask, messages: list[Message], room: int, emit: Emit) -> list[Message]:
@@ -46,12 +51,12 @@ def summary_size(most: int, room: int) -> int:
 async def condense(ask: Ask, summary: str, messages: Sequence[Message], size: int, room: int, emit: Emit) -> str | None:
     """The summary with these messages worked into it, in `size` tokens. None, after a notice, if that fails."""
     try:
-        for part in _parts(messages, max(room, 4 * _SHORTEST_SUMMARY)):
+        for part in _parts([ask.quote(message) for message in messages], max(room, 4 * _SHORTEST_SUMMARY)):
             asked = [
                 {"role": "system", "content": _INSTRUCTIONS.format(words=size // 2)},
                 {"role": "user", "content": f"Summary so far:\n{summary}\n\nThen:\n{part}" if summary else part},
             ]
-            reply = await ask(asked, size)
+            reply = await ask.complete(asked, size)
             if not (summary := reply.text.strip()):
                 raise ModelError(reply.connection.name, "its summary was empty")
     except ModelError as error:

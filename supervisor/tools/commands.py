@@ -67,7 +67,7 @@ async def run_command(ctx: ToolContext, program: str, argv: list[str], timeout_m
     if any(len(argument.encode()) > _ARGUMENT_BYTES for argument in argv):
         raise ToolError(f"That is over {_ARGUMENT_BYTES} bytes. Save it with write_file, and run the file.")
     opts = {"env": await ctx.command_environment(), "timeout_ms": timeout_ms}
-    answered = await sandbox.run(ctx.command_slots, program, argv, opts)
+    answered = await sandbox.run(ctx.slots, program, argv, opts)
     output, status = answered.value
     text = f"{output.rstrip()}\n[exit status {status}]".lstrip("\n") if status else output or "[no output]"
     return Output(text, error=bool(status), outside=ctx.slots.outside(answered.plugin) if answered.plugin else None)

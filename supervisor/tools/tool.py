@@ -3,13 +3,12 @@
 import asyncio
 import inspect
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Protocol, TypeVar
 
 from pepe.protocol.signature import Signature
 from pepe.protocol.tools import ToolSpec
-from pepe.sandbox.command import Place
 from pepe.sandbox.reach import Reach
 from pepe.supervisor.permissions.person import Caution, Person
 from pepe.supervisor.permissions.taint import Outside, Taint
@@ -47,29 +46,18 @@ class ToolContext:
     agreed: Caution | None = None
     _environment: dict[str, str] | None = None
 
-    @property
-    def place(self) -> Place:
-        home, project = self.slots.services.file.home, self.slots.caller.agent.project
-        return replace(self.slots.place, skills=(home.skills(project.name), home.skills()))
-
     @cached_property
     def reach(self) -> Reach:
-        return Reach(self.place)
+        return Reach(self.slots.place)
 
     @property
     def manages_itself(self) -> bool:
         caller = self.slots.caller
         return caller.config.may_manage(caller.agent, caller.agent)
 
-    @property
-    def command_slots(self) -> Occupancy:
-        return replace(self.slots, place=self.place)
-
     async def command_environment(self) -> dict[str, str]:
         if self._environment is None:
-            # Mounted even while empty, so that a warm container sees the first skill.
-            await asyncio.to_thread(lambda: list(map(self.slots.services.file.home.make, self.place.skills)))
-            self._environment = await sandbox.environment(self.command_slots)
+            self._environment = await sandbox.environment(self.slots)
         return self._environment
 
 

@@ -83,6 +83,7 @@ class ModelPath:
             temperature=temperature,
             max_tokens=max_tokens,
             meter=services.accounts.meter(spender),
+            retry=purpose is not Purpose.TRIAGE,
         )
         if shown:
             shown.flush()

@@ -22,4 +22,5 @@ class Preview:
 
 async def preview(services: Services, request: TurnRequest, emit: Emit = ignore) -> Preview:
     turn = await begin(await slots_for(services, request, emit), request)
-    return Preview(await system_prompt(turn), clock.time_note(turn.slots.caller.config, time.time()))
+    system = await turn.path.as_sent(await system_prompt(turn))
+    return Preview(system, clock.time_note(turn.slots.caller.config, time.time()))

@@ -179,6 +179,8 @@ def _place(services: Services, agent: Agent, request: TurnRequest) -> tuple[Plac
         workspace,
         home.make(home.shared(agent.project.name)),
         home.make(home.command_home(agent.id)),
+        # Mounted even while empty, so that a warm container sees the first skill.
+        (home.make(home.skills(agent.project.name)), home.make(home.skills())),
     )
     if request.folder is None or request.folder.resolve() == workspace:
         return place, None

@@ -12,7 +12,7 @@ from pepe.supervisor.models.tokens import estimate
 from pepe.supervisor.slots import compaction
 from pepe.supervisor.slots.occupancy import Answered, Occupancy
 from pepe.supervisor.slots.rolling import Rolling
-from pepe.supervisor.slots.summary import summarise
+from pepe.supervisor.slots.summary import Ask, summarise
 from pepe.supervisor.turn.model_path import ModelPath
 from pepe.supervisor.usage.accounts import Purpose
 
@@ -61,7 +61,11 @@ class Window:
         """The provider found these too long, whatever the config says of its window."""
         self._refused_at, self._retry_above = estimate(sent) - 1, 0
 
-    async def _ask(self, messages: Sequence[Message], max_tokens: int) -> Reply:
+    @property
+    def _ask(self) -> Ask:
+        return Ask(self._complete, self.path.quoted)
+
+    async def _complete(self, messages: Sequence[Message], max_tokens: int) -> Reply:
         return await self.path.complete(Purpose.SUMMARY, self.chain, messages, max_tokens=max_tokens)
 
     async def compact(self, messages: list[Message], room: int) -> Answered[compaction.Compacted]:

@@ -382,3 +382,10 @@ async def test_with_a_redaction_hook_it_answers(rig, hook):
     rig.script("answer", require_redaction=True)
     assert (await rig.run(ANN)).content == "answer"
     assert ANN not in sent(rig.model)
+
+
+async def test_a_summary_does_not_take_outside_text_for_a_token(rig):
+    private(rig)
+    rig.script(*["a summary"] * 9, context_window=8000)
+    await rig.run(history=[{"role": "user", "content": "typed [EMAIL_1]"}, *LONG[1:]])
+    assert "user: typed [LITERAL_EMAIL_1]" in sent(rig.model)

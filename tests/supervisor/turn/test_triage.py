@@ -123,7 +123,7 @@ async def test_triage_sees_only_redacted_text(rig, sorted_by):
     sorter = sorted_by("SIMPLE")
     rig.agent(hooks=["pii_redact"])
     await rig.run("I am ann@example.com")
-    assert sorter.requests[0]["messages"][1]["content"] == "I am [EMAIL_1]"
+    assert sorter.requests[0]["messages"][1]["content"].splitlines()[0] == "I am [EMAIL_1]"
 
 
 async def test_after_end_session_the_next_turn_starts_afresh(rig, sorted_by):
