@@ -65,7 +65,7 @@ def command(
 
 
 def _agent_and_prompt(config: Config, words: list[str], piped: str, project: str | None) -> tuple[str | None, str]:
-    owner = config.project(project) if project else None
+    owner = config.project(project) if project is not None else None
     named = len(words) == 2 or (len(words) == 1 and config.find_agent(words[0], owner) is not None)
     prompt = "\n\n".join(part for part in (*words[named:], piped) if part.strip())
     if not prompt:

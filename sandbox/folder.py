@@ -82,6 +82,13 @@ class Folder:
         self.root = root
         self._prefix = prefix
 
+    # Guards ask whether a path lies in some folder, and must get the same answer from any object for it.
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Folder) and other.root == self.root
+
+    def __hash__(self) -> int:
+        return hash(self.root)
+
     def relative(self, absolute: str) -> str | None:
         """The rest of an absolute path that leads into this folder, by whichever of the folder's names."""
         names = absolute.split("/")

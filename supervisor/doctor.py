@@ -8,6 +8,7 @@ from enum import StrEnum
 
 from pepe.protocol.description import Description
 from pepe.protocol.errors import PepeError, UsageError, suggest
+from pepe.protocol.hooks import PII_REDACT
 from pepe.protocol.slots import BUILTIN, HARNESS
 from pepe.protocol.text import one_line
 from pepe.sandbox import report
@@ -21,6 +22,7 @@ from pepe.supervisor.slots.pins import pinned_in
 from pepe.supervisor.slots.services import Services
 from pepe.supervisor.slots.status import status, tripped
 from pepe.supervisor.tools.registry import all_tools, expanded, listed_by
+from pepe.supervisor.usage import health
 
 
 class Level(StrEnum):
@@ -79,7 +81,10 @@ async def _agents(services: Services, config: Config) -> AsyncIterator[Found]:
     tools = list(await all_tools(services))
     for project in config.projects:
         try:
-            config.default_agent(project)
+            if config.named_default(project) == "":
+                yield Level.WARNING, f"project {project.name} has no default agent. See `pepe agent default`"
+            else:
+                config.default_agent(project)
             config.default_connection(project)
         except UsageError as error:
             yield Level.PROBLEM, f"project {project.name}: {error}"
@@ -91,11 +96,32 @@ async def _agents(services: Services, config: Config) -> AsyncIterator[Found]:
                 listing = await services.catalog.listing(name, config, recheck=False)
                 if cause := unfit(kind, listing.offers, listing.error):
                     yield Level.PROBLEM, f"{agent.handle}: {name} is one of its {kind}, but {cause}"
+        if strict := await _unredacted(services, config, agent):
+            yield Level.PROBLEM, f"{agent.handle}: {strict} requires redaction, and none of its hooks redacts"
+
+
+async def _unredacted(services: Services, config: Config, agent: Agent) -> str | None:
+    """A connection that would refuse this agent."""
+    try:
+        chain = config.chain(agent)
+    except UsageError:
+        return None
+    chain += filter(None, [config.find_connection(agent.entry.simple_model or "", agent.project)])
+    strict = next((connection.name for connection in chain if connection.entry.require_redaction), None)
+    for name in hooks_of(agent) if strict else ():
+        if name == PII_REDACT or (await services.catalog.listing(name, config, recheck=False)).offers.redacts:
+            return None
+    return strict
+
+
+async def _caps(services: Services, config: Config) -> AsyncIterator[Found]:
+    for level, text in health.findings(services.accounts, config):
+        yield Level(level), text
 
 
 def agent_findings(config: Config, agent: Agent, known: list[str]) -> Iterator[Found]:
     entry, tools = agent.entry, expanded(listed_by(agent), known)
-    for name in filter(None, (entry.model, *(entry.fallbacks or ()))):
+    for name in filter(None, (entry.model, entry.triage_model, entry.simple_model, *(entry.fallbacks or ()))):
         if config.find_connection(name, agent.project) is None:
             yield Level.PROBLEM, f"there is no model connection {name!r}. See `pepe model list`"
     yield from (
@@ -103,6 +129,12 @@ def agent_findings(config: Config, agent: Agent, known: list[str]) -> Iterator[F
         for name in tools
         if name not in known
     )
+    if bool(entry.triage_model) != bool(entry.simple_model):
+        yield Level.WARNING, "triage runs only with both a triage_model and a simple_model"
+    if entry.skill_learning and not {"skill", "write_file"} <= set(tools):
+        yield Level.WARNING, "skill_learning needs the tools skill and write_file"
+    if nobody := [name for name in entry.can_message if config.find_agent(name, agent.project) is None]:
+        yield Level.WARNING, f"{len(nobody)} of the names in its can_message are no agents of its project"
     gated = [name for name in tools if name in known and name not in FREE]
     if asking := [name for name in gated if not covers(entry.auto_approve, name)]:
         yield (
@@ -218,6 +250,7 @@ _CHECKS = {
     "models": _models,
     "secrets": _secrets,
     "agents": _agents,
+    "caps": _caps,
     "plugins": _plugins,
     "grants": _grants,
     "slots": _slots,

@@ -41,8 +41,8 @@ _BY_FORMAT = {
     "ipv4": "192.0.2.1",
     "ipv6": "2001:db8::1",
 }
-_EVENT_FIELDS = {str: "sample", int: 1, float: 1.0, bool: False}
-_EVENT_VALUES = {"arguments": "{}", "stop": "answered", "slot": MEMORY.name, "stage": "inbound"}
+_EVENT_FIELDS = {str: "sample", str | None: "sample", int: 1, float: 1.0, bool: False}
+_EVENT_VALUES = {"arguments": "{}", "stop": "answered", "slot": MEMORY.name, "stage": "inbound", "verdict": "simple"}
 # The schema is the plugin's, so it cannot be allowed to ask for a value of any size.
 _LONGEST_TEXT = 1000
 _MOST_VALUES = 1000

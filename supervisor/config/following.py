@@ -32,4 +32,5 @@ def place_now(file: ConfigFile, agent: Agent, began_in: Place) -> Place:
         return began_in
     workspace = home.workspace(now.project.name, now.name)
     cwd = workspace if began_in.cwd == began_in.workspace else began_in.cwd
-    return replace(began_in, cwd=cwd, workspace=workspace, shared=home.shared(now.project.name))
+    skills = (home.skills(now.project.name), home.skills())
+    return replace(began_in, cwd=cwd, workspace=workspace, shared=home.shared(now.project.name), skills=skills)

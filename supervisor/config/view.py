@@ -134,19 +134,19 @@ class Config:
         found = project and (self._agents.get(agent.id.lower()) or self.stand_in(project))
         return found if found and found.id == agent.id and found.project is project else None
 
-    def _named_default(self, project: Project) -> str | None:
+    def named_default(self, project: Project) -> str | None:
         if project.entry.default_agent is None and project is self.project():
             return self.document.default_agent
         return project.entry.default_agent
 
     def stand_in(self, project: Project) -> Agent | None:
         """The agent that answers in a project until its first one is added."""
-        if self.agents_of(project) or self._named_default(project) is not None:
+        if self.agents_of(project) or self.named_default(project) is not None:
             return None
         return Agent(self.derived_id(FIRST_AGENT, project), FIRST_AGENT, project, AgentEntry.model_construct(), None)
 
     def find_default_agent(self, project: Project) -> Agent | None:
-        if (named := self._named_default(project)) is not None:
+        if (named := self.named_default(project)) is not None:
             return self.find_agent(named, project)
         return self.stand_in(project) or self.agents_of(project)[0]
 
@@ -155,7 +155,7 @@ class Config:
             return found
         flag = "" if project is self.project() else f" --project {project.name}"
         fix = f"Choose one with `pepe agent {'default' if self.agents_of(project) else 'add'} NAME{flag}`."
-        if named := self._named_default(project):
+        if named := self.named_default(project):
             raise ConfigError(f"{self.path}: default_agent {named!r} is no agent of project {project.name}. {fix}")
         raise ConfigError(f"Project {project.name} has no default agent. {fix}")
 

@@ -125,7 +125,7 @@ def scaffold(folder: Path, slot: str | None) -> list[str]:
     """With no slot the plugin offers a tool. Returns the names of the files."""
     name = folder.name
     if not source.is_name(name):
-        rule = "Start with a letter or digit, use only those, '_' and '-', and avoid 'builtin'."
+        rule = "Start with a letter or digit, use only those, '_' and '-', and avoid 'builtin' and 'pii_redact'."
         raise UsageError(f"{name!r} cannot name a plugin. {rule}")
     if os.path.lexists(folder):
         raise UsageError(f"{folder} exists already. Choose another name.")

@@ -61,8 +61,8 @@ def swapped(home: Home, name: str, candidate: Path, staging: Path) -> Iterator[N
         for old in previous_paths(home, name):
             move(old, staging / "older" / old.name)
             candidate = staging / "older" / old.name if old == candidate else candidate
-        if current == str(target) and _exchange(candidate, target):
-            undo.callback(_exchange, candidate, target)
+        if current == str(target) and exchange(candidate, target):
+            undo.callback(exchange, candidate, target)
             move(candidate, home.plugins / ".previous" / target.name)
         else:
             if current:
@@ -86,7 +86,7 @@ def _sweep(home: Home) -> None:
         erase(folder)
 
 
-def _exchange(one: Path, other: Path) -> bool:
+def exchange(one: Path, other: Path) -> bool:
     """Swap two names in one step, so that no call finds the plugin missing. False where the system cannot."""
     import ctypes
 

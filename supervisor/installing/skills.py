@@ -19,7 +19,7 @@ from pepe.sandbox.tasks import in_thread
 from pepe.supervisor.config.home import Home
 from pepe.supervisor.installing import archive, git
 from pepe.supervisor.installing.download import download, without_credentials
-from pepe.supervisor.installing.shelf import _exchange
+from pepe.supervisor.installing.shelf import exchange
 from pepe.supervisor.installing.unpacking import Unpacking
 from pepe.supervisor.skills import bundle, library
 from pepe.supervisor.skills.document import ENTRY, NAME_RULE, InvalidSkill, is_name, parse
@@ -70,7 +70,7 @@ def install(home: Home, project: str | None, candidate: Candidate, *, force: boo
         bundle.write(candidate.files, Folder(staging), name)
         if root / name not in old:
             os.rename(staging / name, root / name)
-        elif not _exchange(staging / name, root / name):
+        elif not exchange(staging / name, root / name):
             _swap_in_two_steps(staging / name, root / name)
         erase(root / f"{name}.md")
         Folder(root).write(f"{_RECORDS}/{name}", bundle.digest(candidate.files).encode())

@@ -146,7 +146,7 @@ def _stage(home: Home, path: Path, recorded: str, label: str, staging: Path, nam
 
 def _check_name(home: Home, name: str, label: str) -> None:
     if not source.is_name(name):
-        rule = "start with a letter or digit, use only those, '_' and '-', and avoid 'builtin'"
+        rule = "start with a letter or digit, use only those, '_' and '-', and avoid 'builtin' and 'pii_redact'"
         raise UsageError(f"{name[:80]!r} cannot name a plugin. Rename {label}: {rule}.")
     for other in source.installed(home):
         if other != name and other.lower() == name.lower():

@@ -44,7 +44,7 @@ async def enable_tool(ctx: ToolContext, name: str) -> str:
 
 
 async def rename_agent(ctx: ToolContext, new_name: str) -> str:
-    """Change your own name. Your workspace moves with it, so do this last."""
+    """Change your own name. Your workspace moves with it."""
     from pepe.supervisor import agents
     from pepe.supervisor.management.power import require_unmentioned
 
@@ -55,7 +55,7 @@ async def rename_agent(ctx: ToolContext, new_name: str) -> str:
     done = await asyncio.to_thread(
         agents.rename_agent, file, caller.id, new_name, project=caller.project.id, guard=guard
     )
-    return f"You are {done.new} from the next message. Your workspace has moved, and is out of reach until then."
+    return f"You are {done.new} from the next message. Your workspace has moved with you."
 
 
 async def set_route(ctx: ToolContext, to: str, from_: str | None = None, action: str = "allow") -> str:

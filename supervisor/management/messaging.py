@@ -1,29 +1,17 @@
 """One agent's message to another."""
 
-from collections.abc import Iterator
-from weakref import WeakKeyDictionary
-
 from pepe.protocol.errors import PepeError, ToolError, suggest
 from pepe.protocol.events import Event, Hop, RunStarted, Tainted
 from pepe.protocol.text import one_line
 from pepe.supervisor.config.view import Agent
 from pepe.supervisor.management.authority import acting
-from pepe.supervisor.permissions.taint import Outside, Taint
+from pepe.supervisor.permissions.taint import Outside
+from pepe.supervisor.sessions.relay import Relay
 from pepe.supervisor.tools.tool import Output, ToolContext
 from pepe.supervisor.turn.request import TurnRequest
 
 LONGEST_CHAIN = 5
 MOST_MESSAGES = 25
-
-
-class _Hops(tuple[str, ...]):
-    """A chain's agent ids. Every chain that starts in one turn draws on the same `tickets`."""
-
-    tickets: Iterator[int]
-
-
-# A run has one Taint, so an entry lasts exactly as long as the run at the head of the chains.
-_tickets: WeakKeyDictionary[Taint, Iterator[int]] = WeakKeyDictionary()
 
 
 async def send_to_agent(ctx: ToolContext, to: str, message: str) -> Output:
@@ -40,7 +28,7 @@ async def send_to_agent(ctx: ToolContext, to: str, message: str) -> Output:
         person=ctx.person,
         source="agent",
         outside=ctx.taint.sources,
-        hops=_onward(ctx, sender, peer),
+        relay=_onward(ctx, sender, peer),
     )
     read: list[str] = []
 
@@ -77,16 +65,12 @@ def _route(ctx: ToolContext, to: str) -> tuple[Agent, Agent]:
     raise ToolError(f"You have no route to {one_line(to, 80)!r}.{suggest(to, names)} {known}")
 
 
-def _onward(ctx: ToolContext, sender: Agent, peer: Agent) -> _Hops:
-    hops = _Hops((*ctx.hops, sender.id))
+def _onward(ctx: ToolContext, sender: Agent, peer: Agent) -> Relay:
+    hops = (*ctx.relay.senders, sender.id)
     if peer.id in hops:
         raise ToolError(f"{peer.name} is already in this chain of messages. Put what you have to say in your reply.")
     if len(hops) >= LONGEST_CHAIN:
         raise ToolError(f"A chain of messages ends at {LONGEST_CHAIN} agents, and you are the last. Answer as you can.")
-    if isinstance(ctx.hops, _Hops):
-        hops.tickets = ctx.hops.tickets
-    else:
-        hops.tickets = _tickets.setdefault(ctx.taint, iter(range(MOST_MESSAGES)))
-    if next(hops.tickets, None) is None:
+    if next(ctx.relay.numbers) > MOST_MESSAGES:
         raise ToolError(f"This turn has led to {MOST_MESSAGES} messages between agents, the limit. Answer as you can.")
-    return hops
+    return Relay(hops, ctx.relay.numbers)

@@ -22,6 +22,7 @@ from pepe.protocol.slots import (
     Slot,
 )
 from pepe.sandbox.command import Place
+from pepe.supervisor.config.following import place_now
 from pepe.supervisor.config.view import Scope
 from pepe.supervisor.permissions.taint import Outside
 from pepe.supervisor.plugins.calls import Request
@@ -63,9 +64,14 @@ class Occupancy:
 
     services: Services
     caller: Caller
-    place: Place
+    began_in: Place
     network: bool = False
     _choices: dict[str, Choice] = field(default_factory=dict)
+
+    @property
+    def place(self) -> Place:
+        """It follows a rename in mid-turn. Raises AgentGone after a removal."""
+        return place_now(self.services.file, self.caller.agent, self.began_in)
 
     @cached_property
     def scope(self) -> Scope:

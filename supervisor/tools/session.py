@@ -11,7 +11,7 @@ from pepe.supervisor.tools.tool import ToolContext
 
 async def send_file(ctx: ToolContext, path: str, caption: str = "") -> str:
     """Hand a file to the user."""
-    if ctx.hops:
+    if ctx.relay.senders:
         raise ToolError("You are answering another agent, not the user. Put the file under shared/ and name it.")
 
     def found() -> FileSent:

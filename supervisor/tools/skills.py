@@ -6,6 +6,7 @@ from itertools import islice
 from pepe.protocol.errors import ToolError
 from pepe.sandbox.folder import Folder, FolderError, quoted
 from pepe.sandbox.spot import Kind
+from pepe.supervisor.config.following import as_now
 from pepe.supervisor.skills import library
 from pepe.supervisor.skills.document import ENTRY, ENTRY_BYTES, InvalidSkill, parse
 from pepe.supervisor.tools.tool import ToolContext
@@ -20,7 +21,8 @@ def skill(ctx: ToolContext, name: str) -> str:
     Args:
         name: As in the list of skills.
     """
-    skills = library.visible(ctx.slots.services.file.home, ctx.slots.caller.agent.project)
+    file = ctx.slots.services.file
+    skills = library.visible(file.home, as_now(file, ctx.slots.caller.agent).project)
     offered = [item for item in skills if item.for_model or item.name == name]
     found = library.find(offered, name, "The system prompt lists them." if offered else "There are none yet.")
     if found.problem:

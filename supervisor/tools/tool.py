@@ -2,16 +2,18 @@
 
 import asyncio
 import inspect
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Protocol, TypeVar
 
 from pepe.protocol.signature import Signature
 from pepe.protocol.tools import ToolSpec
+from pepe.sandbox.command import Place
 from pepe.sandbox.reach import Reach
 from pepe.supervisor.permissions.person import Caution, Person
 from pepe.supervisor.permissions.taint import Outside, Taint
+from pepe.supervisor.sessions.relay import Relay
 from pepe.supervisor.sessions.state import SessionState
 from pepe.supervisor.slots import sandbox
 from pepe.supervisor.slots.occupancy import Occupancy
@@ -41,12 +43,12 @@ class ToolContext:
     person: Person | None
     taint: Taint
     session: SessionState
-    hops: Sequence[str]
+    relay: Relay
     result_limit: int = RESULT_CHARACTERS
     agreed: Caution | None = None
-    _environment: dict[str, str] | None = None
+    _environment: tuple[Place, dict[str, str]] | None = None
 
-    @cached_property
+    @property
     def reach(self) -> Reach:
         return Reach(self.slots.place)
 
@@ -56,9 +58,9 @@ class ToolContext:
         return caller.config.may_manage(caller.agent, caller.agent)
 
     async def command_environment(self) -> dict[str, str]:
-        if self._environment is None:
-            self._environment = await sandbox.environment(self.slots)
-        return self._environment
+        if self._environment is None or self._environment[0] != self.slots.place:
+            self._environment = self.slots.place, await sandbox.environment(self.slots)
+        return self._environment[1]
 
 
 class Tool(Protocol):

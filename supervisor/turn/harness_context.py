@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
 from pepe.protocol.context import UsageTier
-from pepe.protocol.errors import PepeError
+from pepe.protocol.errors import PepeError, ToolError
 from pepe.protocol.events import AssistantDelta, Event, Notice
 from pepe.protocol.messages import Message, text_of
 from pepe.protocol.slots import AgentInfo, message_list
@@ -102,7 +102,10 @@ class TurnHandle:
     def authorize(self, name: str, arguments: Mapping[str, Any]) -> bool:
         toolbox = self._turn.toolbox
         given = self._do(lambda: toolbox.restore(name, dict(arguments)))
-        return self._wait(lambda: toolbox.gate.refusal(name, given, toolbox.taint.sources)) is None
+        try:
+            return self._wait(lambda: toolbox.refusal(name, given, toolbox.taint.sources)) is None
+        except ToolError:
+            return False
 
     def run_tool(self, name: str, arguments: Mapping[str, Any]) -> str:
         call = Call(f"call_{os.urandom(6).hex()}", name, json.dumps(dict(arguments)), None)

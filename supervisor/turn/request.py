@@ -8,6 +8,7 @@ from pathlib import Path
 from pepe.protocol.messages import Message
 from pepe.supervisor.permissions.person import Person
 from pepe.supervisor.permissions.taint import Outside
+from pepe.supervisor.sessions.relay import Relay
 from pepe.supervisor.sessions.state import SessionState
 
 
@@ -39,8 +40,7 @@ class TurnRequest:
     """It counts toward the project's `message_limit`."""
     outside: Collection[Outside] = ()
     """Outside content that the prompt carries."""
-    hops: Sequence[str] = ()
-    """The ids of the agents that passed the message on, first to last."""
+    relay: Relay = field(default_factory=Relay)
 
 
 @dataclass(frozen=True)

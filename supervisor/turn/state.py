@@ -165,7 +165,7 @@ async def begin(slots: Occupancy, request: TurnRequest) -> Turn:
     taint = path.hooks.taint
     for outside in request.outside:
         taint.add(outside)
-    ctx = ToolContext(slots, request.person, taint, request.session, request.hops)
+    ctx = ToolContext(slots, request.person, taint, request.session, request.relay)
     toolbox = Toolbox(tools, ctx, gate, taint, partial(path.hooks.text, "tool_result"), path.arguments_for)
     return Turn(request, slots, toolbox, path)
 

@@ -4,7 +4,8 @@ MODEL = {"base_url": "http://127.0.0.1:1/v1", "model": "m"}
 
 
 def test_a_sound_install_passes_and_says_what_is_in_force(pepe):
-    pepe.configure({"models": {"m": {**MODEL, "api_key": "${KEY}"}}, "agnets": {}})
+    models = {"m": {**MODEL, "api_key": "${KEY}", "require_redaction": True}}
+    pepe.configure({"models": models, "agnets": {}, "agents": {"a": {"hooks": ["pii_redact"]}}, "default_agent": ""})
     findings = pepe.json("doctor", env={"KEY": "sk-0123456789"})
     said = {(finding["level"], finding["area"]): finding["text"] for finding in findings}
     assert "Landlock" in said["ok", "confinement"]
@@ -21,6 +22,9 @@ def test_a_sound_install_passes_and_says_what_is_in_force(pepe):
         ({"agents": {"a": {"model": "gone"}}}, "no model connection 'gone'"),
         ({"agents": {"a": {"tools": ["bsah"]}}}, "Did you mean 'bash'?"),
         ({"agents": {"a": {"hooks": ["gone"]}}}, "gone is one of its hooks, but it is not installed"),
+        ({"agents": {"a": {"triage_model": "gone"}}}, "no model connection 'gone'"),
+        ({"models": {"m": {**MODEL, "require_redaction": True}}, "agents": {"a": {}}}, "m requires redaction"),
+        ({"projects": {"acme": {"budget": 0}}}, "budget"),
         ({"default_agent": "gone"}, "default_agent 'gone'"),
         ({"projects": {"acme": {"default_slots": {"memory": "gone"}}}}, "pepe slot clear memory --project acme"),
         ({"agents": {"a": {"sandbox": {"backend": "docker"}}}}, "for agent a"),

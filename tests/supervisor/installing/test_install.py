@@ -134,7 +134,7 @@ async def test_a_config_that_cannot_be_written_undoes_the_swap(author, monkeypat
 
     monkeypatch.setattr(config_file, "replace_file", full)
     if not exchanges:
-        monkeypatch.setattr(shelf, "_exchange", lambda one, other: False)
+        monkeypatch.setattr(shelf, "exchange", lambda one, other: False)
     with pytest.raises(ConfigError, match="No space"):
         await author.install(author.write("3", at="p/plugin.py"))
     with pytest.raises(ConfigError, match="No space"):

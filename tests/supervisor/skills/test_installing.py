@@ -72,7 +72,7 @@ async def test_a_bad_source_changes_nothing(home, source, spoil, cause):
 @pytest.mark.parametrize("can_exchange", [True, False])
 async def test_only_force_replaces_and_what_was_made_in_the_home_is_kept(home, source, put, monkeypatch, can_exchange):
     if not can_exchange:
-        monkeypatch.setattr(skills, "_exchange", lambda one, other: False)
+        monkeypatch.setattr(skills, "exchange", lambda one, other: False)
     put("deploy.md", "By hand")
     with pytest.raises(UsageError, match="--force"):
         await install(home, source)

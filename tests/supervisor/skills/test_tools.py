@@ -208,7 +208,9 @@ async def test_a_harness_meets_the_same_gate(rig, home, do):
     code = """
         slot = "harness"
         def run(agent, messages, opts, ctx):
-            return ctx.run_tool("write_file", {"path": "skills/a.md", "content": "New"}), messages
+            arguments = {"path": "skills/a.md", "content": "New"}
+            assert not ctx.authorize("write_file", arguments)
+            return ctx.run_tool("write_file", arguments), messages
     """
     rig.plugin("own_loop", code, pin="harness")
     assert "needs a person's yes" in (await do())[0]

@@ -1,6 +1,7 @@
 import pytest
 
 from pepe.supervisor.demo.scripted_model import call
+from pepe.supervisor.sessions.relay import Relay
 
 pytestmark = pytest.mark.anyio
 
@@ -19,6 +20,6 @@ async def test_send_file_hands_over_a_file_that_is_within_reach(rig):
 async def test_an_agent_that_answers_another_has_no_user_to_send_to(rig):
     (rig.workspace / "report.csv").touch()
     rig.script(call("send_file", path="report.csv"), "ok")
-    await rig.run(allow=["send_file"], hops=["a_other"])
+    await rig.run(allow=["send_file"], relay=Relay(("a_other",)))
     assert "shared/" in rig.results[0]
     assert not rig.of("file")

@@ -1,0 +1,13 @@
+"""The way that a message has come from agent to agent."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Relay:
+    """`senders` are agent ids, first to last. `numbers` counts the messages of all chains that began in one turn."""
+
+    senders: tuple[str, ...] = ()
+    numbers: Iterator[int] = field(default_factory=lambda: itertools.count(1))
