@@ -30,7 +30,7 @@ class Reach:
         if folder not in self.skills:
             return folder, relative
         relative = os.path.normpath(relative) if os.path.normpath(relative) != "." else ""
-        if folder is self.skills[0] and path.partition("/")[0] == "skills":
+        if folder == self.skills[0] and path.partition("/")[0] == "skills":
             name = relative.partition("/")[0].removesuffix(".md")
             folder = next((holder for holder in self.skills if name and holds_skill(holder, name)), folder)
         return folder, relative

@@ -61,11 +61,11 @@ def for_move(reach: Reach, source: str, target: str) -> SkillChange:
     with _checking(reach, target if into in reach.skills else source):
         if folder in reach.skills:
             _check_leaving(own, folder, relative)
-        if folder is into and Path(new_relative).is_relative_to(relative):
+        if folder == into and Path(new_relative).is_relative_to(relative):
             raise ToolError(f"{quoted(source)} cannot be moved into itself.")
         files = _moving(folder, relative)
         if into in reach.skills:
-            change = _change(reach, new_relative, files, (folder, relative) if folder is own else (folder, None))
+            change = _change(reach, new_relative, files, (folder, relative) if folder == own else (folder, None))
             return replace(change, gone=(folder, relative))
     caution = Caution(f"it takes {quoted(relative)} out of this project's skills", _REMEDY, bundle.digest(files))
     return SkillChange(own, caution)
@@ -134,7 +134,7 @@ def _check(name: str, entry: str, before: Bundle, written: Bundle, *, renaming: 
 
 
 def _check_leaving(own: Folder, folder: Folder, relative: str) -> None:
-    if folder is not own:
+    if folder != own:
         raise ToolError(f"{quoted('skills/' + relative)} is the operator's, for every project, and cannot be moved.")
     if not relative or relative.partition("/")[2].upper() == ENTRY.upper():
         raise InvalidSkill(f"it would have no {ENTRY}; move the folder skills/NAME as a whole")
