@@ -16,8 +16,11 @@ def keep_handwritten(home: Home, name: str, record: InstallRecord | None) -> Pat
     found = source.path_of(home, name)
     if found is None or os.path.islink(found) or _is_as_fetched(Path(found), record):
         return None
-    path = Path(found)
-    copy = Path(tempfile.mkdtemp(prefix=f"{name}-", dir=home.make(home.root / "kept"))) / path.name
+    return copy_aside(home, Path(found), name)
+
+
+def copy_aside(home: Home, path: Path, label: str) -> Path:
+    copy = Path(tempfile.mkdtemp(prefix=f"{label}-", dir=home.make(home.kept))) / path.name
     if path.is_dir():
         shutil.copytree(path, copy, symlinks=True)
     else:

@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -19,6 +18,7 @@ from pepe.sandbox.tasks import in_thread
 from pepe.supervisor.config.home import Home
 from pepe.supervisor.installing import archive, git
 from pepe.supervisor.installing.download import download, without_credentials
+from pepe.supervisor.installing.keeping import copy_aside
 from pepe.supervisor.installing.shelf import exchange
 from pepe.supervisor.installing.unpacking import Unpacking
 from pepe.supervisor.skills import bundle, library
@@ -180,12 +180,7 @@ def _keep(home: Home, path: Path) -> Path | None:
     """Copy a skill aside unless it is as it was installed."""
     if not (path.is_dir() or path.is_file()) or path.is_symlink() or _is_as_installed(path):
         return None
-    copy = Path(tempfile.mkdtemp(prefix=f"skill-{path.stem[:64]}-", dir=home.make(home.root / "kept"))) / path.name
-    if path.is_dir():
-        shutil.copytree(path, copy, symlinks=True)
-    else:
-        shutil.copy2(path, copy)
-    return copy
+    return copy_aside(home, path, f"skill-{path.stem[:64]}")
 
 
 def _is_as_installed(path: Path) -> bool:
