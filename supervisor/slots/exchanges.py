@@ -24,6 +24,12 @@ def exchanges(messages: Sequence[Message]) -> list[range]:
     return [range(start, end) for start, end in zip(starts, [*starts[1:], len(messages)], strict=False)]
 
 
+def newest_exchange(messages: Sequence[Message]) -> int:
+    """Where the last exchange starts. A note that follows it is not one."""
+    starts = (exchange.start for exchange in reversed(exchanges(messages)))
+    return next((at for at in starts if not messages[at].get(NOTE)), len(messages))
+
+
 def latest_request(messages: Sequence[Message]) -> int | None:
     """The position of what the user said last."""
     said = (

@@ -6,7 +6,7 @@ from typing import Any
 
 from pepe.protocol.messages import Message, identity, text_of
 from pepe.protocol.text import untrusted
-from pepe.supervisor.slots.exchanges import exchanges, latest_request, note, prompt_length
+from pepe.supervisor.slots.exchanges import exchanges, latest_request, newest_exchange, note, prompt_length
 
 _DROPPED = "[This result was dropped to save space.]"
 
@@ -20,11 +20,10 @@ def mend(original: Sequence[Message], proposed: Sequence[Message]) -> tuple[list
     kept, added = _match(original, proposed)
     if (request := latest_request(original)) is not None:
         kept[request] = original[request]
-    pieces = exchanges(original)
-    for at in pieces[-1] if pieces else ():
+    for at in range(newest_exchange(original), len(original)):
         kept.setdefault(at, original[at])
     mended = list(original[: prompt_length(original)])
-    for exchange in pieces:
+    for exchange in exchanges(original):
         mended += [note(text) for at in exchange for text in reversed(added.get(at, ()))]
         if any(at in kept for at in exchange):
             mended.append(original[exchange[0]])

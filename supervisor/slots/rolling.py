@@ -27,12 +27,12 @@ class Rolling:
         """The window counts as full past `room`. Past `capacity` nothing can be sent, so more is folded at once."""
         whole, cut = self._unfolded(messages)
         sent, summary = self._in_short(whole, cut), self._summary
-        end = (
-            tail_start(whole, room // 2) if estimate(sent) > capacity else self._next(whole, cut, estimate(sent) > room)
-        )
+        size, tail = estimate(sent), tail_start(whole, room // 2)
+        end = tail if size > capacity else self._next(whole, cut, tail, full=size > room)
         if end <= cut:
             return sent
-        self._due = False
+        # A timeout ends this call at the await, and counts as a failure too.
+        self._due, self._failed = False, True
         text = await condense(ask, summary.text, whole[cut:end], summary_size(_SUMMARY_TOKENS, room), room, emit)
         self._failed = text is None
         if text is None:
@@ -41,15 +41,20 @@ class Rolling:
         summary.text, summary.covered, summary.digest = text, len(said), _digest(said)
         return self._in_short(whole, end)
 
-    def _next(self, whole: list[Message], cut: int, full: bool) -> int:
-        """Where the exchange that is to be folded now ends, or `cut` if none is."""
+    def so_far(self, messages: list[Message]) -> list[Message]:
+        """With the summary as it stands, and nothing more folded."""
+        return self._in_short(*self._unfolded(messages))
+
+    def _next(self, whole: list[Message], cut: int, tail: int, *, full: bool) -> int:
+        """Where the exchange that is to be folded now ends, or `cut` if none is. From `tail` on, all stays."""
         request = latest_request(whole) or 0
         if cut < request:
-            due = self._due and (full or self._summary.covered)
-            return next(at for at in range(cut + 1, request + 1) if _starts_turn(whole[at])) if due else cut
-        # Only the running turn is left, so its oldest step goes. The newest always stays.
-        steps = exchanges(whole)[:-1] if full and not self._failed else []
-        return next((step.stop for step in steps if step.start >= max(cut, request + 1)), cut)
+            end = next(at for at in range(cut + 1, request + 1) if _starts_turn(whole[at]))
+            due = self._due and (full or (self._summary.covered and end <= tail))
+            return min(end, tail) if due else cut
+        # Only the running turn is left, so its oldest step goes.
+        steps = exchanges(whole) if full and not self._failed else []
+        return next((step.stop for step in steps if max(cut, request + 1) <= step.start < tail), cut)
 
     def _in_short(self, whole: list[Message], cut: int) -> list[Message]:
         first = prompt_length(whole)

@@ -9,7 +9,7 @@ from pepe.protocol.text import clip
 from pepe.supervisor.models.errors import ModelError
 from pepe.supervisor.models.reply import Reply
 from pepe.supervisor.models.tokens import estimate, estimate_text
-from pepe.supervisor.slots.exchanges import exchanges, latest_request, note, prompt_length
+from pepe.supervisor.slots.exchanges import exchanges, latest_request, newest_exchange, note, prompt_length
 
 _SUMMARY_TOKENS = 800
 _SHORTEST_SUMMARY = 64
@@ -73,10 +73,10 @@ def in_place_of(messages: Sequence[Message], cut: int, summary: str) -> list[Mes
 
 def tail_start(messages: Sequence[Message], tokens: int) -> int:
     """The newest exchange stays whatever its size."""
-    start = len(messages)
+    start, newest = len(messages), newest_exchange(messages)
     for exchange in reversed(exchanges(messages)):
         tokens -= estimate(messages[exchange.start : exchange.stop])
-        if tokens < 0 and start < len(messages):
+        if tokens < 0 and start <= newest:
             break
         start = exchange.start
     return start

@@ -76,7 +76,10 @@ class Window:
                 return await self.rolling.fit(self._ask, messages, self.room, self.capacity, self.slots.caller.emit)
             return await summarise(self._ask, messages, room, self.slots.caller.emit)
 
-        return await compaction.compact(self.slots, messages, self.chain, room, builtin)
+        def meanwhile() -> list[Message]:
+            return self.rolling.so_far(messages) if self.rolling else messages
+
+        return await compaction.compact(self.slots, messages, self.chain, room, builtin, meanwhile)
 
     async def fit(self, messages: list[Message]) -> list[Message]:
         """The messages to send next. The list given is not changed."""

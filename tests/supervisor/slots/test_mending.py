@@ -2,6 +2,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pepe.protocol.messages import NOTE, public
+from pepe.supervisor.slots.exchanges import note
 from pepe.supervisor.slots.mending import mend
 
 
@@ -26,6 +27,10 @@ def test_unchanged_messages_come_back_with_their_private_keys():
 
 def test_the_prompt_the_latest_request_and_the_newest_results_cannot_be_dropped():
     assert mend(ORIGINAL, []) == ([SYSTEM, *ORIGINAL[-4:]], False)
+
+
+def test_a_note_after_the_newest_results_does_not_take_their_place():
+    assert mend([*ORIGINAL, note("Hurry")], []) == ([SYSTEM, *ORIGINAL[-4:], note("Hurry")], False)
 
 
 def test_a_cut_between_a_call_and_its_results_is_mended():

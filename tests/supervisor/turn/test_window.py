@@ -198,7 +198,36 @@ async def test_micro_compaction_folds_the_steps_of_one_long_turn(rig):
     assert "file 11 " in str(sent(rig)[-1])
     await rig.run("and now", history=result.messages, session=session)
     assert "file 0 " not in summaries(rig)[-1]
-    assert "file 11 " in summaries(rig)[-1]
+    assert "file 11 " in str(sent(rig)[-1])
+
+
+async def test_micro_compaction_leaves_the_latest_turns_word_for_word_after_a_large_one(rig):
+    micro(rig, *(f"answer {number}" for number in range(4)))
+    session, messages = SessionState(), history(2, words=2200)
+    for number in range(4):
+        messages = (await rig.run(f"question {number}", history=messages, session=session)).messages
+    assert "THE SUMMARY" in str(sent(rig)[-1])
+    assert all(f"question {number}" in str(sent(rig)[-1]) for number in range(4))
+    assert "question" not in str(summaries(rig))
+
+
+async def test_a_fold_that_takes_too_long_keeps_the_summary_so_far(rig):
+    answers = iter(["THE SUMMARY"])
+    micro(rig, "one", "two", summary=lambda body: next(answers, Raw([], then="hang")))
+    first = await rig.run(history=history(40), session=(session := SessionState()))
+    rig.configure(slot_timeouts_ms={"compaction": 200})
+    await rig.run(history=first.messages, session=session)
+    assert "THE SUMMARY" in sent(rig)[-1][1]["content"]
+    assert history(1)[0]["content"] not in [message["content"] for message in sent(rig)[-1]]
+
+
+async def test_a_fold_that_takes_too_long_is_not_waited_for_at_every_step(rig):
+    for number in range(8):
+        (rig.workspace / str(number)).write_text("text " * 600)
+    micro(rig, *(call("read_file", path=str(number)) for number in range(8)), "ok", summary=Raw([], then="hang"))
+    rig.configure(slot_timeouts_ms={"compaction": 100})
+    await rig.run()
+    assert len(rig.of("notice")) == 1
 
 
 async def test_a_running_summary_of_another_history_is_not_used(rig):
