@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from pepe.protocol import limits
 from pepe.protocol.errors import PepeError, UsageError
-from pepe.supervisor.installing import unpacking
+from pepe.supervisor.installing.unpacking import PLUGIN, Limit
 
 if TYPE_CHECKING:
     import httpx
@@ -35,7 +35,7 @@ def without_credentials(url: str) -> str:
     return f"{found[1]}{user}{found[3]}"
 
 
-async def download(url: str, target: Path, public: Public | None = None) -> None:
+async def download(url: str, target: Path, public: Public | None = None, limit: Limit = PLUGIN) -> None:
     import httpx
 
     from pepe.supervisor.web.client import guarded_client, in_our_words
@@ -47,12 +47,12 @@ async def download(url: str, target: Path, public: Public | None = None) -> None
             client = guarded_client(hosts=public.hosts) if public else httpx.AsyncClient(timeout=_IDLE_SECONDS)
             client.headers["Accept-Encoding"] = "identity"
             async with client, asyncio.timeout(_SECONDS):
-                await _follow(client, url, target)
+                await _follow(client, url, target, limit)
     except WebError as error:
         raise PepeError(f"Cannot download {without_credentials(url)}: {error}.") from None
 
 
-async def _follow(client: "httpx.AsyncClient", url: str, target: Path) -> None:
+async def _follow(client: "httpx.AsyncClient", url: str, target: Path, limit: Limit) -> None:
     request, shown = client.build_request("GET", url), without_credentials(url)
     for _ in range(_REDIRECTS + 1):
         if request.url.scheme != "https":
@@ -64,16 +64,16 @@ async def _follow(client: "httpx.AsyncClient", url: str, target: Path) -> None:
                 continue
             if response.status_code != 200:
                 raise PepeError(f"Cannot download {shown}: the server answered {response.status_code}. Check the URL.")
-            return await _save(response, target, shown)
+            return await _save(response, target, shown, limit)
         finally:
             await response.aclose()
     raise PepeError(f"Cannot download {shown}: it redirects more than {_REDIRECTS} times.")
 
 
-async def _save(response: "httpx.Response", target: Path, shown: str) -> None:
+async def _save(response: "httpx.Response", target: Path, shown: str, limit: Limit) -> None:
     with await asyncio.to_thread(open, target, "wb") as file:
         # Raw, since httpx would inflate a compressed body without bound.
         async for chunk in response.aiter_raw(limits.MIB):
-            if file.tell() + len(chunk) > unpacking.PLUGIN_BYTES:
-                raise UsageError(f"{shown} is over the limit of {unpacking.PLUGIN_BYTES // limits.MIB} MiB.")
+            if file.tell() + len(chunk) > limit.size:
+                raise UsageError(f"{shown} is over {limit}.")
             await asyncio.to_thread(file.write, chunk)

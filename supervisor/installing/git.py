@@ -11,8 +11,9 @@ from typing import IO
 from pepe.protocol import limits
 from pepe.protocol.errors import PepeError, UsageError
 from pepe.sandbox.tasks import in_thread
-from pepe.supervisor.installing import programs, unpacking
+from pepe.supervisor.installing import programs
 from pepe.supervisor.installing.download import without_credentials
+from pepe.supervisor.installing.unpacking import PLUGIN, Limit, Unpacking
 
 _URL = re.compile(r"(https://|ssh://(?![^/]*@-)|file://)[^\s-]\S*|\w[\w.-]*@\w[\w.-]*:[^\s:-]\S*")
 _REF = re.compile(r"\w[\w./+@-]{0,200}", re.ASCII)
@@ -35,7 +36,7 @@ class _Repository:
             raise UsageError(f"Installing from {label} needs git, which is not on the PATH. Install it.")
         self._label = label
         # The shell's limit on a file's size bounds the pack that a server can send.
-        bounded = ["/bin/sh", "-c", f'ulimit -f {2 * unpacking.PLUGIN_BYTES // 512} 2>/dev/null; exec "$@"', "git"]
+        bounded = ["/bin/sh", "-c", f'ulimit -f {2 * PLUGIN.size // 512} 2>/dev/null; exec "$@"', "git"]
         settings = [word for setting in _SETTINGS for word in ("-c", setting)]
         self._git = [*bounded, program, *settings, f"--git-dir={folder}"]
         self._env = {key: value for key, value in os.environ.items() if key[:4] != "GIT_" or key.startswith(_KEPT)}
@@ -71,14 +72,14 @@ class _Repository:
         return commit
 
 
-async def export(url: str, ref: str | None, inside: str, scratch: Path, target: Path) -> str:
+async def export(url: str, ref: str | None, inside: str, scratch: Path, target: Path, limit: Limit = PLUGIN) -> str:
     """Write the files under `inside` to `target`, and return the commit."""
     label = without_credentials(url)
     if not _URL.fullmatch(url):
         raise UsageError(f"{label!r} is no URL to install from. Use https://, ssh://, file:// or USER@HOST:PATH.")
     if ref is not None and not _REF.fullmatch(ref):
         raise UsageError(f"{ref!r} cannot name a branch, tag or commit.")
-    repository, into = _Repository(scratch, label), unpacking.Unpacking(target, label)
+    repository, into = _Repository(scratch, label), Unpacking(target, label, limit)
     commit = await repository.fetch(url, ref or "HEAD")
     files = _files(await repository.read("ls-tree", "-r", "-z", "-l", f"{commit}:{inside}"), into)
     with tempfile.TemporaryFile(dir=scratch) as wanted, tempfile.TemporaryFile(dir=scratch) as contents:
@@ -89,7 +90,7 @@ async def export(url: str, ref: str | None, inside: str, scratch: Path, target: 
     return commit
 
 
-def _files(listing: str, into: unpacking.Unpacking) -> list[tuple[str, str, int, bool]]:
+def _files(listing: str, into: Unpacking) -> list[tuple[str, str, int, bool]]:
     files = []
     for line in filter(None, listing.split("\0")):
         facts, _, name = line.partition("\t")
@@ -104,7 +105,7 @@ def _files(listing: str, into: unpacking.Unpacking) -> list[tuple[str, str, int,
     return files
 
 
-def _write(files: list[tuple[str, str, int, bool]], contents: IO[bytes], into: unpacking.Unpacking) -> None:
+def _write(files: list[tuple[str, str, int, bool]], contents: IO[bytes], into: Unpacking) -> None:
     contents.seek(0)
     for name, _, size, executable in files:
         contents.readline()

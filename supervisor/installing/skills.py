@@ -20,12 +20,13 @@ from pepe.supervisor.installing import archive, git
 from pepe.supervisor.installing.download import download, without_credentials
 from pepe.supervisor.installing.keeping import copy_aside
 from pepe.supervisor.installing.shelf import exchange
-from pepe.supervisor.installing.unpacking import Unpacking
+from pepe.supervisor.installing.sources import ARCHIVES, REMOTE
+from pepe.supervisor.installing.unpacking import Limit, Unpacking
 from pepe.supervisor.skills import bundle, library
 from pepe.supervisor.skills.document import ENTRY, NAME_RULE, InvalidSkill, is_name, parse
 
-_ARCHIVES = (".tar.gz", ".tgz")
-_REMOTE = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*:(//|:)|[\w.-]+@[\w.-]+:")
+_LIMIT = Limit(bundle.BYTES, "a skill")
+_WEB_PAGE = re.compile(r"<!doctype html|<html[\s>]", re.IGNORECASE)
 # Holds the digest of each skill as it was installed, which tells whether it has been edited since.
 _RECORDS = ".installed"
 _STAGING = ".install-"
@@ -94,17 +95,17 @@ async def _obtain(given: str, ref: str | None, scratch: Path) -> tuple[Path, str
     shown = without_credentials(given).rstrip("/")
     if given.lower().startswith("http://"):
         raise UsageError(f"{shown} could be altered on its way here. Use https.")
-    is_file = given.lower().startswith("https://") and shown.lower().endswith((".md", *_ARCHIVES))
-    if _REMOTE.match(given) and not is_file:
+    is_file = given.lower().startswith("https://") and shown.lower().endswith((".md", *ARCHIVES))
+    if re.match(REMOTE, given) and not is_file:
         url, _, inside = given.removeprefix("git+").partition("#subdirectory=")
-        await git.export(url, ref, inside.strip("/"), scratch / "repository", scratch / "tree")
+        await git.export(url, ref, inside.strip("/"), scratch / "repository", scratch / "tree", _LIMIT)
         return scratch / "tree", re.split("[/:]", inside.strip("/") or shown.removesuffix(".git"))[-1]
     if ref is not None:
         raise UsageError(f"--ref is for the URL of a git repository, and {shown} is not one.")
     if is_file:
         *_, folder, file = unquote(shown).split("/")
         path = scratch / ("download.md" if file.lower().endswith(".md") else "download.tgz")
-        await download(given, path)
+        await download(given, path, limit=_LIMIT)
         return path, folder if file == ENTRY else _stem(file)
     return _local(given)
 
@@ -127,8 +128,8 @@ def _stem(file: str) -> str:
 
 
 def _candidate(home: Home, path: Path, name: str, label: str, scratch: Path) -> Candidate:
-    if path.name.lower().endswith(_ARCHIVES) and path.is_file():
-        archive.unpack(path, Unpacking(scratch / "tree", label))
+    if path.name.lower().endswith(ARCHIVES) and path.is_file():
+        archive.unpack(path, Unpacking(scratch / "tree", label, _LIMIT))
         path, tops = scratch / "tree", list((scratch / "tree").glob("[!.]*"))
         if len(tops) == 1 and tops[0].name != ENTRY:
             path, name = tops[0], _stem(tops[0].name)
@@ -146,6 +147,8 @@ def _candidate(home: Home, path: Path, name: str, label: str, scratch: Path) -> 
     if ENTRY not in files:
         raise InvalidSkill(f"its {ENTRY} is not a file")
     document = parse(files[ENTRY].data)
+    if _WEB_PAGE.match(document.body):
+        raise InvalidSkill("it is a web page; give the raw file, or its git repository with #subdirectory=PATH")
     if not is_name(name := document.name or name):
         raise InvalidSkill(f"{name[:80]!r} cannot name a skill: {NAME_RULE}")
     return Candidate(name, document.description, label, files)

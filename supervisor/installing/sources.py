@@ -23,7 +23,7 @@ BUNDLED = "bundled:"
 BY_CHAT = "chat:"
 """Starts a recorded source, so that no later install takes that code for something that the operator chose."""
 REMOTE = r"[A-Za-z][A-Za-z0-9+.-]*:(//|:)|[\w.-]+@[\w.-]+:"
-_ARCHIVES = (".tar.gz", ".tgz")
+ARCHIVES = (".tar.gz", ".tgz")
 
 
 @dataclass(frozen=True)
@@ -88,7 +88,7 @@ def file_in(url: str) -> str | None:
         raise UsageError("That is not a valid URL.") from None
     if name == source.ENTRY:
         name = f"{folder}.py"
-    return re.sub(r"[^\w.-]", "_", name)[-200:] if name.endswith((".py", *_ARCHIVES)) else None
+    return re.sub(r"[^\w.-]", "_", name)[-200:] if name.endswith((".py", *ARCHIVES)) else None
 
 
 def _refuse_ref(ref: str | None, given: str) -> None:
@@ -109,7 +109,7 @@ async def _clone(home: Home, given: str, ref: str | None, staging: Path) -> Fetc
 
 
 def from_file(home: Home, path: Path, recorded: str, label: str, staging: Path) -> Fetched:
-    if not (path.name.endswith(_ARCHIVES) and path.is_file()):
+    if not (path.name.endswith(ARCHIVES) and path.is_file()):
         return _stage(home, path, recorded, label, staging)
     tree = staging / "raw" / "tree"
     archive.unpack(path, Unpacking(tree, label))

@@ -1,5 +1,6 @@
-"""Writing a stranger's files into one folder, within the limits for a plugin."""
+"""Writing a stranger's files into one folder, within a limit."""
 
+from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, NoReturn
 
@@ -7,16 +8,28 @@ from pepe.protocol import limits
 from pepe.protocol.errors import UsageError
 from pepe.supervisor.plugins.source import MAX_FILES
 
-PLUGIN_BYTES = 1024 * limits.MIB
 _DEPTH = 32
+
+
+@dataclass
+class Limit:
+    size: int
+    what: str
+
+    def __str__(self) -> str:
+        return f"the limit of {self.size // limits.MIB} MiB for {self.what}"
+
+
+PLUGIN = Limit(1024 * limits.MIB, "a plugin")
 
 
 class Unpacking:
     """Only folders and regular files are ever made, so no later name can lead out through a link."""
 
-    def __init__(self, root: Path, label: str) -> None:
+    def __init__(self, root: Path, label: str, limit: Limit = PLUGIN) -> None:
         self._root = root
         self._label = label
+        self._limit = limit
         self._bytes = 0
         self._entries = 0
 
@@ -26,8 +39,8 @@ class Unpacking:
     def count(self, size: int) -> None:
         self._bytes += size
         self._entries += 1
-        if size < 0 or self._bytes > PLUGIN_BYTES:
-            self.refuse(f"it is over the limit of {PLUGIN_BYTES // limits.MIB} MiB for a plugin")
+        if size < 0 or self._bytes > self._limit.size:
+            self.refuse(f"it is over {self._limit}")
         if self._entries > MAX_FILES:
             self.refuse(f"it has over {MAX_FILES} files")
 

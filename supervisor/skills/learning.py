@@ -3,7 +3,7 @@
 import json
 import os
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 
 from pepe.protocol.events import ToolResult
@@ -38,14 +38,20 @@ class Learning:
     _misled_by: str | None = None
     _writing: bool = False
 
-    def observe(self, arguments: str, result: ToolResult) -> None:
+    def observe(self, step: Iterable[tuple[str, ToolResult]]) -> None:
+        """One response's calls, as arguments and result. The model wrote them all before it saw a skill among them."""
+        followed = self._consulted
+        for arguments, result in step:
+            self._observe(arguments, result, followed)
+
+    def _observe(self, arguments: str, result: ToolResult, followed: str | None) -> None:
         given = json.loads(arguments)
         touched = _skill_at(given.get("to") if result.name == "move_file" else given.get("path"))
         if result.name in _CHANGING and touched:
             self._writing = True
         elif result.error:
             if result.name != "skill":
-                self._misled_by = self._misled_by or self._consulted
+                self._misled_by = self._misled_by or followed
         elif result.name == "skill":
             self._consulted = str(given.get("name"))
         elif result.name == "read_file" and touched:

@@ -60,8 +60,7 @@ def _learn(
 ) -> None:
     """Keep the one note that applies in what is sent. It stays where it is, so the provider's cache holds."""
     before = lessons.note
-    for call, result in zip(calls, results, strict=True):
-        lessons.observe(call.arguments, result)
+    lessons.observe(zip((call.arguments for call in calls), results, strict=True))
     if before and before != lessons.note:
         context[:] = [message for message in context if message.get("content") != reminder(before)]
     if lessons.note and all(message.get("content") != reminder(lessons.note) for message in context):

@@ -174,6 +174,20 @@ async def test_host_paths_give_the_engine_its_own_name_for_a_folder(docker, dock
     assert (docker.place.cwd / "made").exists()
 
 
+async def test_host_paths_cover_the_skills_too(docker, tmp_path):
+    ours = tmp_path / "skills"
+    (tmp_path / "other").mkdir()
+    ours.mkdir()
+    (ours / "deploy.md").write_text("Ship it")
+    (tmp_path / "as-the-engine-sees-it").symlink_to(ours)
+    docker.place = replace(docker.place, skills=(ours,))
+    with pytest.raises(SandboxError, match=f"does not see {ours}.*host_paths"):
+        await docker.set(host_paths={str(ours): str(tmp_path / "other")})("true")
+    docker.set(host_paths={str(ours): str(tmp_path / "as-the-engine-sees-it")})
+    assert await docker.output(f"cat {ours}/deploy.md") == "Ship it"
+    assert "Read-only" in (await docker(f"touch {ours}/new.md")).output
+
+
 async def test_a_folder_made_anew_is_mounted_anew(docker):
     await docker.output("touch old")
     shutil.rmtree(docker.place.cwd)

@@ -73,7 +73,7 @@ HOSTILE = {
 
 @pytest.mark.parametrize("kind", HOSTILE)
 async def test_a_hostile_archive_is_refused(get, tmp_path, monkeypatch, kind):
-    monkeypatch.setattr(unpacking, "PLUGIN_BYTES", 2**20)
+    monkeypatch.setattr(unpacking.PLUGIN, "size", 2**20)
     members, complaint = HOSTILE[kind]
     (tmp_path / "p.tar.gz").write_bytes(packed(member("p/plugin.py"), *members))
     with pytest.raises(UsageError, match=complaint):
@@ -172,7 +172,7 @@ async def test_an_agents_download_keeps_to_public_addresses_and_its_hosts(site, 
 
 
 async def test_an_unsafe_download_is_refused(get, site, monkeypatch):
-    monkeypatch.setattr(unpacking, "PLUGIN_BYTES", 1000)
+    monkeypatch.setattr(unpacking.PLUGIN, "size", 1000)
     site.pages |= {"/down.py": f"http://{site.host}/p.py", "/loop.py": "/loop.py", "/big.py": bytes(1001), "/p.py": b""}
     refusals = {"down": "without https", "loop": "more than 10 times", "big": "over the limit", "gone": "answered 404"}
     for name, complaint in refusals.items():

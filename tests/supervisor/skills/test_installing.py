@@ -27,15 +27,27 @@ async def install(home, given, force=False):
     return skills.install(home, None, await skills.fetch(home, str(given)), force=force)
 
 
-async def test_a_folder_an_archive_and_a_repository_give_the_same_skill(home, source, tmp_path):
+def packed(source, tmp_path):
+    """As an archive, and as the URL of a repository with the tag v1."""
     archive = shutil.make_archive(tmp_path / "kit-1.0", "gztar", source.parent)
     git = "git init -q && git add . && git -c user.name=A -c user.email=a@a.test commit -qm one && git tag v1"
     subprocess.run(git, shell=True, check=True, cwd=source.parent, env={**os.environ, "GIT_CONFIG_GLOBAL": os.devnull})
-    url = f"{source.parent.as_uri()}#subdirectory=deploy"
+    return archive, f"{source.parent.as_uri()}#subdirectory=deploy"
+
+
+async def test_a_folder_an_archive_and_a_repository_give_the_same_skill(home, source, tmp_path):
+    archive, url = packed(source, tmp_path)
     for given, ref in ((source, None), (source / "SKILL.md", None), (archive, None), (url, "v1")):
         found = await skills.fetch(home, str(given), ref)
         modes = {name: file.executable for name, file in found.files.items()}
         assert (found.name, modes) == ("deploy", {"SKILL.md": False, "scripts/go.sh": True})
+
+
+async def test_an_archive_and_a_repository_are_held_to_the_limit_for_a_skill(home, source, tmp_path):
+    os.truncate(source / "scripts/go.sh", 21 << 20)
+    for given in packed(source, tmp_path):
+        with pytest.raises(UsageError, match="over the limit of 20 MiB for a skill"):
+            await skills.fetch(home, given)
 
 
 async def test_a_single_file_comes_alone(home, source):
@@ -53,6 +65,7 @@ async def test_a_single_file_comes_alone(home, source):
         (lambda folder: os.mkfifo(folder / "pipe"), "not a regular file"),
         (lambda folder: (folder / "SKILL.md").write_text("---\nname: ../x\n---\nGo"), "cannot name a skill"),
         (lambda folder: (folder / "SKILL.md").write_text("---\n"), "no closing"),
+        (lambda folder: (folder / "SKILL.md").write_text("\n\n<!DOCTYPE html>\n<html>"), "a web page"),
         (lambda folder: (folder / "SKILL.md").rename(folder / "scripts/SKILL.md"), "such as scripts"),
         (lambda folder: os.truncate(folder / "scripts/go.sh", 21 << 20), "20 MiB"),
         (shutil.rmtree, "no file or folder"),

@@ -53,6 +53,7 @@ def notes(rig, put):
         ([call("skill", name="none"), FAIL, *WORK], (1, 0)),
         ([LOAD, FAIL], (0, 1)),
         ([FAIL, LOAD], (0, 0)),
+        ([[LOAD, FAIL]], (0, 0)),
         ([LOAD, call("skill", name="none")], (0, 0)),
         ([*WORK, LOAD, FAIL, search("y"), call("read_file", path="other")], (0, 1)),
         ([*WORK, call("write_file", path="skills/new.md", content="Refused")], (0, 0)),
