@@ -8,6 +8,7 @@ from pepe.cli import terminal
 from pepe.cli.agent_fields import key_of, report, shown, value_of
 from pepe.cli.options import AsJson, ForProject, config_file, current_folder
 from pepe.cli.running import supervised
+from pepe.cli.watching import Watcher
 from pepe.protocol.errors import UsageError
 from pepe.supervisor import agents
 from pepe.supervisor.config.agents import Must
@@ -177,7 +178,7 @@ def show(name: str, project: ForProject = None, as_json: AsJson = False) -> None
 def prompt_(name: str, project: ForProject = None) -> None:
     """Print the system message as `pepe run` would send it from this folder."""
     request = TurnRequest("", agent=name, project=project, folder=current_folder())
-    assembled = supervised(lambda services: preview(services, request))
+    assembled = supervised(lambda services: preview(services, request, Watcher()))
     terminal.answer(assembled.system)
     terminal.say(f"\nEach user message is sent with its time:\n{assembled.time_note}")
 

@@ -3,18 +3,18 @@
 import asyncio
 from collections.abc import Collection, Iterator
 
-from pepe.protocol.encoding import decode
+from pepe.protocol.encoding import decode, sniff
 from pepe.protocol.events import Notice
 from pepe.protocol.text import one_line
 from pepe.sandbox.folder import Folder, FolderError, Missing
 from pepe.supervisor.slots.occupancy import Occupancy
-from pepe.supervisor.tools import manual
+from pepe.supervisor.tools import manual, prompt_files
 from pepe.supervisor.turn import clock
 from pepe.supervisor.turn.state import Turn
 from pepe.supervisor.web.errors import WebError
 
 FILE_BYTES = 256 * 1024
-_SOUL, _AFTER_PERSONA = "SOUL.md", ("IDENTITY.md", "BOOT.md")
+_SOUL, *_AFTER_PERSONA = prompt_files.NAMES
 
 _PERSONA = "You are a capable assistant."
 _CONTRACT = (
@@ -66,13 +66,18 @@ async def system_prompt(turn: Turn) -> str:
 def _from_disk(slots: Occupancy, tools: Collection[str]) -> tuple[dict[str, str], str, list[str]]:
     """The prompt files by name, the index of skills, and why a file is left out."""
     folder, files, problems = Folder(slots.place.workspace, "workspace/"), {}, []
-    for name in (_SOUL, *_AFTER_PERSONA):
+    for name in prompt_files.NAMES:
         try:
-            files[name] = _tidy(decode(folder.read(name, FILE_BYTES)))
+            data = folder.read(name, FILE_BYTES)
         except Missing:
             continue
         except FolderError as error:
             problems.append(str(error))
+            continue
+        if sniff(data):
+            files[name] = _tidy(decode(data))
+        else:
+            problems.append(f"'workspace/{name}' is not text. Save it as plain text.")
     if "skill" not in tools:
         return files, "", problems
     from pepe.supervisor.skills.index import prompt_section
@@ -84,7 +89,7 @@ async def _from_langfuse(slots: Occupancy) -> str | None:
     if not (name := slots.caller.agent.entry.langfuse_prompt):
         return None
     try:
-        return _tidy(await slots.services.personas.get(name))
+        return _tidy(await slots.services.personas.get(name, FILE_BYTES))
     except WebError as error:
         slots.caller.emit(Notice(f"Using the local persona, since Langfuse did not give {name!r}: {error}."))
         return None

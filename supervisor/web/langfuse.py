@@ -13,6 +13,7 @@ from pepe.supervisor.web import body
 from pepe.supervisor.web.errors import WebError, bad_status
 
 SECONDS = 3
+KEY_VARIABLES = ("LANGFUSE_PUBLIC_KEY", "LANGFUSE_SECRET_KEY")
 _CLOUD = "https://cloud.langfuse.com"
 
 
@@ -24,14 +25,14 @@ class Account:
 
     @classmethod
     def from_environment(cls, environ: Mapping[str, str]) -> "Account":
-        keys = {name: environ.get(name, "").strip() for name in ("LANGFUSE_PUBLIC_KEY", "LANGFUSE_SECRET_KEY")}
+        keys = {name: environ.get(name, "").strip() for name in KEY_VARIABLES}
         if unset := [name for name, value in keys.items() if not value]:
             raise WebError(f"{unset[0]} is not set")
         base_url = environ.get("LANGFUSE_BASE_URL", "").strip() or environ.get("LANGFUSE_HOST", "").strip() or _CLOUD
         return cls(base_url.rstrip("/"), *keys.values())
 
 
-async def fetch_prompt(account: Account, name: str) -> str:
+async def fetch_prompt(account: Account, name: str, most_bytes: int) -> str:
     """The version labelled `production`. Raises WebError, which holds nothing that the server wrote."""
     from pepe.supervisor.web.client import guarded_client, in_our_words
 
@@ -57,7 +58,9 @@ async def fetch_prompt(account: Account, name: str) -> str:
         raise WebError("its answer is not a prompt") from None
     if not text.strip():
         raise WebError("the prompt is empty")
-    return well_formed(text)
+    if len((text := well_formed(text)).encode()) > most_bytes:
+        raise WebError(f"the prompt is over {most_bytes // 1024} KiB")
+    return text
 
 
 def _text(prompt: Any) -> str:

@@ -25,7 +25,7 @@ class Personas:
         self._secrets = secrets
         self._fetching: defaultdict[Path, asyncio.Lock] = defaultdict(asyncio.Lock)
 
-    async def get(self, name: str) -> str:
+    async def get(self, name: str, most_bytes: int) -> str:
         """Raises WebError."""
         from pepe.supervisor.web.langfuse import Account, fetch_prompt
 
@@ -35,7 +35,7 @@ class Personas:
         async with self._fetching[path]:
             if (answer := await asyncio.to_thread(_fresh, path)) is None:
                 try:
-                    answer = "prompt", await fetch_prompt(account, name)
+                    answer = "prompt", await fetch_prompt(account, name, most_bytes)
                 except WebError as error:
                     answer = "failure", str(error)
                 await asyncio.to_thread(self._keep, path, answer)

@@ -101,6 +101,7 @@ async def test_soul_md_replaces_the_persona_however_it_was_saved(rig, system, sa
         (lambda path: path.write_text(" \n"), 0),
         (lambda path: path.symlink_to("../../../../config.json"), 1),
         (os.mkfifo, 1),
+        (lambda path: path.write_bytes(b"PK\x03\x04\0\0\0\xff" * 9), 1),
         (lambda path: path.write_text("x" * (prompt.FILE_BYTES + 1)), 1),
     ],
 )
@@ -175,6 +176,7 @@ async def test_of_a_chat_prompt_the_system_message_or_else_the_first(system, lan
         ((200, []), "not a prompt"),
         ((200, {"prompt": None}), "not a prompt"),
         ((200, {"prompt": " "}), "empty"),
+        ((200, {"prompt": "x" * (prompt.FILE_BYTES + 1)}), "over 256 KiB"),
     ],
 )
 async def test_a_failure_gives_the_local_persona_and_is_not_waited_for_again(rig, system, langfuse, reply, cause):
