@@ -16,7 +16,8 @@ from pepe.supervisor.config.parse import read_json
 PREVIOUS = ".before-restore-"
 # What belongs to the place and not to its content: no backup takes these, and no restore moves them.
 STAYING = ("data/locks", "lost+found", "pepe-backup-*.tgz", ".pepe-backup-*", STAGING, f"{PREVIOUS}*")
-_LEFT_OUT = (*STAYING, "logs", "data/cache", "plugins/.install-*")
+_INSTALLING = ("plugins/.install-*", "skills/.install-*", "projects/*/skills/.install-*")
+_LEFT_OUT = (*STAYING, "logs", "data/cache", *_INSTALLING)
 # Only the operator can have made one of these a link, and Pepe follows it.
 FOLLOWED = ("data", "plugins", "projects", "secrets", "skills")
 # What a rename, an install or a removal moves.

@@ -6,7 +6,7 @@ The lock is on the folder itself, which a restore never replaces and no worker o
 import fcntl
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from pepe.protocol.errors import ConfigError, PepeError
@@ -14,6 +14,8 @@ from pepe.supervisor.config.home import Home
 
 STAGING = ".restoring"
 JOURNAL = f"{STAGING}/moves.json"
+# In the order in which an install takes them, with the seconds to wait for each.
+_CHANGE_LOCKS = {"plugins.lock": 120, "skills.lock": 60, "config.lock": 60}
 
 
 class HomeBusy(PepeError):
@@ -53,9 +55,10 @@ def changes_held(home: Home) -> Iterator[None]:
 
     folder = home.make(home.locks)
     try:
-        # In the order in which an install takes them.
-        with FileLock(folder / "plugins.lock", timeout=120), FileLock(folder / "config.lock", timeout=60):
-            hand_over(home, folder.parent, folder, folder / "plugins.lock", folder / "config.lock")
+        with ExitStack() as stack:
+            for name, seconds in _CHANGE_LOCKS.items():
+                stack.enter_context(FileLock(folder / name, timeout=seconds))
+            hand_over(home, folder.parent, folder, *(folder / name for name in _CHANGE_LOCKS))
             yield
     except Timeout as error:
         raise HomeBusy(f"Another command keeps holding {error.lock_file}. Let it finish, and try again.") from error

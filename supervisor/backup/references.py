@@ -11,6 +11,7 @@ from typing import Any
 from pepe.protocol.encoding import decode
 from pepe.protocol.errors import ConfigError
 from pepe.supervisor.config.parse import read_json
+from pepe.supervisor.web.langfuse import KEY_VARIABLES
 
 _VARIABLE = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)\}")
 _STRING = re.compile(r'"([^"\n]*)"')
@@ -39,6 +40,8 @@ def needs_of(config: bytes | None, root: Path) -> Needs:
                 files.add(os.path.normpath(path))
         elif key == "expose_env":
             variables.add(value)
+        elif key == "langfuse_prompt" and value:
+            variables.update(KEY_VARIABLES)
         variables.update(_VARIABLE.findall(value))
     return Needs(
         sorted(variables), sorted(file for file in files if not Path(file).is_relative_to(root)), sorted(commands)

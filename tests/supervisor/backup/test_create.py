@@ -75,7 +75,8 @@ def test_a_workspace_comes_back_as_it_was_and_tar_agrees(home, workspace, other,
 
 
 def test_all_but_a_short_list_is_taken_and_never_the_archive_itself(home, workspace):
-    for name in ("later/x", "kept/x", "data/homes/x", "logs/x", "data/cache/x", "plugins/.install-1/x"):
+    installing = (f"{folder}/.install-1/x" for folder in ("plugins", "skills", "projects/default/skills"))
+    for name in ("later/x", "kept/x", "data/homes/x", "logs/x", "data/cache/x", *installing):
         (home.make((home.root / name).parent) / "x").touch()
     first, second = create(home, home.root).path, create(home, home.root).path
     third = create(home, workspace / "b.tgz").path
@@ -87,6 +88,12 @@ def test_all_but_a_short_list_is_taken_and_never_the_archive_itself(home, worksp
         "home/later/x",
     ]
     assert sorted(os.listdir(workspace)) == ["MEMORY.md", "b.tgz"]
+
+
+def test_a_persona_from_langfuse_needs_its_keys(home, tmp_path):
+    home.make(home.root)
+    home.config.write_text('{"agents": {"support": {"langfuse_prompt": "persona"}}}')
+    assert create(home, tmp_path).needs.variables == ["LANGFUSE_PUBLIC_KEY", "LANGFUSE_SECRET_KEY"]
 
 
 def test_what_cannot_be_taken_is_reported(home, workspace, other, tmp_path, monkeypatch, on_adding):
@@ -194,12 +201,13 @@ def test_config_and_folders_agree_whenever_an_agent_changes(
     assert len(list(other.root.rglob("owner"))) == 2
 
 
-def test_changes_wait_only_once_three_tries_were_disturbed(home, workspace, other, tmp_path, on_adding):
+@pytest.mark.parametrize("lock", ["config.lock", "plugins.lock", "skills.lock"])
+def test_changes_wait_only_once_three_tries_were_disturbed(home, workspace, other, tmp_path, on_adding, lock):
     free, names = [], iter(["ab", "bc", "cd"])
 
     def rename():
         try:
-            with FileLock(home.locks / "config.lock", timeout=0):
+            with FileLock(home.locks / lock, timeout=0):
                 free.append(True)
         except Timeout:
             free.append(False)
