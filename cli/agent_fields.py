@@ -7,6 +7,7 @@ from typing import Any
 
 from pepe.cli import terminal
 from pepe.cli.options import names
+from pepe.protocol.encoding import decode
 from pepe.protocol.errors import UsageError, suggest
 
 _SWITCH = {"true": True, "on": True, "yes": True, "false": False, "off": False, "no": False}
@@ -19,8 +20,9 @@ _ELSEWHERE = {
 }
 
 
-def _text(text: str) -> str | None:
-    return text or None
+def prose(text: str) -> str | None:
+    """It may be a file's content, as in `--prompt "$(cat persona.txt)"`, with a byte order mark or not in UTF-8."""
+    return decode(text.encode(errors="surrogateescape")) or None
 
 
 def _name(text: str) -> str | None:
@@ -64,7 +66,7 @@ def _pins(text: str) -> dict[str, str]:
 
 
 _READERS: dict[str, Callable[[str], Any]] = {
-    **dict.fromkeys(("description", "system_prompt"), _text),
+    **dict.fromkeys(("description", "system_prompt"), prose),
     **dict.fromkeys(("model", "triage_model", "simple_model", "langfuse_prompt"), _name),
     **dict.fromkeys(("fallbacks", "tools", "auto_approve", "can_message", "can_manage", "hooks", "observers"), _list),
     **dict.fromkeys(("micro_compaction", "capability_nudge", "skill_learning", "exempt_message_limit"), _switch),

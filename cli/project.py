@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from pepe.cli import terminal, usage_resets
-from pepe.cli.agent_fields import number, report, shown
+from pepe.cli.agent_fields import number, prose, report, shown
 from pepe.cli.options import AsJson, config_file, names
 from pepe.cli.running import supervised
 from pepe.protocol.errors import UsageError
@@ -26,7 +26,7 @@ Description = Annotated[str | None, _option("TEXT", "What it is for.")]
 @app.command()
 def add(name: str, description: Description = None) -> None:
     """Add a project."""
-    report(add_project(config_file(), name, description), f"Added the project {name}.")
+    report(add_project(config_file(), name, prose(description or "")), f"Added the project {name}.")
 
 
 @app.command("set")
@@ -48,7 +48,7 @@ def set_(
 ) -> None:
     """Change only the settings given. The value `none` clears one."""
     given: dict[str, tuple[str | None, Callable[[str], Any]]] = {
-        "description": (description, str),
+        "description": (description, prose),
         "default_model": (default_model, str.strip),
         "default_agent": (default_agent, str.strip),
         "default_hooks": (hooks, names),

@@ -4,7 +4,6 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from pepe.protocol.errors import UsageError
 from pepe.supervisor.config.agents import MODEL_KEYS, PEER_KEYS
@@ -86,12 +85,27 @@ def retire(draft: Draft, item: Agent | Project) -> None:
         draft.raw["retired_ids"] = [*(draft.raw.get("retired_ids") or ()), item.id]
 
 
-def follow_files(value: Any, home: Home, old: Path, new: Path) -> None:
+def follow_files(raw: Raw, home: Home, old: Path, new: Path) -> None:
     """Point each `file:` reference into the folder `old` at the same file in `new`."""
-    for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-        if isinstance(item, dict | list):
-            follow_files(item, home, old, new)
-        elif isinstance(item, str) and item.startswith("file:"):
-            path = Path(os.path.normpath(home.root / os.path.expanduser(item[5:].strip())))
+    for holder, key in _resolved_fields(raw):
+        if (value := holder.get(key) or "").startswith("file:"):
+            path = Path(os.path.normpath(home.root / os.path.expanduser(value[5:].strip())))
             if path.is_relative_to(old):
-                value[key] = f"file:{(new / path.relative_to(old)).relative_to(home.root)}"
+                holder[key] = f"file:{(new / path.relative_to(old)).relative_to(home.root)}"
+
+
+def _resolved_fields(raw: Raw) -> Iterator[tuple[Raw, str]]:
+    """Where a reference counts. Elsewhere, as in a persona or a server's arguments, `file:` is only text."""
+    plugins = [entry for holder in (raw, *_entries(raw, "projects")) for entry in _entries(holder, "plugins")]
+    for entries, values, maps in (
+        (_entries(raw, "models"), ("api_key", "base_url"), ("headers",)),
+        (_entries(raw, "mcp"), ("url",), ("env", "headers")),
+        (plugins, (), ("secrets",)),
+    ):
+        for entry in entries:
+            yield from ((entry, key) for key in values)
+            yield from ((entry[key], name) for key in maps for name in entry.get(key) or ())
+
+
+def _entries(holder: Raw, section: str) -> list[Raw]:
+    return [entry for entry in (holder.get(section) or {}).values() if entry]

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -30,10 +31,11 @@ class AgentChange:
 
 
 async def save(services: Services, change: AgentChange, *, guard: Guard = unguarded) -> Saved:
-    tools = list(await all_tools(services))
-    for key in _NAMING_TOOLS:
-        if isinstance(named := change.fields.get(key), list):
-            check_names(named, tools if key == "tools" else [*tools, "*"])
+    lists = {key: named for key in _NAMING_TOOLS if isinstance(named := change.fields.get(key), list)}
+    may_get_all = change.must != "exist" and "tools" not in lists
+    tools = list(await all_tools(services)) if may_get_all else await _known(services, *lists.values())
+    for key, named in lists.items():
+        check_names(named, tools if key == "tools" else [*tools, "*"])
     pins = await check_pins(services, change.slots)
     warnings = [*pins.warnings, *await check_enabled(services.file, services.catalog, change.fields)]
 
@@ -60,7 +62,23 @@ async def save(services: Services, change: AgentChange, *, guard: Guard = unguar
     entry = saved.agent.entry
     if fields.keys() & {"triage_model", "simple_model"} and bool(entry.triage_model) != bool(entry.simple_model):
         warnings.append("Triage runs only when both triage_model and simple_model are set.")
+    if fields.get("system_prompt") and (source := await asyncio.to_thread(_outranking, services, saved.agent)):
+        warnings.append(f"Its persona comes from {source}, which outranks system_prompt.")
     return Saved(saved.agent, saved.is_new, [*warnings, *saved.warnings])
+
+
+async def _known(services: Services, *lists: Sequence[str]) -> list[str]:
+    """Tools enough to check these names. Finding those beyond the builtins can start plugins and MCP servers."""
+    return list(BUILTIN_NAMES if set().union(*lists) <= {*BUILTIN_NAMES, "*"} else await all_tools(services))
+
+
+def _outranking(services: Services, agent: Agent) -> str | None:
+    if agent.entry.langfuse_prompt:
+        return "Langfuse"
+    soul = services.file.home.workspace(agent.project.name, agent.name) / "SOUL.md"
+    with suppress(OSError):
+        return str(soul) if soul.lstat().st_size else None
+    return None
 
 
 async def add_owner(services: Services, *, stops_after_outside_content: bool) -> Saved:
@@ -86,7 +104,7 @@ async def change_tools(
     guard: Guard = unguarded,
 ) -> Agent:
     """Against its list as it is under the lock, so that changes made at once all count."""
-    known = list(await all_tools(services))
+    known = await _known(services, add, remove)
     check_names(add, known)
 
     def edit() -> Agent:

@@ -82,13 +82,23 @@ class ConfigFile:
         return self._good
 
     @contextmanager
-    def edit(self, guard: Guard = unguarded) -> Iterator[Draft]:
-        """Lock the file and yield a draft. It is written if the block ends well and the result is valid."""
+    def locked(self) -> Iterator[None]:
+        """Meanwhile no other thread or process changes the config, or moves an agent's folder. It does not nest."""
         from filelock import FileLock, Timeout
 
-        path = self.home.config.resolve()
         try:
             with FileLock(self.home.make(self.home.locks) / "config.lock", timeout=_LOCK_WAIT_SECONDS):
+                yield
+        except Timeout as error:
+            held = f"{self.home.config} for {_LOCK_WAIT_SECONDS} s"
+            raise ConfigError(f"Another command has held {held}. Try again.") from error
+
+    @contextmanager
+    def edit(self, guard: Guard = unguarded) -> Iterator[Draft]:
+        """Lock the file and yield a draft. It is written if the block ends well and the result is valid."""
+        path = self.home.config.resolve()
+        try:
+            with self.locked():
                 raw = self._read()
                 draft = Draft(raw, self._load(raw))
                 guard(draft.before)
@@ -100,8 +110,6 @@ class ConfigFile:
                     for step in draft.steps:
                         steps.enter_context(step)
                     replace_file(path, data)
-        except Timeout as error:
-            raise ConfigError(f"Another command has held {path} for {_LOCK_WAIT_SECONDS} s. Try again.") from error
         except OSError as error:
             raise ConfigError(f"Cannot write {path}: {error.strerror}. It is unchanged.") from error
 

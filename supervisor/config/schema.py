@@ -62,6 +62,13 @@ def _host(value: str) -> str:
     return value.lower()
 
 
+def _fetch_host(value: str) -> str:
+    """Looser than `_host`, since any script will do, but without a port: anything else would match no URL."""
+    if not re.fullmatch(r"(\*\.)?[^\s/:@*?#]+|\[?[0-9a-fA-F.]*(:[0-9a-fA-F.]*){2,}\]?", value.strip()):
+        raise ValueError("write a host alone, such as example.com or *.example.com, with no scheme, port or path")
+    return value
+
+
 def _without_nulls(value: Any) -> Any:
     return {key: item for key, item in value.items() if item is not None} if isinstance(value, dict) else value
 
@@ -202,7 +209,7 @@ class AgentEntry(SlotChoices):
     tools: list[str] | None = None
     auto_approve: list[str] = Field(default_factory=list)
     trust_untrusted_content: Annotated[bool | list[str], BeforeValidator(_trust)] = False
-    fetch_hosts: list[str] | None = None
+    fetch_hosts: list[Annotated[str, AfterValidator(_fetch_host)]] | None = None
     can_message: list[str] = Field(default_factory=list)
     can_manage: list[str] | None = None
     hooks: list[Name] | None = None

@@ -122,7 +122,9 @@ class Config:
             near = suggest(reference, (agent.name for agent in self.agents_of(owner)))
             where = f"in project {owner.name}.{near} See `pepe agent list --project {owner.name}`."
             raise UsageError(f"There is no agent {reference!r} {where}")
+        namesakes = [agent.handle for agent in self.agents if agent.name.lower() == reference.lower()]
         near = suggest(reference, (agent.handle for agent in self.agents))
+        near = f" Did you mean {namesakes[0]!r}?" if namesakes else near
         raise UsageError(f"There is no agent {reference!r}.{near} See `pepe agent list --all`.")
 
     def agents_of(self, project: Project) -> list[Agent]:

@@ -51,15 +51,19 @@ async def last_heard(services: Services, config: Config, project: Project) -> li
     return [*await services.catalog.listings(config, recheck=False), *servers]
 
 
-async def tools_for(services: Services, project: Project) -> list[str]:
-    """The tools that chat may give to this project's agents. A tenant cannot help itself to the operator's keys."""
-    config = services.file.current()
-    servers = await services.catalog.servers.listings(config, project=project) if config.document.mcp else []
-    open_to_it = (
-        item
-        for item in (*await services.catalog.listings(config), *servers)
-        if concerns(config, project, item) or not (item.name.startswith(MCP_PLUGIN) or _rights(config, item.name))
-    )
+async def tools_for(services: Services, project: Project, wanted: str) -> list[str]:
+    """The tools that chat may give to this project's agents. A tenant cannot help itself to the operator's keys.
+
+    Asking a server starts it with its secrets, so only those of this project are asked, and none for a builtin.
+    """
+    if wanted in BUILTIN_NAMES:
+        return list(BUILTIN_NAMES)
+    config, catalog = services.file.current(), services.catalog
+    heard = {name: catalog.servers.last_heard(name, entry, project) for name, entry in config.document.mcp.items()}
+    in_use = [name for name, listing in heard.items() if concerns(config, project, listing)]
+    plugins = await catalog.listings(config)
+    open_to_it = [item for item in plugins if concerns(config, project, item) or not _rights(config, item.name)]
+    open_to_it += await catalog.servers.listings(config, in_use, project)
     return [*BUILTIN_NAMES, *(tool.name for item in open_to_it for tool in item.offers.tools)]
 
 

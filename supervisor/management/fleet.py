@@ -68,6 +68,7 @@ async def set_route(ctx: ToolContext, to: str, from_: str | None = None, action:
     from pepe.supervisor import agents
     from pepe.supervisor.config.names import peer
     from pepe.supervisor.management.power import require_no_gain
+    from pepe.supervisor.tools.registry import listed_by
 
     file, remove = ctx.slots.services.file, one_of(action, "action", ("allow", "deny")) == "deny"
     sender = managed(ctx, file.current(), from_ or None)
@@ -77,7 +78,9 @@ async def set_route(ctx: ToolContext, to: str, from_: str | None = None, action:
         if not remove:
             require_no_gain(config, acting(ctx, config), now, peer(config, to, now.project))
 
-    await asyncio.to_thread(
+    sender = await asyncio.to_thread(
         agents.set_route, file, sender.id, to, remove=remove, project=sender.project.id, guard=guard
     )
+    if not remove and "send_to_agent" not in listed_by(sender):
+        return f"{sender.name} has a route to {to}, but cannot use it until it is given the tool send_to_agent."
     return f"{sender.name} can {'no longer' if remove else 'now'} message {to}."

@@ -8,7 +8,7 @@ from typing import Any
 
 from pepe.protocol.errors import ToolError
 from pepe.supervisor.config.file import ConfigFile, Guard
-from pepe.supervisor.config.view import Config, Project
+from pepe.supervisor.config.view import EVERYONE, Config, Project
 from pepe.supervisor.management.authority import acting, managed, needed, one_of, within
 from pepe.supervisor.tools.tool import ToolContext
 
@@ -21,10 +21,17 @@ def _check_model(ctx: ToolContext, value: str, config: Config) -> None:
     for agent in config.agents_of(caller.project):
         if agent.entry.model is None and not config.may_manage(caller, agent):
             raise ToolError(f"Sorry, that would change the model of {agent.name}, which you do not manage.")
+    if caller.project is config.project() and EVERYONE not in (caller.entry.can_manage or ()):
+        others = (project.entry for project in config.projects if project is not caller.project)
+        if any(entry.global_models and not entry.default_model for entry in others):
+            raise ToolError("Sorry, other projects use that default too, so you must manage every agent to change it.")
 
 
 def _check_agent(ctx: ToolContext, value: str, config: Config) -> None:
-    managed(ctx, config, value)
+    caller, chosen = acting(ctx, config), managed(ctx, config, value)
+    present = config.find_default_agent(chosen.project)
+    if present and not config.may_manage(caller, present):
+        raise ToolError(f"Sorry, that would take the place of {present.name}, which you do not manage.")
 
 
 def _check_description(ctx: ToolContext, value: str, config: Config) -> None:

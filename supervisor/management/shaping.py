@@ -1,7 +1,7 @@
 """What manage_agent does. The fields written here are the only ones that chat can write on an agent."""
 
 import asyncio
-import threading
+import itertools
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any
@@ -27,13 +27,11 @@ from pepe.supervisor.turn import prompt
 PERSONA_CHARACTERS = 50_000
 FACT_CHARACTERS = 2000
 
-_SOUL, _OLD_SOUL, _MEMORY = "SOUL.md", "SOUL.previous.md", "MEMORY.md"
-# Two facts added at once would each undo the other.
-_remembering = threading.Lock()
+_SOUL, _MEMORY = "SOUL.md", "MEMORY.md"
 
 
 async def get(ctx: ToolContext, config: Config, agent: Agent) -> str:
-    soul = await asyncio.to_thread(lambda: _text(_workspace(ctx, agent), _SOUL, prompt.FILE_BYTES).strip())
+    soul = await asyncio.to_thread(_soul, ctx, agent)
     source = "Langfuse" if agent.entry.langfuse_prompt else _SOUL if soul else "system_prompt"
     persona = {"persona_from": source, "persona": soul or agent.entry.system_prompt}
     return as_text(ctx, {**described(config, agent), **persona})
@@ -68,14 +66,32 @@ async def set_persona(ctx: ToolContext, agent: Agent, persona: str) -> str:
     if agent.entry.langfuse_prompt:
         raise ToolError(f"The persona of {agent.name} comes from Langfuse, and is changed there. Nothing was changed.")
     persona = within(persona, PERSONA_CHARACTERS, "A persona")
-    folder = await asyncio.to_thread(_workspace, ctx, agent)
-    soul = await asyncio.to_thread(_text, folder, _SOUL, prompt.FILE_BYTES)
+
+    def rewrite_soul() -> str:
+        with ctx.slots.services.file.locked():
+            folder = _workspace(ctx, agent)
+            if not (soul := _text(folder, _SOUL, prompt.FILE_BYTES)).strip():
+                return ""
+            kept = ""
+            if soul.strip() != agent.entry.system_prompt.strip():  # else it is the copy that this tool left
+                folder.write(name := _unused_soul_name(folder), soul.encode())
+                kept = f"; the old text is in {name}"
+            folder.write(_SOUL, f"{persona}\n".encode())
+        return f" Its {_SOUL} would have outranked that, so it was rewritten too{kept}."
+
+    await asyncio.to_thread(_soul, ctx, agent)  # one that cannot be read is refused before anything changes
     done = await _set(ctx, agent, {"system_prompt": persona}, "a new persona")
-    if not soul.strip():
-        return done
-    for name, text in ((_OLD_SOUL, soul), (_SOUL, f"{persona}\n")):
-        await asyncio.to_thread(folder.write, name, text.encode())
-    return f"{done} Its {_SOUL} would have outranked that, so it was rewritten too; the old text is in {_OLD_SOUL}."
+    return done + await asyncio.to_thread(rewrite_soul)
+
+
+def _soul(ctx: ToolContext, agent: Agent) -> str:
+    return _text(_workspace(ctx, agent), _SOUL, prompt.FILE_BYTES).strip()
+
+
+def _unused_soul_name(folder: Folder) -> str:
+    taken = {entry.name for entry in folder.entries()}
+    names = (f"SOUL.previous{f'-{number}' if number > 1 else ''}.md" for number in itertools.count(1))
+    return next(name for name in names if name not in taken)
 
 
 async def set_model(ctx: ToolContext, agent: Agent, name: str) -> str:
@@ -89,7 +105,7 @@ async def set_flag(ctx: ToolContext, agent: Agent, flag: str, value: str) -> str
 
 async def add_tool(ctx: ToolContext, agent: Agent, name: str) -> str:
     services = ctx.slots.services
-    check_names([name], await claims.tools_for(services, agent.project))
+    check_names([name], await claims.tools_for(services, agent.project, name))
     await change_tools(services, agent.id, add=[name], project=agent.project.id, guard=still_managing(ctx, agent))
     return f"{agent.name} has {name} from its next message."
 
@@ -106,7 +122,7 @@ async def remember(ctx: ToolContext, agent: Agent, fact: str) -> str:
     line = f"- {' '.join(within(fact, FACT_CHARACTERS, 'A fact').split())}\n"
 
     def append() -> None:
-        with _remembering:
+        with ctx.slots.services.file.locked():  # two facts added at once would each undo the other
             folder = _workspace(ctx, agent)
             text = _text(folder, _MEMORY, memory_files.FILE_BYTES)
             if text and not text.endswith("\n"):

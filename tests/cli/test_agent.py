@@ -157,7 +157,15 @@ def test_an_agents_life_in_a_project(pepe):
 
 def test_prompt_prints_the_system_message_that_a_run_sends(pepe, scripted):
     model = scripted("Hello.", agents={"bot": {"system_prompt": "Sê útil."}})
+    (pepe.home.make(pepe.home.workspace("default", "bot")) / "SOUL.md").mkdir()
     printed = pepe("agent", "prompt", "bot")
+    assert "note: The prompt goes without a file: 'workspace/SOUL.md'" in printed.stderr
     pepe("run", "bot", "Hi")
     assert printed.stdout == model.requests[0]["messages"][0]["content"] + "\n"
     assert "<system-reminder>" in printed.stderr
+
+
+@pytest.mark.parametrize("codec", ["utf-8", "utf-8-sig", "cp1252"])
+def test_a_prompt_taken_from_a_file_keeps_its_letters(codec):
+    argument = "És útil.".encode(codec).decode(errors="surrogateescape")
+    assert value_of("system_prompt", argument) == "És útil."

@@ -159,3 +159,18 @@ def test_the_stand_in_can_be_renamed_and_a_handwritten_namesake_gets_another_id(
     config = configured(**{**raw(), "agents": {**raw()["agents"], "assistant": {}}}).current()
     assert (config.agent().name, config.agent().id) == ("scout", stand_in.id)
     assert config.agent("assistant").id != stand_in.id
+
+
+def test_only_references_follow_a_folder(configured, raw):
+    def document(reference):
+        text, secrets = "file:projects/default/agents/old/key", {"p": {"secrets": {"K": reference}}}
+        return {
+            "models": {"m": {**MODEL, "base_url": reference, "headers": {"X": reference}}},
+            "mcp": {"s": {"command": "s", "args": [text], "env": {"K": reference}}, "r": {"url": reference}},
+            "plugins": {**secrets, "q": {"settings": {"database": text}}},
+            "projects": {"acme": {"id": "p_acme", "plugins": secrets, "description": "file:~\0"}},
+        }
+
+    agents = {"old": {}, "acme/theirs": {"system_prompt": "file:~\0"}}
+    rename_agent(configured(**document("file:projects/default/agents/old/key"), agents=agents), "old", "new")
+    assert raw().items() >= document("file:projects/default/agents/new/key").items()

@@ -36,6 +36,9 @@ def services(rig):
         (AgentChange("x", {"can_manage": ["a_clerk"]}), "no agent 'a_clerk' in project default. See"),
         (AgentChange("x", {"can_manage": ["clerk"]}), "no agent 'clerk' in project default. See"),
         (AgentChange("x", {"hooks": ["pii_redcat"]}), "Did you mean 'pii_redact'"),
+        (AgentChange("x", {"fetch_hosts": ["https://example.com"]}), "write a host alone"),
+        (AgentChange("x", {"fetch_hosts": ["example.com:8443"]}), "write a host alone"),
+        (AgentChange("x", {"fetch_hosts": ["example.*"]}), "write a host alone"),
         (AgentChange("x", {"descripton": "d"}), "Did you mean 'description'"),
         (AgentChange("bot", {"id": "a_other"}), "no field 'id'"),
         (AgentChange("x", {"micro_compaction": "yes"}), "write true or false"),
@@ -140,3 +143,24 @@ async def test_turning_global_models_off_says_what_stops_working(rig, services):
     rig.configure(agents={"acme/clerk": {"model": "theirs", "triage_model": "main"}})
     warnings = await set_project(services, "acme", {"global_models": False})
     assert warnings == ["The triage_model of acme/clerk is main, which the project can no longer use."]
+
+
+async def test_every_kind_of_host_can_be_listed(services):
+    hosts = ["Example.com.", "*.example.com", "bücher.example", "203.0.113.7", "2001:db8::1", "[2001:db8::1]"]
+    assert (await save(services, AgentChange("bot", {"fetch_hosts": hosts}))).agent.entry.fetch_hosts == hosts
+
+
+async def test_a_prompt_that_will_not_be_used_gets_a_warning(services, home, put):
+    async def warnings(**fields):
+        return " ".join((await save(services, AgentChange("bot", {"system_prompt": "New.", **fields}))).warnings)
+
+    assert await warnings() == ""
+    put(home.workspace("default", "bot"), "Old.", "SOUL.md")
+    assert "SOUL.md, which outranks" in await warnings()
+    assert "Langfuse, which outranks" in await warnings(langfuse_prompt="bot")
+
+
+async def test_a_short_name_in_another_project_is_offered_to_the_operator(services):
+    await save(services, AgentChange("acme/qa", {}))
+    with pytest.raises(UsageError, match="Did you mean 'acme/qa'"):
+        services.file.current().agent("qa")

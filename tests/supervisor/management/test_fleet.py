@@ -1,7 +1,10 @@
+import asyncio
 import json
 
 import pytest
+from filelock import FileLock, Timeout
 
+from pepe.sandbox.folder import Folder
 from pepe.supervisor.core import BUILTIN_TOOLS
 from pepe.supervisor.demo.scripted_model import call
 from pepe.supervisor.management import claims
@@ -175,3 +178,53 @@ async def test_a_tenant_cannot_enable_what_holds_the_operators_rights(rig, chat)
     assert "no tool" in await chat.refused("acme/theirs", "enable_tool", name="keyed_tool")
     await chat.does("acme/theirs", "enable_tool", name="plain_tool")
     await chat.does("support", "enable_tool", name="keyed_tool")
+
+
+async def test_no_persona_that_a_person_wrote_is_lost(rig, chat):
+    workspace = rig.home.make(rig.home.workspace("default", "support"))
+    for written in ("First.", "Second."):
+        (workspace / "SOUL.md").write_text(written)
+        for persona in ("A draft.", "A better draft."):
+            await chat.does("boss", "manage_agent", action="set_persona", target="support", value=persona)
+    files = {path.name: path.read_text() for path in workspace.iterdir()}
+    assert files == {"SOUL.md": "A better draft.\n", "SOUL.previous.md": "First.", "SOUL.previous-2.md": "Second."}
+
+
+async def test_facts_are_added_under_a_lock_that_other_processes_see(rig, chat, monkeypatch):
+    write = Folder.write
+
+    def write_if_locked(*arguments):
+        with pytest.raises(Timeout):
+            FileLock(rig.home.locks / "config.lock").acquire(blocking=False)
+        write(*arguments)
+
+    monkeypatch.setattr(Folder, "write", write_if_locked)
+    facts = [f"fact {number}" for number in range(5)]
+    await asyncio.gather(
+        *(chat.does("boss", "manage_agent", action="remember", target="support", value=fact) for fact in facts)
+    )
+    memory = (rig.home.workspace("default", "support") / "MEMORY.md").read_text()
+    assert sorted(memory.splitlines()) == [f"- {fact}" for fact in facts]
+
+
+async def test_a_route_that_cannot_be_used_yet_says_why(chat):
+    assert "until it is given the tool" in await chat.does("boss", "set_route", to="billing", **{"from": "support"})
+    assert await chat.does("boss", "set_route", to="billing") == "boss can now message billing."
+
+
+async def test_a_change_starts_no_server_that_it_does_not_concern(rig, tmp_path):
+    async def fails(agent, *calls):
+        rig.script(calls, "done")
+        rig.events.clear()
+        await rig.run(agent=agent, allow=["enable_tool", "manage_agent"])
+        return [event.error for event in rig.of("tool_result")]
+
+    ran, wish = tmp_path / "ran", call("enable_tool", name="mcp__keyed__*")
+    rig.configure(mcp={"keyed": {"command": "/bin/true", "env": {"KEY": f"exec:touch {ran}; echo key"}}})
+    actions = ("set_persona", "add_tool", "remove_tool")
+    changes = [call("manage_agent", action=action, target="theirs", value="bash") for action in actions]
+
+    assert await fails("acme/theirs", wish, *changes) == [True, False, False, False]
+    assert not ran.exists()
+    await fails("boss", wish)
+    assert ran.exists()

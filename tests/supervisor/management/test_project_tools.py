@@ -85,3 +85,14 @@ async def test_a_default_is_no_way_round_can_manage_or_a_cap(rig, chat):
     assert "do not manage" in await chat.refused("limited", "config_set", setting="default_model", value="main")
     assert "caps" in await chat.refused("boss", "config_set", setting="timezone", value="Pacific/Kiritimati")
     assert "caps" in await chat.refused("boss", "config_set", setting="currency", value="JPY")
+
+
+async def test_a_limited_agent_moves_no_default_that_serves_others(rig, chat):
+    agents = [agent.name for agent in chat.config.agents_of(chat.config.project())]
+    rig.configure(agents={name: {"model": "main"} for name in agents}, default_agent="boss")
+    assert "place of boss" in await chat.refused("limited", "config_set", setting="default_agent", value="limited")
+    assert "other projects" in await chat.refused("limited", "config_set", setting="default_model", value="main")
+
+    tenants = [project.name for project in chat.config.projects if project.name != "default"]
+    rig.configure(projects={name: {"default_model": "main"} for name in tenants})
+    await chat.does("limited", "config_set", setting="default_model", value="main")
