@@ -1,4 +1,4 @@
-"""The builtin compaction: the model summarises the middle of the conversation."""
+"""Having the model summarise messages, and what is then sent in their place."""
 
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -9,9 +9,8 @@ from pepe.protocol.text import clip
 from pepe.supervisor.models.errors import ModelError
 from pepe.supervisor.models.reply import Reply
 from pepe.supervisor.models.tokens import estimate, estimate_text
-from pepe.supervisor.slots.exchanges import exchanges, latest_request, newest_exchange, note, prompt_length
+from pepe.supervisor.slots.exchanges import exchanges, latest_request, newest_exchange, note
 
-_SUMMARY_TOKENS = 800
 _SHORTEST_SUMMARY = 64
 _INSTRUCTIONS = (
     "You condense the earlier part of a conversation between a user and an assistant, so that it can go on "
@@ -28,20 +27,6 @@ class Ask:
 
     complete: Callable[[Sequence[Message], int], Awaitable[Reply]]
     quote: Callable[[Message], Message]
-
-
-async def summarise(ask: Ask, messages: list[Message], room: int, emit: Emit) -> list[Message]:
-    """Fit `room` tokens if that can be done. Otherwise, or if they fit already, the very list that was given."""
-    if estimate(messages) <= room:
-        return messages
-    first, cut = prompt_length(messages), tail_start(messages, room // 2)
-    request, size = latest_request(messages), summary_size(_SUMMARY_TOKENS, room)
-    if estimate([messages[at] for at in range(first, cut) if at != request]) <= size:
-        return messages
-    if (summary := await condense(ask, "", messages[first:cut], size, room, emit)) is None:
-        return messages
-    compacted = [*messages[:first], *in_place_of(messages, cut, summary), *messages[cut:]]
-    return compacted if estimate(compacted) < estimate(messages) else messages
 
 
 def summary_size(most: int, room: int) -> int:

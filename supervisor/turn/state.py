@@ -58,8 +58,8 @@ class Turn:
         """The turn's model chain and its size. model_select is asked on the first need, so once at most."""
         if self._window is None:
             chain = await self._select_chain()
-            rolling = Rolling(self.request.session.summary) if self.slots.caller.agent.entry.micro_compaction else None
-            self._window = Window(self.slots, self.path, chain, estimate_tools(self.toolbox.specs), rolling)
+            rolling, micro = Rolling(self.request.session.summary), self.slots.caller.agent.entry.micro_compaction
+            self._window = Window(self.slots, self.path, chain, estimate_tools(self.toolbox.specs), rolling, micro)
         return self._window
 
     async def call_model(self, messages: Sequence[Message], *, tools: bool = True, stream: bool = True) -> Reply:

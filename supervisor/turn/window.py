@@ -1,7 +1,7 @@
 """Keeping what is sent within the model's context window."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from pepe.protocol.events import Compaction
 from pepe.protocol.messages import Message
@@ -12,7 +12,7 @@ from pepe.supervisor.models.tokens import estimate
 from pepe.supervisor.slots import compaction
 from pepe.supervisor.slots.occupancy import Answered, Occupancy
 from pepe.supervisor.slots.rolling import Rolling
-from pepe.supervisor.slots.summary import Ask, summarise
+from pepe.supervisor.slots.summary import Ask
 from pepe.supervisor.turn.model_path import ModelPath
 from pepe.supervisor.usage.accounts import Purpose
 
@@ -29,7 +29,8 @@ class Window:
     path: ModelPath
     chain: Sequence[Connection]
     tool_tokens: int
-    rolling: Rolling | None = None
+    rolling: Rolling = field(default_factory=Rolling)
+    micro: bool = False
     _scale: float = 1.0
     _refused_at: int | None = None
     _retry_above: int = 0
@@ -72,12 +73,12 @@ class Window:
         """The answer of the compaction slot."""
 
         async def builtin() -> list[Message]:
-            if self.rolling:
-                return await self.rolling.fit(self._ask, messages, self.room, self.capacity, self.slots.caller.emit)
-            return await summarise(self._ask, messages, room, self.slots.caller.emit)
+            if self.micro:
+                return await self.rolling.micro(self._ask, messages, self.room, self.capacity, self.slots.caller.emit)
+            return await self.rolling.at_once(self._ask, messages, room, self.slots.caller.emit)
 
         def meanwhile() -> list[Message]:
-            return self.rolling.so_far(messages) if self.rolling else messages
+            return self.rolling.so_far(messages)
 
         return await compaction.compact(self.slots, messages, self.chain, room, builtin, meanwhile)
 
@@ -91,7 +92,7 @@ class Window:
                 self.path.hooks.taint.add(outside)
             if estimate(fitted) > max(self.capacity, self._retry_above):
                 # What the plugin left cannot be sent at all.
-                fitted, by = await summarise(self._ask, fitted, room, emit), BUILTIN
+                fitted, by = await Rolling().at_once(self._ask, fitted, room, emit), BUILTIN
         size = estimate(fitted)
         if fitted != messages:
             emit(Compaction(by, estimate(messages), size))

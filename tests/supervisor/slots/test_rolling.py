@@ -10,7 +10,7 @@ from pepe.supervisor.models.errors import ModelError
 from pepe.supervisor.sessions.state import RollingSummary
 from pepe.supervisor.slots.exchanges import note
 from pepe.supervisor.slots.rolling import Rolling
-from pepe.supervisor.slots.summary import Ask, summarise
+from pepe.supervisor.slots.summary import Ask
 
 pytestmark = pytest.mark.anyio
 
@@ -66,9 +66,9 @@ async def test_nothing_is_lost_no_call_is_parted_and_the_request_and_newest_step
             context, rolling, began = [PROMPT, *talk.messages], Rolling(summary), len(talk.messages) - 1
             for steps_left in reversed(range(talk.random.choice([1, 1, 2, 6]))):
                 if micro:
-                    context = await rolling.fit(talk.ask, context, ROOM, CAPACITY, ignore)
+                    context = await rolling.micro(talk.ask, context, ROOM, CAPACITY, ignore)
                 else:
-                    context = await summarise(talk.ask, context, ROOM, ignore)
+                    context = await rolling.at_once(talk.ask, context, ROOM, ignore)
                 talk.check(context, request, newest)
                 if steps_left:
                     newest = talk.step()

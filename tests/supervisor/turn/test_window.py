@@ -51,6 +51,23 @@ async def test_above_it_the_middle_is_summarised_and_both_ends_stay_word_for_wor
     assert rig.of("compaction")[0].tokens_after < 0.4 * 8000
 
 
+async def test_a_summary_serves_later_turns_until_the_window_fills_again(rig):
+    model(rig, *["ok"] * 3)
+    first = await rig.run("one", history=history(40), session=(session := SessionState()))
+    second = await rig.run("two", history=first.messages, session=session)
+    before, after = sent(rig)
+    assert (after[: len(before)], len(summaries(rig))) == (before, 1)
+    await rig.run("three", history=[*second.messages, *history(20, word="more")], session=session)
+    assert summaries(rig)[1].startswith("Summary so far:\nTHE SUMMARY")
+    assert f"user: {history(1)[0]['content']}" not in summaries(rig)[1]
+
+
+async def test_a_summary_longer_than_what_it_stands_for_is_not_used(rig):
+    model(rig, "ok", summary="long " * 9000)
+    await rig.run(history=history(40))
+    assert sent(rig)[0][1:-1] == history(40)
+
+
 async def test_cjk_text_counts_for_what_it_costs(rig):
     model(rig, "ok")
     await rig.run(history=history(30, words=50, word="漢字漢字"))
