@@ -18,7 +18,7 @@ from pepe.protocol.text import one_line
 from pepe.protocol.tools import MCP_PLUGIN
 from pepe.supervisor.config.home import Home
 from pepe.supervisor.config.mcp import require_server
-from pepe.supervisor.config.schema import SERVER_NAME
+from pepe.supervisor.config.values import SERVER_NAME
 from pepe.supervisor.config.view import Config, Project
 from pepe.supervisor.installing.grants import beyond, written
 from pepe.supervisor.installing.sources import bundled_plugins

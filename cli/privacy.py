@@ -12,7 +12,7 @@ from pepe.protocol.encoding import decode
 from pepe.protocol.errors import UsageError
 from pepe.protocol.hooks import PII_REDACT
 from pepe.protocol.text import well_formed
-from pepe.supervisor.config.schema import PACKS
+from pepe.supervisor.config.values import PACKS
 from pepe.supervisor.privacy.settings import change, settings_of
 from pepe.supervisor.privacy.texts import Kind
 from pepe.supervisor.privacy.vault import Vault

@@ -16,6 +16,7 @@ from pepe.protocol.events import Event
 from pepe.protocol.failures import Reason
 from pepe.supervisor.config import schema
 from pepe.supervisor.config.file import ConfigFile
+from pepe.supervisor.config.values import PACKS
 from pepe.supervisor.core import BUILTIN_TOOLS
 from pepe.supervisor.demo.scripted_model import ScriptedModel
 from support.rig import EXAMPLES, ROOT
@@ -89,7 +90,7 @@ ENTRIES = (schema.Document, schema.AgentEntry, schema.ProjectEntry, schema.Plugi
     [
         ("configuration.md", [name for entry in ENTRIES for name in entry.model_fields]),
         ("models.md", schema.ModelEntry.model_fields),
-        ("privacy.md", [*schema.RedactionEntry.model_fields, *schema.PatternEntry.model_fields, *schema.PACKS]),
+        ("privacy.md", [*schema.RedactionEntry.model_fields, *schema.PatternEntry.model_fields, *PACKS]),
         ("sandbox.md", schema.SandboxEntry.model_fields),
         ("slots.md", Reason),
         (

@@ -19,7 +19,7 @@ from pepe.supervisor.config.view import NO_DEFAULT, Scope, split_handle
 
 @dataclass(frozen=True)
 class Removed:
-    """`kept` is the folder that now holds its files, and in `agents.json` the entries of the agents that went."""
+    """`kept` is the folder that now holds its files, and in `entries.json` the agents and the project that went."""
 
     name: str
     kept: Path
@@ -39,7 +39,7 @@ def remove_agent(file: ConfigFile, name: str, *, project: str | None = None, gua
             verb = "default" if len(config.agents_of(agent.project)) > 1 else "add"
             flag = "" if agent.project is config.project() else Scope(agent.project).flags
             warnings.append(f"Now there is no default agent. Choose one: pepe agent {verb} NAME{flag}")
-        entries = {agent.key: draft.raw["agents"].pop(agent.key)}
+        entries = {"agents": {agent.key: draft.raw["agents"].pop(agent.key)}}
         retire(draft, agent)
         workspace = home.workspace(agent.project.name, agent.name)
         parts = {"workspace": workspace, "home": home.command_home(agent.id)}
@@ -69,8 +69,11 @@ def remove_project(file: ConfigFile, name: str, *, force: bool = False, guard: G
             return mention.project is not project and is_inside(found.handle if found else written)
 
         _forget(draft, (*NAMING_AGENTS, *NAMING_CONNECTIONS), goes)
-        entries, connections = (_take(draft.raw.get(section) or {}, is_inside) for section in ("agents", "models"))
-        del draft.raw["projects"][project.name]
+        gone, connections = (_take(draft.raw.get(section) or {}, is_inside) for section in ("agents", "models"))
+        if connections and not force:
+            listed = ", ".join(connections)
+            raise UsageError(f"Project {project.name} still has connections: {listed}. With --force they go too.")
+        entries = {"projects": {project.name: draft.raw["projects"].pop(project.name)}, "agents": gone}
         retire(draft, project)
         homes = [agent.id for agent in agents or filter(None, [config.stand_in(project)])]
         parts = {"files": home.project(project.name), **{f"homes/{id_}": home.command_home(id_) for id_ in homes}}
@@ -104,7 +107,7 @@ def _plugin_data(home: Home, pattern: str) -> dict[str, Path]:
 
 def _keep(draft: Draft, home: Home, label: str, parts: dict[str, Path], entries: Raw) -> Path:
     kept = keep(draft, home, label, parts)
-    draft.steps.append(_noted(home, kept / "agents.json", entries))
+    draft.steps.append(_noted(home, kept / "entries.json", entries))
     return kept
 
 
@@ -113,7 +116,7 @@ def _noted(home: Home, path: Path, entries: Raw) -> Iterator[None]:
     """A system prompt is its author's work too."""
     try:
         home.make(path.parent)
-        replace_file(path, (json.dumps({"agents": entries}, indent=2, ensure_ascii=False) + "\n").encode())
+        replace_file(path, (json.dumps(entries, indent=2, ensure_ascii=False) + "\n").encode())
         yield
     except BaseException:
         with suppress(OSError):

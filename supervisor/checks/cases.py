@@ -14,7 +14,7 @@ from pepe.protocol import limits
 from pepe.protocol.errors import UsageError, suggest
 from pepe.protocol.text import one_line
 from pepe.supervisor.config.parse import read_value
-from pepe.supervisor.config.schema import Host, Milliseconds, Name, Text, Whole
+from pepe.supervisor.config.values import Host, Milliseconds, Name, Text, Whole
 
 VERSION = 1
 _WANTED = {

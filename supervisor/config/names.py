@@ -1,7 +1,7 @@
 """Which names a new agent, project or connection may take, and which agent a name means within a project."""
 
 from pepe.protocol.errors import UsageError
-from pepe.supervisor.config.schema import NAME, NAME_RULE
+from pepe.supervisor.config.values import NAME, NAME_RULE
 from pepe.supervisor.config.view import Agent, Config, Project, split_handle
 
 

@@ -1,150 +1,40 @@
 """The shape of config.json, format version 1."""
 
-import re
 from typing import Annotated, Any, Literal
-from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-from pepe.protocol.errors import suggest
-from pepe.protocol.slots import FailurePolicy
 from pepe.sandbox.command import Backend
+from pepe.supervisor.config.values import (
+    Count,
+    Handle,
+    Host,
+    Milliseconds,
+    Money,
+    Name,
+    NullsDropped,
+    Pins,
+    Policies,
+    Temperature,
+    Text,
+    Timeouts,
+    Whole,
+    checked_base_url,
+    checked_endpoint,
+    checked_fetch_host,
+    checked_network,
+    checked_pack,
+    checked_pattern,
+    checked_pattern_name,
+    checked_server_name,
+    checked_timezone,
+    checked_trust,
+    checked_wrapper_path,
+    without_nulls,
+)
 
 VERSION = 1
 DEFAULT_PROJECT = "default"
-PACKS = ("intl", "br", "ca", "de", "es", "fr", "in", "it", "mx", "nl", "pt", "uk", "us")
-NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_-]{0,63}")
-NAME_RULE = "use up to 64 letters, digits, '_' and '-', and do not start with '-'"
-# With no "__" in it or "_" at its ends, `mcp__SERVER__TOOL` can be read in only one way.
-SERVER_NAME = re.compile(r"(?=.{1,32}$)[A-Za-z0-9]+([_-][A-Za-z0-9]+)*")
-SERVER_NAME_RULE = "use up to 32 letters and digits, with single '_' or '-' between them"
-
-
-def _name(value: str) -> str:
-    if not NAME.fullmatch(value):
-        raise ValueError(NAME_RULE)
-    return value
-
-
-def _handle(value: str) -> str:
-    for part in value.split("/", 1):
-        _name(part)
-    return value
-
-
-def _base_url(value: str) -> str:
-    value = value.strip().rstrip("/")
-    if value.startswith(("${", "file:", "exec:")):
-        return value
-    parts = urlsplit(value)
-    if parts.scheme not in ("http", "https") or not parts.hostname or re.search(r"\s", value):
-        raise ValueError("write a whole URL, such as https://api.openai.com/v1")
-    if "${" not in parts.netloc and parts.port == 0:
-        raise ValueError("write a port from 1 to 65535")
-    return value
-
-
-def _server_name(value: str) -> str:
-    if not SERVER_NAME.fullmatch(value):
-        raise ValueError(SERVER_NAME_RULE)
-    return value
-
-
-def _endpoint(value: str) -> str:
-    _base_url(value)
-    return value.strip()  # a closing slash can be part of it
-
-
-def _host(value: str) -> str:
-    name = r"(\*\.[a-z0-9_-]+\.)?[a-z0-9_-]+(\.[a-z0-9_-]+)*|\[[0-9a-f:.]+\]"
-    if len(value) > 260 or not re.fullmatch(rf"({name})(:[0-9]{{1,5}})?", value.lower(), re.ASCII):
-        raise ValueError("write a host in ASCII, such as api.example.com, *.example.com or example.com:8443")
-    return value.lower()
-
-
-def _fetch_host(value: str) -> str:
-    """Looser than `_host`, since any script will do, but without a port: anything else would match no URL."""
-    if not re.fullmatch(r"(\*\.)?[^\s/:@*?#]+|\[?[0-9a-fA-F.]*(:[0-9a-fA-F.]*){2,}\]?", value.strip()):
-        raise ValueError("write a host alone, such as example.com or *.example.com, with no scheme, port or path")
-    return value
-
-
-def _without_nulls(value: Any) -> Any:
-    return {key: item for key, item in value.items() if item is not None} if isinstance(value, dict) else value
-
-
-def _network(value: Any) -> bool | str:
-    if isinstance(value, bool):
-        return value
-    if not isinstance(value, str) or not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]*", value):
-        raise ValueError("write true, false or the name of a Docker network")
-    words = {"true": True, "on": True, "yes": True, "false": False, "off": False, "no": False, "none": False}
-    return words.get(value.lower(), value)
-
-
-def _trust(value: Any) -> Any:
-    if isinstance(value, bool) or (isinstance(value, list) and all(isinstance(item, str) for item in value)):
-        return value
-    raise ValueError("write true, false or a list of tool names")
-
-
-def _timezone(value: str) -> str:
-    from zoneinfo import ZoneInfo, available_timezones
-
-    try:
-        ZoneInfo(value)
-    except (KeyError, ValueError, OSError):
-        near = suggest(value, available_timezones()).rstrip("?")
-        raise ValueError(f"write a zone such as UTC or Europe/Lisbon{'.' if near else ''}{near}") from None
-    return value
-
-
-def _pack(value: str) -> str:
-    if value not in PACKS:
-        near = suggest(value, PACKS).rstrip("?")
-        raise ValueError(f"write one of {', '.join(PACKS)}{'.' if near else ''}{near}")
-    return value
-
-
-def _pattern_name(value: str) -> str:
-    if not re.fullmatch(r"(?!literal|cut$)[a-z][a-z0-9_-]{0,31}", value.lower(), re.ASCII):
-        raise ValueError("use up to 32 letters, digits, '_' and '-', start with a letter, and avoid cut and literal")
-    return value
-
-
-def _pattern(value: str) -> str:
-    import regex
-
-    try:
-        regex.compile(value)
-    except (regex.error, ValueError, KeyError, RecursionError, OverflowError) as error:
-        raise ValueError(f"write a regular expression: {error}") from None
-    return value
-
-
-def _wrapper_path(value: Any) -> Any:
-    if not isinstance(value, str):
-        return value
-    if value in {backend.value for backend in Backend}:
-        raise ValueError(f'a string here is the path of a wrapper script; write {{"backend": "{value}"}}')
-    return {"backend": "wrapper", "wrapper": value}
-
-
-Whole = Annotated[
-    int, BeforeValidator(lambda value: int(value) if type(value) is float and value.is_integer() else value)
-]
-Name = Annotated[str, AfterValidator(_name)]
-Handle = Annotated[str, AfterValidator(_handle)]
-Host = Annotated[str, AfterValidator(_host)]
-Text = Annotated[str, Field(min_length=1)]
-Count = Annotated[Whole, Field(gt=0, le=2**31)]
-Milliseconds = Annotated[Whole, Field(gt=0, le=86_400_000)]
-Temperature = Annotated[float, Field(ge=0, le=2)]
-Money = Annotated[float, Field(ge=0, le=1e9)]
-NullsDropped = BeforeValidator(_without_nulls)
-Pins = Annotated[dict[str, Name], NullsDropped]
-Timeouts = Annotated[dict[str, Milliseconds], NullsDropped]
-Policies = Annotated[dict[str, Annotated[FailurePolicy, Field(strict=False)]], NullsDropped]
 
 
 class Entry(BaseModel):
@@ -155,11 +45,11 @@ class Entry(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _unset_nulls(cls, value: Any) -> Any:
-        return _without_nulls(value)
+        return without_nulls(value)
 
 
 class ModelEntry(Entry):
-    base_url: Annotated[str, AfterValidator(_base_url)]
+    base_url: Annotated[str, AfterValidator(checked_base_url)]
     model: Text
     api_key: str | None = None
     api: Literal["openai-completions"] = "openai-completions"
@@ -182,7 +72,7 @@ class ModelEntry(Entry):
 class SandboxEntry(Entry):
     backend: Annotated[Backend, Field(strict=False)] | None = None
     image: Text | None = None
-    network: Annotated[bool | str, BeforeValidator(_network)] | None = None
+    network: Annotated[bool | str, BeforeValidator(checked_network)] | None = None
     wrapper: Text | None = None
     memory_mb: Annotated[Whole, Field(ge=16, le=2**31)] | None = None
     cpus: Annotated[float, Field(ge=0.01)] | None = None
@@ -190,7 +80,7 @@ class SandboxEntry(Entry):
     host_paths: dict[str, str] | None = None
 
 
-SandboxChoice = Annotated[SandboxEntry, BeforeValidator(_wrapper_path)]
+SandboxChoice = Annotated[SandboxEntry, BeforeValidator(checked_wrapper_path)]
 
 
 class SlotChoices(Entry):
@@ -208,8 +98,8 @@ class AgentEntry(SlotChoices):
     system_prompt: str = ""
     tools: list[str] | None = None
     auto_approve: list[str] = Field(default_factory=list)
-    trust_untrusted_content: Annotated[bool | list[str], BeforeValidator(_trust)] = False
-    fetch_hosts: list[Annotated[str, AfterValidator(_fetch_host)]] | None = None
+    trust_untrusted_content: Annotated[bool | list[str], BeforeValidator(checked_trust)] = False
+    fetch_hosts: list[Annotated[str, AfterValidator(checked_fetch_host)]] | None = None
     can_message: list[str] = Field(default_factory=list)
     can_manage: list[str] | None = None
     hooks: list[Name] | None = None
@@ -282,8 +172,8 @@ class PluginTerms(Entry):
 class PatternEntry(Entry):
     """With `replace`, what matches becomes that text for good, and not a token."""
 
-    name: Annotated[str, AfterValidator(_pattern_name)]
-    pattern: Annotated[Text, AfterValidator(_pattern)]
+    name: Annotated[str, AfterValidator(checked_pattern_name)]
+    pattern: Annotated[Text, AfterValidator(checked_pattern)]
     replace: str | None = None
 
     @property
@@ -292,7 +182,7 @@ class PatternEntry(Entry):
 
 
 class RedactionEntry(Entry):
-    packs: list[Annotated[str, AfterValidator(_pack)]] | None = None
+    packs: list[Annotated[str, AfterValidator(checked_pack)]] | None = None
     custom: list[PatternEntry] = Field(default_factory=list)
     reversible: bool | None = None
     restore_in: list[Text] | None = None
@@ -347,7 +237,7 @@ class McpEntry(Entry):
     args: list[str] = Field(default_factory=list)
     env: Annotated[dict[Name, str], NullsDropped] = Field(default_factory=dict)
     program_paths: list[Text] | None = None
-    url: Annotated[str, AfterValidator(_endpoint)] | None = None
+    url: Annotated[str, AfterValidator(checked_endpoint)] | None = None
     headers: Annotated[dict[Name, Text], NullsDropped] = Field(default_factory=dict)
     transport: Literal["auto", "streamable"] = "auto"
     public_only: bool = False
@@ -392,13 +282,13 @@ class Document(SlotChoices):
     agents: Annotated[dict[Handle, AgentEntry], NullsDropped] = Field(default_factory=dict)
     projects: Annotated[dict[Name, ProjectEntry], NullsDropped] = Field(default_factory=dict)
     plugins: Annotated[dict[Name, PluginEntry], NullsDropped] = Field(default_factory=dict)
-    mcp: Annotated[dict[Annotated[str, AfterValidator(_server_name)], McpEntry], NullsDropped] = Field(
+    mcp: Annotated[dict[Annotated[str, AfterValidator(checked_server_name)], McpEntry], NullsDropped] = Field(
         default_factory=dict
     )
     sandbox: SandboxChoice | None = None
     hooks: HooksEntry | None = None
-    timezone: Annotated[str, AfterValidator(_timezone)] | None = None
+    timezone: Annotated[str, AfterValidator(checked_timezone)] | None = None
     currency: Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,12}$")] = "USD"
-    instant_answer_url: Annotated[str, AfterValidator(_base_url)] | None = None
+    instant_answer_url: Annotated[str, AfterValidator(checked_base_url)] | None = None
     secrets: SecretsEntry = Field(default_factory=SecretsEntry.model_construct)
     workers: WorkersEntry = Field(default_factory=WorkersEntry.model_construct)

@@ -15,7 +15,7 @@ from pepe.protocol.hooks import PII_REDACT
 from pepe.protocol.slots import BUILTIN
 from pepe.protocol.tools import MCP_PLUGIN
 from pepe.supervisor.config.home import Home
-from pepe.supervisor.config.schema import NAME
+from pepe.supervisor.config.values import NAME
 from pepe.workers.importing import ENTRY as ENTRY
 from pepe.workers.importing import is_code
 

@@ -57,7 +57,8 @@ async def call_tool(services: Services, request: TurnRequest, name: str, argumen
     """The operator asks for this call, so the agent need not list the tool and nobody is asked."""
     if not isinstance(arguments, dict):
         raise UsageError('The arguments must be a JSON object, such as {"path": "."}.')
-    tools = await all_tools(services)
+    # Finding the others can start plugins and MCP servers.
+    tools = services.builtin_tools if name in services.builtin_tools else await all_tools(services)
     check_names([name], list(tools))
     turn = await begin(await slots_for(services, request, emit), dataclasses.replace(request, allow=[name]))
     await _await_launcher(services, tools[name].plugin)

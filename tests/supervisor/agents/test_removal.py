@@ -33,7 +33,7 @@ def test_a_namesake_of_a_removed_agent_inherits_nothing(configured, home, put):
     assert (config.routes(peer), config.routes(namesake), peer.entry.can_manage) == ([], [], [])
     assert not config.may_manage(namesake, peer)
     assert [path.is_relative_to(kept) for path in home.root.rglob("MEMORY.md")] == [True] * 3
-    assert json.loads((kept / "agents.json").read_text())["agents"]["bot"]["system_prompt"] == "Hard work."
+    assert json.loads((kept / "entries.json").read_text())["agents"]["bot"]["system_prompt"] == "Hard work."
 
 
 @pytest.mark.parametrize(
@@ -146,3 +146,13 @@ async def test_a_plugin_with_the_workspace_follows_a_rename_in_mid_turn(rig):
     await rig.run(allow=["note"])
     assert (rig.home.workspace("default", "scout") / "notes").read_text() == "before after"
     assert not rig.home.workspace("default", "assistant").exists()
+
+
+def test_a_projects_connections_need_force_and_its_settings_are_kept(configured, everything):
+    file = configured(projects={"acme": {"budget": 5}}, models={"acme/own": MODEL})
+    before = everything()
+    with pytest.raises(UsageError, match="still has connections: acme/own"):
+        remove_project(file, "acme")
+    assert everything() == before
+    kept = remove_project(file, "acme", force=True).kept
+    assert json.loads((kept / "entries.json").read_text())["projects"]["acme"]["budget"] == 5
