@@ -5,21 +5,26 @@ from collections.abc import Iterator
 import regex
 from stdnum import luhn
 
-from pepe.supervisor.privacy.shapes import END, START, Found, digits_of, scan
+from pepe.supervisor.privacy.shapes import END, Found, announcer, digits_of, scan, start_after
+from pepe.supervisor.privacy.tables import passes_by_chance
 from pepe.supervisor.privacy.vault import Value
 
 # Only scripts that put spaces between words, or an address would swallow the sentence around it.
 _LETTER = r"\p{Latin}\p{Cyrillic}\p{Greek}\p{Mn}"
 _LOCAL = rf"[{_LETTER}0-9_.%+-]"
+# A name such as mary.o'brien, but not the b of b'ann@example.com'.
+_BEFORE_APOSTROPHE = rf"{_LOCAL}{{1,40}}+(?<=(?<![{_LETTER}])[oOdDnN])"
 _EMAIL = regex.compile(
-    rf"(?<!{_LOCAL})(?:[.%+-]*+)(?P<address>(?:[oOdD]['\u2019])?{_LOCAL}++@"
+    rf"(?<!{_LOCAL})(?:[.%+-]*+)(?P<address>(?:{_BEFORE_APOSTROPHE}['\u2019])?{_LOCAL}++@"
     rf"(?P<domain>(?:[{_LETTER}0-9-]{{1,63}}+\.){{1,8}}(?:xn--[a-z0-9]{{2,59}}|[{_LETTER}]{{2,24}})))"
 )
 _FILE_SUFFIX = regex.compile(r"(?i)\.(?:png|jpe?g|gif|svg|webp|js|ts|css|json|txt|csv|pdf|eml|html|service|tgz)$")
 _VERSION = regex.compile(r"v?[0-9]+\.[0-9x]+\b")
 
+_CARD_WORDS = r"cards?|cc|pan|visa|master(?:card)?|amex|credit|debit|cart[aã]o|tarjeta|carte|karte"
+_EXPIRY = r"(?=-[01][0-9]/[0-9]{2})"
 _CARDS = [
-    regex.compile(rf"{START}(?:{shape}){END}")
+    regex.compile(rf"(?=[2-6][0-9]{{3}}){start_after(_CARD_WORDS)}(?:{shape})(?:{END}|{_EXPIRY})")
     for shape in (
         r"[2-6][0-9]{3}(?:[ .-][0-9]{4}){3}[ .-][0-9]{3}",
         r"[2-6][0-9]{3}(?:[0-9]{9,15}|(?:(?: ?[.-] ?| {1,2})[0-9]{4}){3}|[ .-][0-9]{6}[ .-][0-9]{4,5}"
@@ -36,7 +41,7 @@ _ISSUERS = regex.compile(
     """,
     regex.VERBOSE,
 )
-_IBAN = regex.compile(r"(?<![A-Za-z0-9])[A-Za-z]{2} ?[0-9]{2}(?:[ .-]?[A-Za-z0-9]){11,30}(?![A-Za-z0-9])")
+_IBAN = regex.compile(r"(?<![A-Za-z0-9](?<!IBAN))[A-Za-z]{2} ?[0-9]{2}(?:[ .-]?[A-Za-z0-9]){11,30}(?![A-Za-z0-9])")
 _GROUP = regex.compile(r"[A-Za-z0-9]+")
 _SHORTEST_IBAN = 15
 
@@ -50,14 +55,20 @@ def emails(text: str) -> Iterator[Found]:
 
 
 def cards(text: str) -> Iterator[Found]:
+    announced = announcer(_CARD_WORDS, text)
+
     def accept(candidate: regex.Match[str]) -> Found | None:
-        digits = digits_of(candidate[0])
-        if _ISSUERS.fullmatch(digits) and luhn.is_valid(digits):
-            return Found(*candidate.span(), Value("CARD", candidate[0], digits, digits))
-        return None
+        digits, start = digits_of(candidate[0]), candidate.start()
+        if not _is_card(digits) or (passes_by_chance(text, start, candidate[0], _is_card) and not announced(start)):
+            return None
+        return Found(*candidate.span(), Value("CARD", candidate[0], digits, digits))
 
     for shape in _CARDS:
         yield from scan(shape, text, accept)
+
+
+def _is_card(digits: str) -> bool:
+    return bool(_ISSUERS.fullmatch(digits) and luhn.is_valid(digits))
 
 
 def ibans(text: str) -> Iterator[Found]:

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 import regex
 
-from pepe.supervisor.privacy.shapes import END, START, Found, announcer, scan
+from pepe.supervisor.privacy.shapes import END, Found, announcer, scan, start_after
+from pepe.supervisor.privacy.tables import passes_by_chance
 from pepe.supervisor.privacy.vault import Value
 
 _GAPS = regex.compile(r"[ ./-]")
@@ -27,7 +28,8 @@ class NationalId:
     words: str
 
     def __call__(self, text: str) -> Iterator[Found]:
-        shape = regex.compile(f"{START}(?:{self.shape.replace('_', '[ ./-]?')}){END}", regex.IGNORECASE | regex.ASCII)
+        written_as = f"(?:{self.shape.replace('_', '[ ./-]?')})"
+        shape = regex.compile(f"(?={written_as}){start_after(self.words)}{written_as}{END}", regex.I | regex.ASCII)
         announced = announcer(self.words, text)
 
         def accept(candidate: regex.Match[str]) -> Found | None:
@@ -37,6 +39,8 @@ class NationalId:
                 return None
             rules, bare = importlib.import_module(f"stdnum.{self.module}"), _GAPS.sub("", written).upper()
             if not rules.is_valid(bare) or len(set(bare)) == 1:
+                return None
+            if passes_by_chance(text, candidate.start(), written, rules.is_valid) and not announced(candidate.start()):
                 return None
             key = rules.compact(bare)
             return Found(*candidate.span(), Value(self.label, written, key, key if key.isdigit() else ""))

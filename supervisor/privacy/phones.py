@@ -7,7 +7,7 @@ import phonenumbers
 import regex
 from phonenumbers import PhoneNumber, PhoneNumberFormat, ValidationResult
 
-from pepe.supervisor.privacy.shapes import Found, announcer, digits_of, scan
+from pepe.supervisor.privacy.shapes import FRACTION, Found, announcer, digits_of, scan
 from pepe.supervisor.privacy.vault import Value
 
 _WORDS = (
@@ -17,14 +17,17 @@ _WORDS = (
 _GAP = r"(?: ?[-/] ?|[. ]|[ .-]?\(|\)[ .-]?)"
 _RUN = rf"[0-9]{{1,15}}+(?:{_GAP}[0-9]{{1,12}}+){{0,7}}"
 _INTERNATIONAL = regex.compile(rf"(?<![0-9])(?:\(?\+ ?\(?|(?<![A-Za-z]|[0-9][ .,:/-])00)(?=[1-9]){_RUN}")
-_NATIONAL = regex.compile(rf"(?<![A-Za-z0-9+]|[0-9][.:/-])(?=(?:[ ()./-]{{0,3}}[0-9]){{8}})\(?{_RUN}")
+# It may follow another number and a slash, or stand hard against a word that names it.
+_START = rf"(?:(?<![A-Za-z0-9+]|[0-9][.:/-])|(?<=[ .-][0-9]{{3,4}}/|(?<![A-Za-z0-9])(?i:{_WORDS})))"
+_NATIONAL = regex.compile(rf"(?=\(?[0-9])(?=(?:[ ()./-]{{0,3}}[0-9]){{8}}){_START}\(?{_RUN}")
 _GROUP = regex.compile(r"[0-9]+")
-_END = regex.compile(r"(?![A-Za-wyz0-9]|x[^0-9]|[.:-][0-9])")
+_END = regex.compile(rf"(?=(?i:ext)\.? ?[0-9])|(?![A-Za-wyz0-9]|x[^0-9]|[:-][0-9]|{FRACTION})")
 _DATE = regex.compile(r"(?:19|20)\d\d([./-])[01]?\d\1[0-3]?\d\b|[0-3]?\d([./-])[0-3]?\d\2(?:19|20)\d\d\b")
 _WITHIN_A_ROW = regex.compile(r"(?<=[0-9] )[0-9]++(?![.-][0-9])")
 _NORTH_AMERICAN = regex.compile(r"(?:1[ -])?(?:\([2-9]\d\d\) ?|[2-9]\d\d-)\d{3}-\d{4}")
 _SPACED = regex.compile(r"[0-9][ ()-]")
 _ARITHMETIC = regex.compile(r"\+ |\+(?!1\.[0-9]{10}$)[0-9]+\.[0-9]{5}")
+_SIGNED_FIGURES = regex.compile(r"(?: -[0-9]+){2}")
 _DIGITS = range(8, 18)
 _NATIONAL_DIGITS = range(9, 14)
 
@@ -37,6 +40,8 @@ def international(text: str) -> Iterator[Found]:
             digits, plus = digits_of(written), "+" in written
             number = _parsed("+" + (written.partition("+")[2] if plus else written[2:]), None)
             if number is None or phonenumbers.is_possible_number_with_reason(number) != ValidationResult.IS_POSSIBLE:
+                continue
+            if _SIGNED_FIGURES.search(written) and not announced(candidate.start()):
                 continue
             spaced = bool(_SPACED.search(written))
             if announced(candidate.start()) or (plus and spaced and "." not in written):

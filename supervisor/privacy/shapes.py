@@ -5,15 +5,16 @@ from dataclasses import dataclass
 
 import regex
 
+from pepe.supervisor.privacy.tables import headed_by
 from pepe.supervisor.privacy.vault import Value
 
 # Not within a word, a hash, a decimal, a version or a UUID.
 START = r"(?<![A-Za-z0-9]|[0-9][.-])"
-END = r"(?![A-Za-z0-9]|[.-][0-9])"
+FRACTION = r"\.(?!0(?![0-9.]))[0-9]"
+"""But for the `.0` that a spreadsheet's export gives a whole number."""
+END = rf"(?![A-Za-z0-9]|-[0-9]|{FRACTION})"
 
 _NEAR = 48
-_HEADER = 1000
-_CELL_EDGE = regex.compile(r'(?<=(?:^|[\n,;\t|]) ?"?)')
 _NOT_DIGIT = regex.compile(r"[^0-9]")
 
 
@@ -41,15 +42,19 @@ def digits_of(text: str) -> str:
     return _NOT_DIGIT.sub("", text)
 
 
+def start_after(words: str) -> str:
+    """`START`, or hard against one of the words that name a value, as in `CPF52998224725`."""
+    return rf"(?:{START}|(?<=(?<![A-Za-z0-9])(?i:{words})))"
+
+
 def announcer(words: str, text: str) -> Callable[[int], bool]:
-    """Whether one of the words stands just before a position, or heads the table in which that starts a cell."""
+    """Whether one of the words stands just before a position, or heads the column in which that starts a cell."""
     # In `homePhone` and `cpf_number` too.
     word = regex.compile(rf"(?:(?<!\p{{L}})|(?=\p{{Lu}}))(?i:{words})(?!\p{{Ll}})")
-    header = text[:_HEADER].removeprefix("<untrusted").lstrip().split("\n", 2)[: 1 + text.startswith("<untrusted")][-1]
-    headed = any(mark in header for mark in ",;\t|") and bool(word.search(header))
+    headed = headed_by(word, text)
 
     def announced(position: int) -> bool:
         near = text[max(position - _NEAR, 0) : position]
-        return bool(word.search(near) or (headed and _CELL_EDGE.match(near, len(near))))
+        return bool(word.search(near) or headed(position))
 
     return announced

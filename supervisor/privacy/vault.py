@@ -35,6 +35,8 @@ class Vault:
         """By its kind, what each text became under `masked_under`, so that none is scanned twice."""
         self.masked_under: object = None
         self.masked_characters = 0
+        self.cleaned: dict[tuple[str, ...], dict[str, str]] = {}
+        """By the plugin hooks that redact, what each text became under them, so that they are given none twice."""
         self._tokens: dict[tuple[str, str], str] = {}
 
     def token_for(self, value: Value) -> str:

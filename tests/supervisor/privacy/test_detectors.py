@@ -1,10 +1,12 @@
 """A model-labelled sample. The values are made up, or are examples that card networks and python-stdnum publish."""
 
+import random
 import re
 
 import pytest
+from stdnum import luhn
 
-from pepe.supervisor.config.schema import PACKS
+from pepe.supervisor.config.values import PACKS
 from pepe.supervisor.privacy import national_ids
 from pepe.supervisor.privacy.redactor import Redactor
 from pepe.supervisor.privacy.settings import Settings
@@ -35,6 +37,12 @@ my phone is «PHONE:4155552671», {"homePhone": «PHONE:11912345678»}
 IBAN:«IBAN:PT50 0002 0123 1234 5678 9015 4» «IBAN:BE68-5390-0754-7034» then more
 «CPF:390.533.447-05», cpf_«CPF:52998224725».pdf, «CPF:111 444 777 35»
 «CNPJ:16.727.230/0001-97» «CNPJ:12.ABC.345/01DE-35» «CNPJ:11222333000181»
+«EMAIL:mary.o'brien@example.com», «EMAIL:n'golo@example.fr», mail to'«EMAIL:ann@example.com»'
+CPF«CPF:52998224725» SSN«SSN:536904399» Visa«CARD:4111111111111111» IBAN«IBAN:DE89370400440532013000»
+phones of the people who are to be told of this at once: «PHONE:(415) 555-2671», «PHONE:2125550187»
+tel«PHONE:4155552671» or «PHONE:+1-415-555-2672»ext5
+«PHONE:415-555-2671»/«PHONE:415-555-2672» «CARD:4111111111111111»-12/28
+«CPF:52998224725».0,«CARD:4111111111111111».0
 «SSN:536-90-4399», SSN «SSN:536 90 4398», «ITIN:912-90-3456», EIN: «EIN:91-1144442»
 """
 OTHER = r"""
@@ -61,7 +69,7 @@ a @ b.T, user@localhost, @@ -4155,552 +2671,12 @@
 order 4155552671, id=536904399, 2147483647, 4294967296, ports 32768-60999, ISBN 978-3-16-148410-0
 4111 1111 1111 1112, 1234 5678 9012 3452, 390.533.447-06, 111.111.111-11, 000-12-3456, GB82 WEST 1234 5698 7654 33
 $1,234,567.89, R$ 1.234.567,89, 250 000 000, +12.3456789, +44.2071838750, -8.6291053, x+1234567, 0012345678901
-+49.428735 -6.805477, h * 69069 + 907133923
++316 -454 -193, 52998224725.05, +49.428735 -6.805477, h * 69069 + 907133923
 12 34 56 78 90 12 34, 1.234 5.678 9.012, [415, 555, 2671], 1920x1080, 100%25 done
 """
 MARK = re.compile(r"«(\w+):(.*?)»")
@@ -94,10 +102,36 @@ def test_no_pack_takes_pepes_own_times_and_paths_for_values(line):
     assert masked(line, PACKS) == line
 
 
-def test_a_column_is_known_by_its_heading():
-    table = "id,name,phone\n1,Ann Margaret Lee of the long name that goes on and on,4155552671\n"
+@pytest.mark.parametrize("mark", [",", ";", "\t", " | "])
+@pytest.mark.parametrize("before", ["", "```csv\n", "Customers, by name\r\n\r\n"])
+def test_a_column_is_known_by_its_heading(before, mark):
+    name = '"Lee, Ann Margaret of the long name that goes on and on"'
+    table = f"{before}name{mark}phone{mark}order\n{name}{mark}4155552671{mark}2125550187\n"
     assert masked(table) == table.replace("4155552671", "[PHONE]")
-    assert masked(table.replace("phone", "order")).endswith("4155552671\n")
+    assert masked(table.replace("phone", "item")).count("4155552671") == 1
+
+
+def test_any_cell_of_a_row_that_does_not_fit_the_headings_may_be_that_column():
+    table = "name,phone\nLee, Ann Margaret of the long name that goes on and on,4155552671\n"
+    assert masked(table) == table.replace("4155552671", "[PHONE]")
+
+
+@pytest.mark.parametrize("size", [11, 14, 16])
+def test_ids_in_a_column_that_pass_a_check_by_chance_are_left_alone(size):
+    draw = random.Random(1).randrange
+    ids = [draw(4 * 10 ** (size - 1), 5 * 10 ** (size - 1)) for _ in range(300)]
+    table = "".join(f"{at},{id_},sent\n" for at, id_ in enumerate(ids))
+    assert masked(table) == table
+    assert "[" in masked(" ".join(map(str, ids)))
+    assert "[" in masked(f"row,cpf or cnpj or card,state\n{table}")
+
+
+def test_a_column_of_real_values_is_masked_without_a_heading_and_below_one_of_ids():
+    ids = "".join(f"{4000000000000001 + at * 1000}\n" for at in range(20))
+    cards = "".join(
+        f"{start}{luhn.calc_check_digit(str(start))}\n" for start in range(411111111111100, 411111111111120)
+    )
+    assert masked(f"{ids}\n{cards}").endswith("\n\n" + "[CARD]\n" * 20)
 
 
 def test_every_pack_that_the_config_takes_exists():
