@@ -62,7 +62,9 @@ async def _pinned_code(slots: Occupancy, plugin: str) -> HarnessCode:
 async def _supervise(turn: Turn, plugin: str, code: HarnessCode, messages: list[Message], timeout_ms: int) -> Result:
     handle, outcome = TurnHandle(turn, plugin), concurrent.futures.Future[Result]()
     opts = {"on_event": handle.on_event, "timeout_ms": timeout_ms, "cwd": str(turn.slots.place.cwd)}
-    arguments = handle.agent, copy.deepcopy(await turn.path.for_harness(messages)), opts
+    given = await turn.path.for_harness(messages)
+    turn.path.vouch_for([*messages, *given])
+    arguments = handle.agent, copy.deepcopy(given), opts
     set_up = turn.slots.services.harnesses_set_up
 
     def drive() -> None:
@@ -78,6 +80,11 @@ async def _supervise(turn: Turn, plugin: str, code: HarnessCode, messages: list[
         result = await asyncio.wait_for(asyncio.wrap_future(outcome), timeout_ms / 1000)
     except TimeoutError:
         raise PluginFailure(Reason.TIMEOUT, f"it gave no answer in {timeout_ms} ms") from None
+    except PluginFailure as failure:
+        # A cap, a guard or a provider that stopped it says nothing of the harness.
+        if refusal := next((error for error in handle.refusals if error is failure.__cause__), None):
+            raise refusal from None
+        raise
     finally:
         await handle.revoke()
     handle.flush()

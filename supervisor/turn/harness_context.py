@@ -12,7 +12,7 @@ from pepe.protocol.context import UsageTier
 from pepe.protocol.errors import PepeError, ToolError
 from pepe.protocol.events import AssistantDelta, Event, Notice
 from pepe.protocol.messages import Message, text_of
-from pepe.protocol.slots import AgentInfo, message_list
+from pepe.protocol.slots import AgentInfo, WrongShape, message_list
 from pepe.protocol.text import well_formed
 from pepe.supervisor.models.reply import Call
 from pepe.supervisor.permissions.taint import Outside
@@ -39,6 +39,8 @@ class TurnHandle:
         self.session_key, self.sender = caller.session_key, caller.sender
         self.settings = copy.deepcopy(caller.config.plugin(plugin, caller.agent.project).settings)
         self.data_dir = home.make(home.plugin_data(plugin) / caller.agent.project.id)
+        self.refusals: list[PepeError] = []
+        """The errors that it was given through no fault of its own."""
         self._turn = turn
         self._plugin = plugin
         self._loop = asyncio.get_running_loop()
@@ -91,7 +93,9 @@ class TurnHandle:
 
     def call_model(self, messages: list[Message], *, tools: bool = True) -> Message:
         self._do(self.flush)
-        reply = self._wait(lambda: self._turn.call_model(message_list(messages), tools=tools))
+        cleaned = self._cleaned(messages)
+        reply = self._wait(lambda: self._turn.call_model(cleaned, tools=tools))
+        self._do(lambda: self._turn.path.vouch_for([reply.message]))
         self._problems.update({call.id: call.problem for call in reply.calls if call.problem})
         return reply.message
 
@@ -117,13 +121,16 @@ class TurnHandle:
             for call in message.get("tool_calls") or ()
         ]
         results = [result_message(result) for result in self._wait(lambda: self._turn.run_tools(calls))]
-        return self._wait(lambda: self._turn.path.for_harness(results))
+        given = self._wait(lambda: self._turn.path.for_harness(results))
+        self._do(lambda: self._turn.path.vouch_for([*results, *given]))
+        return given
 
     def compact(self, messages: list[Message]) -> list[Message]:
-        async def fit() -> list[Message]:
-            return await (await self._turn.window()).fit(message_list(messages))
+        cleaned, window = self._cleaned(messages), self._wait(self._turn.window)
+        return self._wait(lambda: window.fit(cleaned))
 
-        return self._wait(fit)
+    def _cleaned(self, messages: list[Message]) -> list[Message]:
+        return self._wait(lambda: self._turn.path.cleaned(message_list(messages)))
 
     def _masked(self, texts: Iterable[str]) -> list[str]:
         messages = [{"role": "tool", "content": text} for text in texts]
@@ -145,6 +152,10 @@ class TurnHandle:
             self._tasks.add(task)
             try:
                 return await start()
+            except PepeError as error:
+                if not isinstance(error, WrongShape | ToolError):
+                    self.refusals.append(error)
+                raise
             finally:
                 self._tasks.discard(task)
 

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from pepe.protocol.description import Description
@@ -80,15 +80,26 @@ class Hooks:
     def redact(self) -> bool:
         return any(offers.redacts for offers in self.enabled.values())
 
-    async def messages(self, messages: Sequence[Message]) -> list[Message]:
-        """For messages that a plugin has put together, none of whose texts has been through a stage."""
-        return [await self._message(message) for message in messages] if self.rewrite_text else list(messages)
+    @property
+    def redacting(self) -> "Hooks":
+        """Those of them that redact with a `hook` function."""
+        chosen = {name: offers for name, offers in self.enabled.items() if offers.redacts and offers.has_hook}
+        return replace(self, enabled=chosen)
 
-    async def _message(self, message: Message) -> Message:
+    async def messages(self, messages: Sequence[Message], known: dict[str, str] | None = None) -> list[Message]:
+        """For messages that were put together elsewhere. `known` has what texts became before, and is added to."""
+        if not self.rewrite_text:
+            return list(messages)
+        return [await self._message(message, {} if known is None else known) for message in messages]
+
+    async def _message(self, message: Message, known: dict[str, str]) -> Message:
         # An assistant's text is inbound too: it is on its way to the model, and `outbound` may put values back.
         stage = _STAGES.get(message["role"], "inbound")
-        hooked = {text: await self.text(stage, text) for _, text in texts_of(message)}
-        return rewritten(message, lambda kind, text: hooked[text])
+        for _, text in texts_of(message):
+            if text not in known:
+                known[text] = hooked = await self.text(stage, text)
+                known.setdefault(hooked, hooked)
+        return rewritten(message, lambda kind, text: known[text])
 
     async def text(self, stage: Stage, text: str) -> str:
         for name, offers in self.enabled.items():

@@ -15,6 +15,7 @@ from pepe.supervisor.permissions.taint import Taint
 from pepe.supervisor.plugins.enabling import hooks_of, plugin_hooks_of
 from pepe.supervisor.plugins.requests import Caller
 from pepe.supervisor.privacy.errors import RedactionRequired
+from pepe.supervisor.privacy.texts import texts_of
 from pepe.supervisor.privacy.tokens import each_text
 from pepe.supervisor.privacy.vault import Vault
 from pepe.supervisor.slots.exchanges import prompt_length
@@ -34,10 +35,11 @@ class ModelPath:
 
     hooks: Hooks
     boundary: "Boundary | None"
+    vault: Vault
 
     @classmethod
     async def of(cls, services: Services, caller: Caller, vault: Vault) -> "ModelPath":
-        return cls(await Hooks.of(services, caller, Taint(caller.emit)), boundary_of(caller, vault))
+        return cls(await Hooks.of(services, caller, Taint(caller.emit)), boundary_of(caller, vault), vault)
 
     def check(self, chain: Sequence[Connection]) -> None:
         """Raises unless this agent's text may go to every one of these connections."""
@@ -91,6 +93,17 @@ class ModelPath:
             for text in (reply.text, *(call.arguments for call in reply.calls)):
                 self.boundary.redactor.reserve(text)
         return reply
+
+    async def cleaned(self, messages: Sequence[Message]) -> list[Message]:
+        """A caller's or a harness's messages, once the plugins that redact have seen all that is new in them."""
+        hooks = self.hooks.redacting
+        return await hooks.messages(messages, self.vault.cleaned.setdefault(tuple(hooks.enabled), {}))
+
+    def vouch_for(self, messages: Sequence[Message]) -> None:
+        """These have passed the hooks, or a model wrote them, so `cleaned` can leave them as they are."""
+        if names := tuple(self.hooks.redacting.enabled):
+            known = self.vault.cleaned.setdefault(names, {})
+            known.update((text, text) for message in messages for _, text in texts_of(message) if text not in known)
 
     def stream(self) -> RestoredStream | None:
         """For one reply's deltas. None if they hold nothing to restore."""
@@ -147,7 +160,8 @@ async def complete_for_plugin(services: Services, caller: Caller, plugin: str, m
     taint, is_hook = Taint(caller.emit), plugin in plugin_hooks_of(caller.agent)
     hooks = Hooks(services, caller, taint, {}) if is_hook else await Hooks.of(services, caller, taint)
     # A vault of its own: with the session's, a plugin could have the model echo a token, and read what it hides.
-    path, chain = ModelPath(hooks, boundary_of(caller, Vault())), caller.config.chain(caller.agent)
+    vault = Vault()
+    path, chain = ModelPath(hooks, boundary_of(caller, vault), vault), caller.config.chain(caller.agent)
     path.check(chain)
     text = (await path.complete(Purpose.PLUGIN, chain, await hooks.messages(messages))).text
     # Whatever `reversible` says: the plugin gave these values, and tokens of this vault mean others in the session's.

@@ -49,6 +49,8 @@ async def run_turn(services: Services, request: TurnRequest, on_event: Emit = ig
         raise
     except Exception as error:
         reason = str(error) if isinstance(error, PepeError) else f"Internal error: {error!r}"
+        if request.from_customer:
+            services.accounts.take_back(caller.run_id)
         await recorder.finish(Error(reason))
         if isinstance(error, PepeError):
             error.args = (services.secrets.mask(reason),)
@@ -86,7 +88,7 @@ async def _run(turn: Turn) -> tuple[str, Stop, list[Message]]:
     await triage(turn, said)
     messages = [
         {"role": "system", "content": prompt},
-        *request.history,
+        *await turn.path.cleaned(request.history),
         {"role": "user", "content": said, clock.SENT: clock.time_note(slots.caller.config, time.time())},
     ]
     choice, began = slots.choice(HARNESS), time.perf_counter()
@@ -102,4 +104,5 @@ async def _run(turn: Turn) -> tuple[str, Stop, list[Message]]:
         remedy = "`pepe slot timeout harness 2h` raises it"
         raise PepeError(f"The turn was stopped at its limit of {choice.timeout_ms.value} ms; {remedy}.") from None
     slots.services.plugins.health.answered((BUILTIN, HARNESS.name, slots.caller.agent.project.id), elapsed_ms(began))
+    turn.path.vouch_for(messages[prompt_length(messages) :])
     return content, stop, messages

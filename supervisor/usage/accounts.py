@@ -62,6 +62,10 @@ class Accounts:
         if (terms.has_budget or terms.limits.messages is not None) and (refusal := await asyncio.wrap_future(written)):
             raise terms.refuse(refusal)
 
+    def take_back(self, run_id: str) -> None:
+        """After a turn has failed. Its message no longer counts, unless a model has worked on it."""
+        self._records.uncount(run_id, Purpose.TURN)
+
     def tier(self, config: Config, project: Project) -> UsageTier:
         terms = Terms(config, config.find_project(project.id) or project, periods.now())
         return terms.tier(self._records.total(Cap.BUDGET, terms.limits).amount) if terms.has_budget else "normal"

@@ -16,7 +16,7 @@ from pepe.supervisor.store.database import Written
 from pepe.supervisor.store.ledger import Entry
 from pepe.supervisor.usage import money, periods
 from pepe.supervisor.usage.books import Books
-from pepe.supervisor.usage.terms import CapReached, Terms
+from pepe.supervisor.usage.terms import Terms
 
 
 class Purpose(StrEnum):
@@ -67,11 +67,6 @@ class ProjectMeter:
                 emit(Notice(warning))
         try:
             await self.books.reserve(self.project, hold, lambda: emit(Notice(waiting)))
-        except CapReached:
-            if self.purpose in (Purpose.TURN, Purpose.SUMMARY):
-                # A turn that was let in, and then refused its first call, has answered no message.
-                await asyncio.wrap_future(self.books.records.uncount(self.run_id, Purpose.TURN))
-            raise
         except asyncio.CancelledError:
             self.books.post(hold=hold)  # it may be on its way to the store
             raise

@@ -5,9 +5,13 @@ import pytest
 
 from pepe.protocol.errors import PepeError
 from pepe.protocol.slots import HARNESS
-from pepe.supervisor.demo.scripted_model import call
+from pepe.supervisor.demo.scripted_model import Status, call
+from pepe.supervisor.models.errors import ModelError
+from pepe.supervisor.privacy.errors import RedactionFailed, RedactionRequired
 from pepe.supervisor.slots.pins import pin
 from pepe.supervisor.tools.registry import all_tools
+from pepe.supervisor.usage.accounts import CapReached
+from support.usage import PRICES, costing
 from support.waiting import until
 
 pytestmark = pytest.mark.anyio
@@ -134,3 +138,34 @@ async def test_a_pin_on_what_is_no_harness_is_an_error(rig, monkeypatch, code):
     with pytest.raises(PepeError, match=r"failed \(missing\)"):
         await rig.run()
     assert os.environ["HARNESS_RAN"] == "no"
+
+
+REFUSALS = {
+    CapReached: lambda rig: rig.configure(projects={"default": {"budget": 1}}),
+    ModelError: lambda rig: None,
+    RedactionFailed: lambda rig: (
+        rig.plugin("a", "redacts = True\ndef transform_context(messages): raise ValueError") and rig.agent(hooks=["a"])
+    ),
+    RedactionRequired: lambda rig: (
+        rig.configure(models={"main": {"require_redaction": True}})
+        or rig.plugin("m", "slot = 'model_select'\ndef chain_for(agent): return ['main']", pin="model_select")
+    ),
+}
+
+
+@pytest.mark.parametrize("refusal", REFUSALS)
+async def test_a_refusal_that_it_lets_escape_is_not_its_failure(rig, refusal):
+    body = "return ctx.complete(messages) + ctx.complete(messages), messages"
+    rig.plugin("h", f"slot = 'harness'\ndef run(agent, messages, opts, ctx): {body}", pin="harness")
+    rig.script(costing(1), Status(401), **PRICES)
+    REFUSALS[refusal](rig)
+    with pytest.raises(refusal):
+        await rig.run()
+    assert "h" not in [event.plugin for event in rig.of("plugin_failed")]
+    assert (await rig.status("harness")).last_failure is None
+
+
+async def test_messages_of_the_wrong_shape_are_its_failure(rig):
+    rig.plugin("h", "slot = 'harness'\ndef run(agent, messages, opts, ctx): ctx.call_model('hi')", pin="harness")
+    with pytest.raises(PepeError, match="The harness h failed"):
+        await rig.run()

@@ -389,3 +389,43 @@ async def test_a_summary_does_not_take_outside_text_for_a_token(rig):
     rig.script(*["a summary"] * 9, context_window=8000)
     await rig.run(history=[{"role": "user", "content": "typed [EMAIL_1]"}, *LONG[1:]])
     assert "user: typed [LITERAL_EMAIL_1]" in sent(rig.model)
+
+
+async def test_a_redacting_hook_sees_supplied_history_and_no_text_of_a_session_twice(rig):
+    rig.plugin("a", NO_EMAILS + " + '!'")
+    rig.plugin("b", "def hook(stage, text): return text + '?'")
+    private(rig, ["a", "b"])
+    (rig.workspace / "f").write_text(ANN)
+    rig.script(call("read_file", path="f"), "one", "two", require_redaction=True)
+    session, history = SessionState(), [{"role": role, "content": ANN} for role in ("user", "assistant")]
+    for _ in range(2):
+        history = (await rig.run(session=session, history=history)).messages
+    _, first, second = (body["messages"] for body in rig.model.requests)
+    assert [message["content"] for message in first[1:3]] == ["<inbound>!"] * 2
+    assert second[: len(first)] == first
+
+
+@pytest.mark.parametrize("way", ["ctx.call_model(more)", "ctx.compact(more)"])
+async def test_a_redacting_hook_sees_what_a_harness_adds(rig, way):
+    rig.plugin("a", NO_EMAILS)
+    private(rig, ["a"])
+    harness(rig, f"more = {LONG} + messages[1:]; {way}; return 'done', messages")
+    rig.script(*["answer"] * 9, context_window=8000, require_redaction=True)
+    await rig.run()
+    assert "<inbound> words" in sent(rig.model)
+    assert ANN not in sent(rig.model)
+
+
+async def test_what_a_harness_was_given_is_not_redacted_again(rig):
+    rig.plugin("a", NO_EMAILS + " + '!'")
+    private(rig, ["a", "pii_redact"])
+    (rig.workspace / "f").write_text("536-90-4399")
+    body = """asked = ctx.call_model(messages)
+    messages += [asked, *ctx.run_tool_calls(asked)]
+    return ctx.call_model(messages)["content"], messages"""
+    harness(rig, body)
+    rig.script(call("read_file", path="f"), "done")
+    await rig.run("536-90-4398")
+    assert [event.stage for event in rig.of("hook") if event.plugin == "a"] == [
+        *("system", "inbound", "tool_result", "outbound", "outbound")
+    ]

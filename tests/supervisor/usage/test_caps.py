@@ -4,7 +4,9 @@ import threading
 
 import pytest
 
-from pepe.supervisor.demo.scripted_model import Raw, call
+from pepe.protocol.errors import ConfigError
+from pepe.supervisor.demo.scripted_model import Raw, Status, call
+from pepe.supervisor.models.errors import ModelError
 from pepe.supervisor.store.caps import Cap
 from pepe.supervisor.usage import books
 from pepe.supervisor.usage.accounts import CapReached
@@ -252,3 +254,15 @@ async def test_a_plugin_is_told_of_the_budget_and_not_blamed(rig):
         await rig.slot("memory", {"query": "q"})
     assert ledger(rig.home, "purpose") == [("plugin",)]
     assert ["reached its monthly budget" in event.detail for event in rig.of("fallback")] == [True] * 5
+
+
+@pytest.mark.parametrize(
+    ("steps", "counted"), [(None, 0), ([Status(401)], 0), ([costing(1, tool="list_dir"), Status(401)], 1)]
+)
+async def test_a_turn_that_fails_before_any_model_has_run_is_no_message(rig, steps, counted):
+    if steps:
+        rig.script(*steps)
+    caps(rig, message_limit=5)
+    with pytest.raises((ConfigError, ModelError)):
+        await rig.run(from_customer=True)
+    assert standing(rig).messages.amount == counted
