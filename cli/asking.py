@@ -1,6 +1,5 @@
 """Putting questions to the person at the terminal."""
 
-import asyncio
 import json
 import os
 import sys
@@ -8,6 +7,7 @@ import termios
 from collections.abc import Mapping, Sequence
 
 from pepe.cli import terminal
+from pepe.cli.reading import typed_bytes
 from pepe.protocol.text import one_line
 from pepe.supervisor.permissions.person import Answer, Question
 
@@ -67,19 +67,8 @@ class TerminalPerson:
         known = {**{str(at + 1): at for at in range(len(labels))}, **shortcuts}
         while True:
             terminal.write(sys.stderr, f"Choose 1-{len(labels)}: ")
-            if not (line := await self._read_line()):
+            if not (line := (await typed_bytes(self._descriptor)).decode(errors="replace")):
                 terminal.say("")
                 return None
             if (typed := line.strip().lower()) in known:
                 return known[typed]
-
-    async def _read_line(self) -> str:
-        loop, readable = asyncio.get_running_loop(), asyncio.Event()
-        loop.add_reader(self._descriptor, readable.set)
-        try:
-            await readable.wait()
-            return os.read(self._descriptor, 4096).decode(errors="replace")
-        except OSError:
-            return ""
-        finally:
-            loop.remove_reader(self._descriptor)

@@ -15,6 +15,7 @@ from pepe.protocol.errors import PepeError
 NOUNS = (
     "setup",
     "run",
+    "chat",
     "demo",
     "agent",
     "project",

@@ -18,6 +18,11 @@ from pepe.supervisor.config.parse import read_value
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 ForAgent = Annotated[str | None, typer.Option("--agent", metavar="AGENT", help="For this agent.")]
 ForProject = Annotated[str | None, typer.Option("--project", metavar="PROJECT", help="For this project.")]
+ExactModel = Annotated[str | None, typer.Option("--model", metavar="NAME", help="Use exactly this model connection.")]
+Allow = Annotated[
+    list[str] | None, typer.Option("--allow", metavar="TOOL", help="Approve a tool here, even after outside content.")
+]
+Network = Annotated[bool, typer.Option("--network", help="Give the agent's commands the network here.")]
 FailOnFallback = Annotated[
     bool, typer.Option("--fail-on-fallback", help="Exit with 1 if a plugin failed, though the builtin answered.")
 ]

@@ -9,29 +9,25 @@ import typer
 
 from pepe.cli import terminal
 from pepe.cli.asking import TerminalPerson
-from pepe.cli.options import FailOnFallback, ForProject, current_folder, names
+from pepe.cli.options import Allow, ExactModel, FailOnFallback, ForProject, Network, current_folder, names
+from pepe.cli.reading import INPUT_BYTES, as_text
 from pepe.cli.running import supervised
 from pepe.cli.watching import Watcher
-from pepe.protocol import limits
-from pepe.protocol.encoding import decode
 from pepe.protocol.errors import UsageError
 from pepe.supervisor.config.view import Config
 from pepe.supervisor.slots.services import Services
 from pepe.supervisor.turn.request import TurnRequest
 from pepe.supervisor.turn.run import run_turn
 
-_PIPED_BYTES = 10 * limits.MIB
 _QUIET_WAIT_SECONDS = 3
 
 
 def command(
     words: Annotated[list[str] | None, typer.Argument(metavar="[AGENT] PROMPT", show_default=False)] = None,
     project: ForProject = None,
-    model: Annotated[str | None, typer.Option(metavar="NAME", help="Use exactly this model connection.")] = None,
-    allow: Annotated[
-        list[str] | None, typer.Option(metavar="TOOL", help="Approve a tool for this run, even after outside content.")
-    ] = None,
-    network: Annotated[bool, typer.Option("--network", help="Give this run's commands the network.")] = False,
+    model: ExactModel = None,
+    allow: Allow = None,
+    network: Network = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print each event as a line of JSON.")] = False,
     fail_on_fallback: FailOnFallback = False,
     as_customer: Annotated[
@@ -78,11 +74,4 @@ def _piped_input() -> str:
         return ""
     if not select.select([0], [], [], _QUIET_WAIT_SECONDS)[0]:
         terminal.say("note: waiting for piped input. If there is none, add </dev/null to the command.")
-    data = sys.stdin.buffer.read(_PIPED_BYTES + 1)
-    if len(data) > _PIPED_BYTES:
-        raise UsageError(
-            f"The piped input is over the limit of {_PIPED_BYTES // limits.MIB} MiB. Name the file instead."
-        )
-    if "\0" in (text := decode(data)):
-        raise UsageError("The piped input is not text.")
-    return text.replace("\r\n", "\n").rstrip("\n")
+    return as_text(sys.stdin.buffer.read(INPUT_BYTES + 1))

@@ -19,6 +19,7 @@ from pepe.supervisor.slots.services import Services
 from pepe.supervisor.store.database import Database
 from pepe.supervisor.store.health import HealthRecords
 from pepe.supervisor.store.plugins import PluginRecords
+from pepe.supervisor.store.sessions import Sessions
 from pepe.supervisor.store.traces import Traces
 from pepe.supervisor.tools.registry import WORKING_TOOLS
 from pepe.supervisor.turn.model_path import complete_for_plugin
@@ -60,6 +61,7 @@ async def supervisor(file: ConfigFile, *, attended: bool = True) -> AsyncIterato
             catalog,
             observers,
             Traces(database),
+            Sessions(database),
             accounts,
             Personas(home, secrets),
             BUILTIN_TOOLS,

@@ -3,7 +3,7 @@
 from pydantic import ValidationError
 
 from pepe.protocol.errors import UsageError, suggest
-from pepe.supervisor.config.file import ConfigFile
+from pepe.supervisor.config.file import ConfigFile, Guard, unguarded
 from pepe.supervisor.config.parse import Raw
 from pepe.supervisor.config.schema import McpEntry
 from pepe.supervisor.config.values import SERVER_NAME, SERVER_NAME_RULE
@@ -32,13 +32,13 @@ def checked_server(config: Config, name: str, fields: Raw) -> McpEntry:
         raise UsageError(f"{name} was not added: {f'{place} is wrong; ' if place else ''}{fix}.") from None
 
 
-def save_server(file: ConfigFile, name: str, fields: Raw) -> None:
-    with file.edit() as draft:
+def save_server(file: ConfigFile, name: str, fields: Raw, guard: Guard = unguarded) -> None:
+    with file.edit(guard) as draft:
         checked_server(draft.before, name, fields)
         draft.section("mcp")[name] = fields
 
 
-def delete_server(file: ConfigFile, name: str) -> None:
-    with file.edit() as draft:
+def delete_server(file: ConfigFile, name: str, guard: Guard = unguarded) -> None:
+    with file.edit(guard) as draft:
         require_server(draft.before, name)
         del draft.section("mcp")[name]

@@ -7,6 +7,7 @@ from pathlib import Path
 from pepe.protocol.errors import UsageError
 from pepe.sandbox.erase import erase
 from pepe.sandbox.tasks import in_thread
+from pepe.supervisor.config.file import Guard, unguarded
 from pepe.supervisor.config.schema import Grants, PluginEntry
 from pepe.supervisor.installing import shelf
 from pepe.supervisor.installing.grants import beyond, carried, common, widened, written
@@ -52,14 +53,14 @@ def _restored(entry: PluginEntry, asked: Grants, asks: Grants) -> Grants:
     return common(earlier, widened(entry.grants or Grants(), dropped))
 
 
-async def remove(services: Services, name: str, *, keep_data: bool) -> Path | None:
+async def remove(services: Services, name: str, *, keep_data: bool, guard: Guard = unguarded) -> Path | None:
     """Pins stay, with a note of the source, so that a namesake gets them only by consent. All else goes.
 
     Returns where a copy of the code was kept, if it was written or edited in the home.
     """
     file, home = services.file, services.file.home
     async with shelf.locked(home):
-        config = file.current()
+        guard(config := file.current())
         holders = [project for project in config.projects if name in project.entry.plugins]
         record, path = config.plugin(name).installed, source.path_of(home, name)
         removed = (
@@ -70,7 +71,7 @@ async def remove(services: Services, name: str, *, keep_data: bool) -> Path | No
         kept = await in_thread(partial(keep_handwritten, home, name, record)) if source.is_name(name) else None
 
         def forget_terms() -> None:
-            with file.edit() as draft:
+            with file.edit(guard) as draft:
                 draft.section("plugins").pop(name, None)
                 if removed:
                     draft.section("plugins", name)["removed"] = removed

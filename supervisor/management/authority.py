@@ -1,11 +1,10 @@
 """Whether the calling agent may make a change, by the config as it is now and not as its turn began."""
 
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection
 
 from pepe.protocol.errors import ToolError, suggest
 from pepe.protocol.text import one_line, well_formed
-from pepe.supervisor.config.file import ConfigFile, Draft, Guard, unguarded
+from pepe.supervisor.config.file import Guard
 from pepe.supervisor.config.view import Agent, Config
 from pepe.supervisor.tools.tool import ToolContext
 
@@ -74,21 +73,3 @@ def one_of(value: str, parameter: str, known: Collection[str]) -> str:
         allowed = f"{suggest(value, known)} Use one of: {', '.join(known)}."
         raise ToolError(f"{one_line(value, 80)!r} is no {parameter} that this tool takes.{allowed}")
     return value
-
-
-class Guarded(ConfigFile):
-    """The same file, for an operation that must pass `guard` under the lock before it writes."""
-
-    def __init__(self, file: ConfigFile, guard: Guard) -> None:
-        super().__init__(file.home)
-        self._file = file
-        self._guard = guard
-
-    def current(self) -> Config:
-        return self._file.current()
-
-    @contextmanager
-    def edit(self, guard: Guard = unguarded) -> Iterator[Draft]:
-        with self._file.edit(self._guard) as draft:
-            guard(draft.before)
-            yield draft

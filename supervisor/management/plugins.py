@@ -1,6 +1,5 @@
 """What manage_plugin does."""
 
-import dataclasses
 import tempfile
 from collections.abc import Collection, Sequence
 from functools import partial
@@ -19,7 +18,7 @@ from pepe.supervisor.installing.reached import fetch_within
 from pepe.supervisor.installing.sources import BUNDLED, BY_CHAT, Fetched, bundled_plugins
 from pepe.supervisor.installing.wording import in_words
 from pepe.supervisor.management import claims
-from pepe.supervisor.management.authority import Guarded, acting, require_home
+from pepe.supervisor.management.authority import acting, require_home
 from pepe.supervisor.permissions.taint import Outside
 from pepe.supervisor.plugins import source
 from pepe.supervisor.plugins.catalog import Listing
@@ -142,5 +141,5 @@ async def remove(ctx: ToolContext, name: str) -> Output:
     guard(config := services.file.current())
     record = config.plugin(name).installed
     keep_data = not (record and record.source.startswith(BY_CHAT))
-    await undoing.remove(dataclasses.replace(services, file=Guarded(services.file, guard)), name, keep_data=keep_data)
+    await undoing.remove(services, name, keep_data=keep_data, guard=guard)
     return Output(f"Removed {name}{', and kept its data' if keep_data else ' and its data'}.")

@@ -17,7 +17,7 @@ from pepe.supervisor.config.parse import Raw
 from pepe.supervisor.config.secrets import is_reference, is_secret
 from pepe.supervisor.config.view import Config
 from pepe.supervisor.management import claims
-from pepe.supervisor.management.authority import Guarded, acting, is_at_home, require_home
+from pepe.supervisor.management.authority import acting, is_at_home, require_home
 from pepe.supervisor.management.plugins import described, failed, in_their_words
 from pepe.supervisor.permissions.taint import Outside
 from pepe.supervisor.plugins import mcp_changes, mcp_program
@@ -65,7 +65,7 @@ async def add(ctx: ToolContext, name: str, fields: Raw) -> Output:
     await in_thread(partial(claims.require_no_data, services.file.home, plugin, _ADD))
     proposal = mcp_changes.Proposal(name, fields, checked_server(config, name, fields))
     try:
-        listing = await mcp_changes.add(Guarded(services.file, guard), services.catalog, proposal)
+        listing = await mcp_changes.add(services.file, services.catalog, proposal, guard=guard)
     except PepeError as error:
         return failed(ctx, error, Outside(f"plugin {plugin}"))
     use = f"Its tools reach only the agents that list them, one by one or as {every_tool_of(name)}."
@@ -85,7 +85,7 @@ async def remove(ctx: ToolContext, name: str) -> Output:
             raise ToolError(f"{name} holds secrets, so chat cannot remove it. The operator can, with `{command}`.")
 
     guard(services.file.current())
-    await mcp_changes.remove(Guarded(services.file, guard), services.catalog, name, keep_data=True)
+    await mcp_changes.remove(services.file, services.catalog, name, keep_data=True, guard=guard)
     return Output(f"Removed {name}, and kept its data.")
 
 

@@ -8,7 +8,7 @@ from pepe.protocol.errors import PepeError, UsageError
 from pepe.protocol.failures import PluginFailure
 from pepe.protocol.tools import MCP_PLUGIN, server_of
 from pepe.sandbox.erase import erase
-from pepe.supervisor.config.file import ConfigFile
+from pepe.supervisor.config.file import ConfigFile, Guard, unguarded
 from pepe.supervisor.config.home import Home
 from pepe.supervisor.config.mcp import checked_server, delete_server, save_server
 from pepe.supervisor.config.parse import Raw
@@ -42,7 +42,7 @@ def propose(config: Config, name: str, given: Raw) -> Proposal:
     return Proposal(name, fields, checked_server(config, name, fields))
 
 
-async def add(file: ConfigFile, catalog: Catalog, proposal: Proposal) -> Listing:
+async def add(file: ConfigFile, catalog: Catalog, proposal: Proposal, *, guard: Guard = unguarded) -> Listing:
     """Nothing is saved unless the server starts and lists its tools."""
     name, is_new = proposal.name, proposal.name not in file.current().document.mcp
     try:
@@ -53,13 +53,13 @@ async def add(file: ConfigFile, catalog: Catalog, proposal: Proposal) -> Listing
             with suppress(OSError):
                 await asyncio.to_thread(file.home.plugin_data(MCP_PLUGIN + name).rmdir)
         raise PepeError(f"{name} was not {'added' if is_new else 'changed'}: {failure.detail}") from failure
-    await asyncio.to_thread(save_server, file, name, proposal.fields)
+    await asyncio.to_thread(save_server, file, name, proposal.fields, guard)
     await asyncio.wrap_future(catalog.records.forget(MCP_PLUGIN + name))
     return await catalog.servers.remember(name, proposal.entry, offers)
 
 
-async def remove(file: ConfigFile, catalog: Catalog, name: str, *, keep_data: bool) -> None:
-    await asyncio.to_thread(delete_server, file, name)
+async def remove(file: ConfigFile, catalog: Catalog, name: str, *, keep_data: bool, guard: Guard = unguarded) -> None:
+    await asyncio.to_thread(delete_server, file, name, guard)
     if not keep_data:
         await asyncio.to_thread(_erase_data, file.home, MCP_PLUGIN + name)
     await asyncio.wrap_future(catalog.records.forget(MCP_PLUGIN + name))

@@ -1,7 +1,9 @@
 """Which token stands for which value."""
 
 import threading
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from pepe.supervisor.privacy.known import Known
 
@@ -44,6 +46,20 @@ class Vault:
                 token = f"[{value.label}_{self.counts[value.label]}]"
             self._keep(token, value)
         return token
+
+    def to_json(self) -> dict[str, Any]:
+        """It holds the real values, so it is as private as the conversation."""
+        values = {token: dict(vars(value)) for token, value in self.values.copy().items()}
+        return {"values": values, "reserved": sorted(self.reserved.copy())}
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> "Vault":
+        vault = cls()
+        vault.reserved.update(stored["reserved"])
+        for token, fields in stored["values"].items():
+            vault._keep(token, value := Value(**fields))
+            vault.counts[value.label] = vault.counts.get(value.label, 0) + 1
+        return vault
 
     def _keep(self, token: str, value: Value) -> None:
         self.values[token] = value

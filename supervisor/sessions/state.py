@@ -1,7 +1,9 @@
 """What a session remembers from turn to turn, apart from its messages."""
 
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from pepe.protocol.errors import UsageError
 from pepe.supervisor.config.view import Agent
@@ -21,7 +23,7 @@ class RollingSummary:
 class SessionState:
     """A surface keeps one for each conversation, and gives it to every turn.
 
-    `model` is the connection that triage chose. Once it has `ended`, the next turn starts afresh.
+    `model` is the connection that triage chose. `ended` is set by an agent that wants the next turn to start afresh.
     """
 
     agent_id: str | None = None
@@ -39,5 +41,12 @@ class SessionState:
             raise UsageError(f"This session belongs to another agent than {agent.handle}. Start a new one.")
         self.agent_id = agent.id
 
-    def restart(self) -> None:
-        vars(self).update(vars(SessionState(self.agent_id)))
+    def to_json(self) -> dict[str, Any]:
+        """Without the grants, which end with the process."""
+        kept = {name: getattr(self, name) for name in ("began_at", "triaged", "model")}
+        return {**kept, "summary": dict(vars(self.summary)), "vault": self.vault.to_json()}
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> "SessionState":
+        rebuilt = {"summary": RollingSummary(**stored["summary"]), "vault": Vault.from_json(stored["vault"])}
+        return cls(**{**stored, **rebuilt})

@@ -13,6 +13,7 @@ from pepe.supervisor.plugins.calls import Plugins
 from pepe.supervisor.plugins.catalog import Catalog
 from pepe.supervisor.plugins.observers import Observers
 from pepe.supervisor.plugins.requests import Caller
+from pepe.supervisor.store.sessions import Sessions
 from pepe.supervisor.store.traces import Traces
 from pepe.supervisor.usage.accounts import Accounts
 from pepe.supervisor.web.personas import Personas
@@ -33,6 +34,7 @@ class Services:
     catalog: Catalog
     observers: Observers
     traces: Traces
+    sessions: Sessions
     accounts: Accounts
     personas: Personas
     builtin_tools: Mapping[str, "Tool"]

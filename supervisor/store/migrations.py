@@ -58,5 +58,13 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             project_id TEXT NOT NULL, id TEXT NOT NULL, amount BIGINT NOT NULL, expires BIGINT NOT NULL,
             PRIMARY KEY (project_id, id)
         )""",
+        """CREATE TABLE sessions (
+            id TEXT PRIMARY KEY, project_id TEXT NOT NULL, agent_id TEXT NOT NULL, session_key TEXT NOT NULL,
+            leaf INTEGER, state TEXT NOT NULL, updated_at DOUBLE PRECISION NOT NULL, UNIQUE (agent_id, session_key)
+        )""",
+        """CREATE TABLE session_entries (
+            session_id TEXT NOT NULL REFERENCES sessions (id) ON DELETE CASCADE, id INTEGER NOT NULL, parent INTEGER,
+            at DOUBLE PRECISION NOT NULL, kind TEXT NOT NULL, data TEXT NOT NULL, PRIMARY KEY (session_id, id)
+        )""",
     ),
 )

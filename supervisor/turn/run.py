@@ -32,9 +32,6 @@ async def run_turn(services: Services, request: TurnRequest, on_event: Emit = ig
     agent = config.agent(request.agent, request.project)
     _check(config, agent, request)
     request.session.bind(agent)
-    if request.session.ended:
-        request.session.restart()
-        request = dataclasses.replace(request, history=())
     services.secrets.learn_from(config)
     caller = caller_for(config, agent, request, on_event)
     recorder = Recorder(services, caller, request)

@@ -53,6 +53,14 @@ def test_a_token_that_a_model_made_up_is_never_given_out():
     assert redactor().mask([(Kind.OUTSIDE, "ann@example.com"), (Kind.OURS, "[EMAIL_1]")]) == ["[EMAIL_2]", "[EMAIL_1]"]
 
 
+def test_a_stored_vault_goes_on_where_it_stopped():
+    first = redactor()
+    first.mask([(Kind.OUTSIDE, "ann@example.com ssn 536904399"), (Kind.OURS, "[EMAIL_1] [EMAIL_3]")])
+    second = redactor(Vault.from_json(json.loads(json.dumps(first.vault.to_json()))))
+    assert mask(second, "bob@example.com ann@example.com 536904399") == "[EMAIL_4] [EMAIL_2] [SSN_1]"
+    assert second.restore("[EMAIL_2]", values=True) == "ann@example.com"
+
+
 def test_a_pattern_leaves_tokens_whole_and_overlaps_are_hidden_together():
     by = redactor(number=r"\d+", tail=r"com and \w+")
     assert mask(by, "ann@example.com and Bob, 7") == "[EMAIL_1][TAIL_1], [NUMBER_1]"

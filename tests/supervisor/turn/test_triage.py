@@ -1,9 +1,12 @@
 import pytest
 
 from pepe.protocol.errors import PepeError, UsageError
+from pepe.protocol.events import ignore
 from pepe.supervisor.demo.scripted_model import Raw, Status, call
 from pepe.supervisor.sessions.state import SessionState
 from pepe.supervisor.turn import triage
+from pepe.supervisor.turn.conversation import conversation
+from pepe.supervisor.turn.request import TurnRequest
 
 pytestmark = pytest.mark.anyio
 
@@ -129,12 +132,12 @@ async def test_triage_sees_only_redacted_text(rig, sorted_by):
 async def test_after_end_session_the_next_turn_starts_afresh(rig, sorted_by):
     sorted_by("SIMPLE", "COMPLEX")
     rig.script(call("end_session"), "bye", name="cheap")
-    session = SessionState(grants={"end_session", "bash"})
-    ended = await rig.run("THE OLD TOPIC", session=session)
-    assert (ended.content, session.ended) == ("bye", True)
-    assert (await rig.run(session=session, history=ended.messages)).content == "from main"
+    async with conversation(rig.services, rig.services.file.current().agent(), "key") as talk:
+        talk.state.grants |= {"end_session", "bash"}
+        assert (await talk.turn(TurnRequest("THE OLD TOPIC"), ignore)).content == "bye"
+        assert (await talk.turn(TurnRequest("go"), ignore)).content == "from main"
     assert "THE OLD TOPIC" not in str(rig.model.requests)
-    assert (session.grants, session.ended) == (set(), False)
+    assert (talk.state.grants, talk.state.ended) == (set(), False)
 
 
 async def test_a_session_stays_with_its_agent(rig):

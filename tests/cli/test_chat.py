@@ -1,0 +1,174 @@
+import os
+import pty
+import subprocess
+from contextlib import contextmanager
+
+import pytest
+
+from pepe.supervisor.demo.scripted_model import Status, call
+from support.rig import EXAMPLES, untimed
+
+SKILL = "---\nname: tidy\ndescription: How to tidy up\n---\nList, then read."
+
+
+def said(body):
+    return [untimed(message["content"]) for message in body["messages"][1:]]
+
+
+def with_models(pepe, *names, **entry):
+    config = pepe.config
+    config["models"] |= {name: {**config["models"]["main"], "model": name, **entry} for name in names}
+    pepe.configure(config)
+
+
+@contextmanager
+def console(pepe, *arguments):
+    """Gives `type_`, which waits for a prompt, answers it, and returns what was shown before."""
+    ours, theirs = pty.openpty()
+    process = pepe.start("chat", *arguments, stdin=theirs, stderr=theirs)
+    os.close(theirs)
+    with open(ours, "r+b", buffering=0) as terminal:
+
+        def type_(prompt, typed):
+            seen = b""
+            while not seen.endswith(prompt.encode()):
+                seen += terminal.read(4096)
+            terminal.write(typed.encode())
+            return seen.decode()
+
+        yield type_
+        type_("you> ", "\x04")
+        process.communicate()
+        assert process.returncode == 0
+
+
+def test_context_carries_over_and_a_key_resumes_or_separates(pepe, scripted):
+    model = scripted(*"ABCDE")
+    assert pepe("chat", "assistant", "--session", "k", stdin="\ufeffone\r\n\ntwo").stdout == "A\nB\n"
+    pepe("chat", "--session", "other", stdin="apart\n/exit\nunsent\n")
+    pepe("chat", "--session", "k", stdin="three\n/new\n /four\n")
+    assert [said(body) for body in model.requests[2:]] == [["apart"], ["one", "A", "two", "B", "three"], [" /four"]]
+    assert model.requests[3]["messages"][:4] == model.requests[1]["messages"]
+
+
+def test_messages_from_a_file_in_utf_16(pepe, scripted):
+    model = scripted("A", "B")
+    (pepe.folder / "lines").write_text("olá\r\ntwo\r\n", encoding="utf-16")
+    with open(pepe.folder / "lines") as file:
+        assert pepe.start("chat", stdin=file).communicate()[0] == "A\nB\n"
+    assert said(model.requests[1]) == ["olá", "A", "two"]
+
+
+def test_triage_and_redaction_hold_for_the_whole_session(pepe, scripted):
+    agent = {"model": "main", "triage_model": "sorter", "simple_model": "cheap", "hooks": ["pii_redact"]}
+    model = scripted("SIMPLE", "Hello [EMAIL_1]", "[EMAIL_1] and [EMAIL_2]", agents={"assistant": agent})
+    with_models(pepe, "sorter", "cheap")
+    pepe("chat", "--session", "k", stdin="I am ann@example.com")
+    assert pepe("chat", "--session", "k", stdin="Add bob@example.com").stdout == "ann@example.com and bob@example.com\n"
+    assert [body["model"] for body in model.requests] == ["sorter", "cheap", "cheap"]
+    assert "@example.com" not in str(model.requests)
+
+
+def test_micro_compaction_folds_one_exchange_a_turn_also_after_a_resume(pepe, scripted):
+    def step(body):
+        return "SUMMARY" if body["messages"][0]["content"].startswith("You condense") else "ok"
+
+    model = scripted(*[step] * 40, agents={"support": {"tools": [], "micro_compaction": True}})
+    with_models(pepe, "main", context_window=4000)
+    messages = [f"message-{number} {'word ' * 200}" for number in range(13)]
+    pepe("chat", "--session", "k", stdin="\n".join(messages[:-1]))
+    pepe("chat", "--session", "k", stdin=messages[-1])
+    folds = [said(body)[0] for body in model.requests if step(body) == "SUMMARY"]
+    assert [(text.count("message-"), f"message-{at} " in text) for at, text in enumerate(folds)] == [(1, True)] * len(
+        folds
+    )
+    assert len(folds) > 2
+    assert [step(body) for body in model.requests[-2:]] == ["SUMMARY", "ok"]
+
+
+def test_a_session_follows_a_rename_until_the_agent_ends_it(pepe, scripted):
+    steps = call("rename_agent", new_name="scout"), "A", call("end_session"), "B", "C"
+    model = scripted(*steps, agents={"assistant": {"auto_approve": ["*"]}})
+    pepe("chat", "--session", "k", stdin="one\ntwo\n")
+    assert "agent scout" in model.requests[2]["messages"][0]["content"]
+    assert said(model.requests[2])[0] == "one"
+    pepe("chat", "scout", "--session", "k", stdin="three\n")
+    assert said(model.requests[-1]) == ["three"]
+
+
+def test_a_key_opens_no_session_of_another_project_or_of_a_namesake(pepe, scripted):
+    model = scripted(*"ABC", projects={"acme": {}}, agents={"bot": {}, "acme/bot": {}})
+    pepe("chat", "bot", "--session", "k", stdin="private")
+    pepe("chat", "acme/bot", "--session", "k", stdin="tenant")
+    pepe("agent", "remove", "bot")
+    pepe("agent", "add", "bot")
+    pepe("chat", "bot", "--session", "k", stdin="namesake")
+    assert [said(body) for body in model.requests] == [["private"], ["tenant"], ["namesake"]]
+
+
+def test_a_session_is_open_in_one_place_and_outlives_a_kill(pepe, scripted):
+    model = scripted("A", "B")
+    first = pepe.start("chat", "--session", "k", stdin=subprocess.PIPE)
+    first.stdin.write("one\n/new\n")
+    first.stdin.flush()
+    next(line for line in first.stderr if "new conversation" in line)
+    assert "open elsewhere" in pepe("chat", "--session", "k", status=1).stderr
+    first.kill()
+    first.wait()
+    pepe("chat", "--session", "k", stdin="two")
+    assert said(model.requests[-1]) == ["two"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "typed", "status", "complaint"),
+    [
+        (("--session", " "), "hi", 2, "printable"),
+        ((), "/nwe\nhi", 2, "/nwe is not /new"),
+        ((), "hi\nunsent", 1, "the model is away"),
+    ],
+)
+def test_an_error_ends_a_script(pepe, scripted, arguments, typed, status, complaint):
+    model = scripted(Status(400, "the model is away"))
+    assert complaint in pepe("chat", *arguments, stdin=typed, status=status).stderr
+    assert len(model.requests) == (status == 1)
+
+
+def test_a_person_goes_on_after_an_error_and_a_session_grant_ends_with_the_process(pepe, scripted):
+    touch = [call("write_file", path=name, content="x") for name in "abc"]
+    model = scripted(Status(400, "the model is away"), touch[0], "A", touch[1], "B", touch[2], "C")
+    with console(pepe, "--session", "k") as type_:
+        type_("you> ", "lost\n")
+        assert "the model is away" in type_("you> ", "one\n")
+        type_("Choose 1-4: ", "2\n")
+        type_("you> ", "two\n")
+    pepe("chat", "--session", "k", stdin="three")
+    assert sorted(os.listdir(pepe.folder)) == ["a", "b"]
+    assert said(model.requests[-1])[0] == "one"
+
+
+def test_an_agent_offers_a_skill_and_saves_it_after_a_yes(pepe, scripted):
+    (pepe.folder / "a").write_text("text")
+    work = [call("list_dir"), call("read_file", path="a"), call("list_dir", path="shared/"), call("docs")]
+    save = call("write_file", path="skills/tidy/SKILL.md", content=SKILL)
+    agent = {"skill_learning": True, "auto_approve": ["*"]}
+    model = scripted(work, "Shall I save this?", save, "Saved.", "ok", agents={"ops": agent})
+    with console(pepe, "ops") as type_:
+        type_("you> ", "Tidy up\n")
+        type_("you> ", "Yes\n")
+        type_("Choose 1-2: ", "1\n")
+        type_("you> ", "Thanks\n")
+    assert ["offers to save it" in str(body) for body in model.requests] == [False, True, False, False, False]
+    assert "How to tidy up" in model.requests[-1]["messages"][0]["content"]
+
+
+def test_models_step_down_as_the_money_runs_out(pepe, scripted):
+    model = scripted(*["ok"] * 9, agents={"assistant": {"tools": []}})
+    # Each answer is one token, and so costs 1.
+    with_models(pepe, "main", "small", input_price=0, output_price=1e6)
+    pepe("project", "set", "default", "--budget", "4", "--budget-alert-at", "0.5")
+    pepe("plugin", "install", EXAMPLES / "budget_models.py")
+    pepe("plugin", "config", "budget_models", "--set", "low_compute=small")
+    pepe("slot", "set", "model_select", "budget_models")
+    pepe("slot", "timeout", "model_select", "30s")
+    assert "reached its monthly budget" in pepe("chat", stdin="hi\n" * 9, status=1).stderr
+    assert [body["model"] for body in model.requests] == ["main", "main", "small", "small"]
