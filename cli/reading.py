@@ -2,15 +2,18 @@
 
 import asyncio
 import os
+import select
 import stat
 from collections.abc import AsyncIterator
 from contextlib import suppress
 
 from pepe.protocol import limits
-from pepe.protocol.encoding import decode
+from pepe.protocol.encoding import decode, sniff
 from pepe.protocol.errors import UsageError
 
 INPUT_BYTES = 10 * limits.MIB
+# Linux drops what is typed past this, and says nothing.
+_TYPED_LINE_BYTES = 4095
 
 
 async def typed_bytes(descriptor: int) -> bytes:
@@ -27,6 +30,18 @@ async def typed_bytes(descriptor: int) -> bytes:
         loop.remove_reader(descriptor)
 
 
+async def typed_message(descriptor: int) -> str | None:
+    """A line from a terminal, with those that wait behind it, as after a paste. None at the end."""
+    typed = [await typed_bytes(descriptor)]
+    while typed[-1] and select.select([descriptor], [], [], 0)[0]:
+        typed.append(await typed_bytes(descriptor))
+    if any(len(line.removesuffix(b"\n")) >= _TYPED_LINE_BYTES for line in typed):
+        raise UsageError(
+            f"The terminal cuts a line at {_TYPED_LINE_BYTES} bytes, so nothing was sent. Name a file, or pipe it in."
+        )
+    return decode(b"".join(typed)).rstrip("\n") if typed[0] else None
+
+
 def as_text(data: bytes) -> str:
     if len(data) > INPUT_BYTES:
         raise UsageError(
@@ -38,10 +53,13 @@ def as_text(data: bytes) -> str:
 
 
 async def lines(descriptor: int) -> AsyncIterator[str]:
-    """Each as soon as it has come. A file is read whole, since its encoding shows only at its start."""
-    pending = bytearray()
+    """Each as soon as it has come. A file or UTF-16 is read whole, since its encoding shows only at its start."""
+    pending, first = bytearray(), True
     whole = stat.S_ISREG(os.fstat(descriptor).st_mode)
     while len(pending) <= INPUT_BYTES and (data := await typed_bytes(descriptor)):
+        if first and (encoding := sniff(data)) and encoding.wide:
+            whole = True
+        first = False
         head, newline, tail = (b"", b"", data) if whole else data.rpartition(b"\n")
         if newline:
             for line in as_text(bytes(pending + head + newline)).split("\n"):

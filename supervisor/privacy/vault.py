@@ -1,11 +1,13 @@
 """Which token stands for which value."""
 
 import threading
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from pepe.protocol.messages import Message
 from pepe.supervisor.privacy.known import Known
+from pepe.supervisor.privacy.texts import texts_of
 
 
 @dataclass(frozen=True)
@@ -47,18 +49,27 @@ class Vault:
             self._keep(token, value)
         return token
 
-    def to_json(self) -> dict[str, Any]:
-        """It holds the real values, so it is as private as the conversation."""
+    def to_json(self, messages: Sequence[Message] = ()) -> dict[str, Any]:
+        """It holds the real values, so it is as private as the conversation.
+
+        Of `cleaned` it holds how many of the conversation's first `messages` have passed those hooks.
+        """
         values = {token: dict(vars(value)) for token, value in self.values.copy().items()}
-        return {"values": values, "reserved": sorted(self.reserved.copy())}
+        cleaned = [
+            {"hooks": hooks, "messages": _passed(messages, known)} for hooks, known in self.cleaned.items() if hooks
+        ]
+        return {"values": values, "reserved": sorted(self.reserved.copy()), "cleaned": cleaned}
 
     @classmethod
-    def from_json(cls, stored: Mapping[str, Any]) -> "Vault":
+    def from_json(cls, stored: Mapping[str, Any], messages: Sequence[Message] = ()) -> "Vault":
         vault = cls()
         vault.reserved.update(stored["reserved"])
         for token, fields in stored["values"].items():
             vault._keep(token, value := Value(**fields))
             vault.counts[value.label] = vault.counts.get(value.label, 0) + 1
+        for item in stored.get("cleaned", ()):
+            passed = messages[: item["messages"]]
+            vault.cleaned[tuple(item["hooks"])] = {text: text for message in passed for _, text in texts_of(message)}
         return vault
 
     def _keep(self, token: str, value: Value) -> None:
@@ -72,6 +83,13 @@ class Vault:
 
 CUT = "CUT"
 """The label of what lies beside a cut in a text, and so may be a part of a value."""
+
+
+def _passed(messages: Sequence[Message], known: Mapping[str, str]) -> int:
+    unseen = (
+        at for at, message in enumerate(messages) if any(known.get(text) != text for _, text in texts_of(message))
+    )
+    return next(unseen, len(messages))
 
 
 def lowered(text: str) -> str:

@@ -1,11 +1,12 @@
 """What a session remembers from turn to turn, apart from its messages."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from pepe.protocol.errors import UsageError
+from pepe.protocol.messages import Message
 from pepe.supervisor.config.view import Agent
 from pepe.supervisor.privacy.vault import Vault
 
@@ -41,12 +42,12 @@ class SessionState:
             raise UsageError(f"This session belongs to another agent than {agent.handle}. Start a new one.")
         self.agent_id = agent.id
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self, messages: Sequence[Message]) -> dict[str, Any]:
         """Without the grants, which end with the process."""
         kept = {name: getattr(self, name) for name in ("began_at", "triaged", "model")}
-        return {**kept, "summary": dict(vars(self.summary)), "vault": self.vault.to_json()}
+        return {**kept, "summary": dict(vars(self.summary)), "vault": self.vault.to_json(messages)}
 
     @classmethod
-    def from_json(cls, stored: Mapping[str, Any]) -> "SessionState":
-        rebuilt = {"summary": RollingSummary(**stored["summary"]), "vault": Vault.from_json(stored["vault"])}
+    def from_json(cls, stored: Mapping[str, Any], messages: Sequence[Message]) -> "SessionState":
+        rebuilt = {"summary": RollingSummary(**stored["summary"]), "vault": Vault.from_json(stored["vault"], messages)}
         return cls(**{**stored, **rebuilt})

@@ -21,12 +21,17 @@ from pepe.supervisor.turn.run import run_turn
 _LONGEST_KEY = 200
 
 
+class AgentRemoved(UsageError):
+    """No further turn can run in the session."""
+
+
 class Conversation:
-    def __init__(self, services: Services, session: Session) -> None:
+    def __init__(self, services: Services, agent: Agent, session: Session) -> None:
         self._services = services
+        self._agent = agent
         self._session = session
         stored, self._branch = services.sessions.load(session)
-        self.state = SessionState.from_json(stored) if stored else SessionState()
+        self.state = SessionState.from_json(stored, self.messages) if stored else SessionState()
 
     @property
     def messages(self) -> list[Message]:
@@ -34,7 +39,9 @@ class Conversation:
 
     async def turn(self, request: TurnRequest, emit: Emit) -> TurnResult:
         """A turn that fails or is cancelled adds no message."""
-        session = self._session
+        if (agent := self._services.file.current().find_same(self._agent)) is None:
+            raise AgentRemoved(f"The agent {self._agent.handle} was removed, so nothing was sent.")
+        self._agent, session = agent, self._session
         # By id, so that it follows a rename and never reaches a namesake.
         request = dataclasses.replace(
             request,
@@ -49,6 +56,8 @@ class Conversation:
             result = await run_turn(self._services, request, emit)
             messages = result.messages
         finally:
+            if not messages:  # the verdict was on a message that is not kept
+                self.state.triaged, self.state.model = False, None
             await self._save(messages)
             if self.state.ended:
                 await self.start_afresh()
@@ -64,7 +73,7 @@ class Conversation:
         same = next((at for at, (old, new) in pairs if old != new), min(len(self._branch), len(messages)))
         kept = self._branch[:same]
         written = self._services.sessions.save(
-            self._session, self.state.to_json(), kept[-1].id if kept else None, messages[same:]
+            self._session, self.state.to_json(messages), kept[-1].id if kept else None, messages[same:]
         )
         self._branch = [*kept, *await asyncio.wrap_future(written)]
 
@@ -80,4 +89,4 @@ async def conversation(services: Services, agent: Agent, key: str) -> AsyncItera
     except Timeout:
         raise PepeError(f"The session {key!r} of {agent.handle} is open elsewhere. Close it, or use another.") from None
     with held:
-        yield Conversation(services, Session(session_id, agent.project.id, agent.id, key))
+        yield Conversation(services, agent, Session(session_id, agent.project.id, agent.id, key))

@@ -30,7 +30,9 @@ async def run_turn(services: Services, request: TurnRequest, on_event: Emit = ig
     request = dataclasses.replace(request, prompt=well_formed(request.prompt))
     config = services.file.current()
     agent = config.agent(request.agent, request.project)
-    _check(config, agent, request)
+    if not request.prompt.strip():
+        raise UsageError("The prompt is empty.")
+    check_options(config, agent, request)
     request.session.bind(agent)
     services.secrets.learn_from(config)
     caller = caller_for(config, agent, request, on_event)
@@ -56,9 +58,7 @@ async def run_turn(services: Services, request: TurnRequest, on_event: Emit = ig
     return TurnResult(recorder.run_id, content, stop, messages[prompt_length(messages) :], turn.toolbox.taint.sources)
 
 
-def _check(config: Config, agent: Agent, request: TurnRequest) -> None:
-    if not request.prompt.strip():
-        raise UsageError("The prompt is empty.")
+def check_options(config: Config, agent: Agent, request: TurnRequest) -> None:
     if request.model:
         config.connection(request.model, agent.project)
     tools = listed_by(agent)

@@ -1,12 +1,14 @@
 import os
 import pty
 import subprocess
+import sys
 from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 
 from pepe.supervisor.demo.scripted_model import Status, call
-from support.rig import EXAMPLES, untimed
+from support.rig import EXAMPLES, untimed, write_plugin
 
 SKILL = "---\nname: tidy\ndescription: How to tidy up\n---\nList, then read."
 
@@ -124,6 +126,8 @@ def test_a_session_is_open_in_one_place_and_outlives_a_kill(pepe, scripted):
     [
         (("--session", " "), "hi", 2, "printable"),
         ((), "/nwe\nhi", 2, "/nwe is not /new"),
+        ((), "/exit now", 2, "takes nothing after it"),
+        (("--model", "mian"), "", 2, "'main'"),
         ((), "hi\nunsent", 1, "the model is away"),
     ],
 )
@@ -172,3 +176,69 @@ def test_models_step_down_as_the_money_runs_out(pepe, scripted):
     pepe("slot", "timeout", "model_select", "30s")
     assert "reached its monthly budget" in pepe("chat", stdin="hi\n" * 9, status=1).stderr
     assert [body["model"] for body in model.requests] == ["main", "main", "small", "small"]
+
+
+def test_a_space_sends_even_a_known_command(pepe, scripted):
+    model = scripted("A", "B")
+    pepe("chat", stdin=" /new\n /exit\n")
+    assert said(model.requests[-1]) == [" /new", "A", " /exit"]
+
+
+def test_utf_16_through_a_pipe(pepe, scripted):
+    model = scripted("A", "B")
+    reader, writer = os.pipe()
+    os.write(writer, "olá\ntwo\n".encode("utf-16"))
+    os.close(writer)
+    with open(reader) as pipe:
+        assert pepe.start("chat", stdin=pipe).communicate()[0] == "A\nB\n"
+    assert said(model.requests[1]) == ["olá", "A", "two"]
+
+
+@pytest.mark.parametrize(("closed", "status", "answer"), [("<&-", 2, ""), ("2>&-", 0, "A\n")])
+def test_a_closed_stream(pepe, scripted, closed, status, answer):
+    scripted("A")
+    command = ["sh", "-c", f'exec "$0" chat {closed}', Path(sys.executable).with_name("pepe")]
+    done = subprocess.run(command, input="hi", capture_output=True, text=True, cwd=pepe.folder, timeout=60, check=False)
+    assert (done.returncode, done.stdout) == (status, answer)
+
+
+def test_a_paste_is_one_message_and_a_line_that_the_terminal_cut_is_not_sent(pepe, scripted):
+    model = scripted("A", "B")
+    with console(pepe) as type_:
+        type_("you> ", "one\n/new\n\ntwo\n")
+        type_("you> ", "x" * 4200 + "\n")
+        assert "nothing was sent" in type_("you> ", "three\n")
+    assert said(model.requests[-1]) == ["one\n/new\n\ntwo", "A", "three"]
+
+
+def test_a_chat_ends_when_its_agent_is_removed(pepe, scripted):
+    model = scripted(agents={"other": {}, "bot": {}})
+    ours, theirs = pty.openpty()
+    with open(ours, "wb", buffering=0) as keyboard, open(theirs) as terminal:
+        process = pepe.start("chat", "bot", stdin=terminal)
+        process.stderr.readline()
+        pepe("agent", "remove", "bot")
+        keyboard.write(b"hi\n")
+        assert "The agent bot was removed" in process.communicate(timeout=60)[1]
+    assert (process.returncode, model.requests) == (2, [])
+
+
+def test_the_verdict_on_a_lost_first_message_is_lost_with_it(pepe, scripted):
+    agent = {"model": "main", "triage_model": "sorter", "simple_model": "cheap"}
+    model = scripted("SIMPLE", Status(400, "away"), "COMPLEX", "A", agents={"assistant": agent})
+    with_models(pepe, "sorter", "cheap")
+    pepe("chat", "--session", "k", stdin="hi", status=1)
+    pepe("chat", "--session", "k", stdin="something hard")
+    assert [body["model"] for body in model.requests] == ["sorter", "cheap", "sorter", "scripted"]
+
+
+def test_a_redacting_hook_gets_each_text_once_across_resumes(pepe, scripted, home):
+    model = scripted(*"ABC", agents={"assistant": {}})
+    write_plugin(
+        home, "marks", "redacts = True\ndef hook(stage, text): return f'<{text}>' if stage == 'inbound' else text"
+    )
+    pepe("chat", "--session", "k", stdin="one")
+    pepe("agent", "set", "assistant", "hooks", "marks")
+    pepe("chat", "--session", "k", stdin="two")
+    pepe("chat", "--session", "k", stdin="three")
+    assert said(model.requests[-1]) == ["<one>", "<A>", "<two>", "B", "<three>"]
