@@ -65,3 +65,12 @@ class Sessions:
             return entries
 
         return self._database.submit(change)
+
+    def keep_state(self, session: Session) -> Written:
+        """Put the saved state under the leaf, as an entry. Without it, that branch's tokens could never be read."""
+        return self._database.write(
+            "INSERT INTO session_entries SELECT id, (SELECT MAX(id) + 1 FROM session_entries WHERE session_id = ?),"
+            " leaf, updated_at, 'state', state FROM sessions WHERE id = ? AND leaf IS NOT NULL",
+            session.id,
+            session.id,
+        )

@@ -64,6 +64,7 @@ class Conversation:
         return result
 
     async def start_afresh(self) -> None:
+        await asyncio.wrap_future(self._services.sessions.keep_state(self._session))
         self.state = SessionState()
         await self._save([])
 

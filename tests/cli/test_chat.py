@@ -1,8 +1,10 @@
+import json
 import os
 import pty
+import sqlite3
 import subprocess
 import sys
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import pytest
@@ -242,3 +244,12 @@ def test_a_redacting_hook_gets_each_text_once_across_resumes(pepe, scripted, hom
     pepe("chat", "--session", "k", stdin="two")
     pepe("chat", "--session", "k", stdin="three")
     assert said(model.requests[-1]) == ["<one>", "<A>", "<two>", "B", "<three>"]
+
+
+def test_starting_afresh_keeps_what_the_old_tokens_stood_for(pepe, scripted):
+    scripted("Hello [EMAIL_1]", "Hello [EMAIL_1]", agents={"assistant": {"hooks": ["pii_redact"]}})
+    said_back = pepe("chat", stdin="/new\nann@example.com\n/new\nbob@example.com").stdout
+    assert said_back == "Hello ann@example.com\nHello bob@example.com\n"
+    with closing(sqlite3.connect(pepe.home.database)) as database:
+        [(parent, state)] = database.execute("SELECT parent, data FROM session_entries WHERE kind = 'state'")
+    assert (parent, json.loads(state)["vault"]["values"]["[EMAIL_1]"]["text"]) == (2, "ann@example.com")
