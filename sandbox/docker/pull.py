@@ -67,11 +67,15 @@ async def pull(engine: Engine, image: str, notify: Notify) -> None:
         with suppress(RuntimeError):  # the loop has closed
             loop.call_soon_threadsafe(messages.put_nowait, failure)
 
+    async def next_message() -> Mapping[str, Any] | Exception | None:
+        async with asyncio.timeout(_SILENCE_SECONDS):
+            return await messages.get()
+
     # The call cannot be interrupted, and a thread of the loop's executor would hold up the exit after Ctrl-C.
     threading.Thread(target=fetch, name="pepe-pull", daemon=True).start()
     progress, next_notice = Progress(), 0.0
     try:
-        while (message := await asyncio.wait_for(messages.get(), _SILENCE_SECONDS)) is not None:
+        while (message := await next_message()) is not None:
             if isinstance(message, Exception):
                 raise message
             progress.add(message)

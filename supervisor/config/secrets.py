@@ -180,7 +180,8 @@ class Secrets:
             command, stdin=asyncio.subprocess.DEVNULL, stdout=asyncio.subprocess.PIPE, process_group=0
         )
         try:
-            output, _ = await asyncio.wait_for(process.communicate(), _EXEC_SECONDS)
+            async with asyncio.timeout(_EXEC_SECONDS):
+                output, _ = await process.communicate()
         except TimeoutError:
             raise UnsetSecret(f"The command for {place} gave no answer in {_EXEC_SECONDS} s.") from None
         finally:

@@ -47,7 +47,8 @@ async def run(
             start_new_session=True,
         )
         try:
-            await asyncio.wait_for(process.wait(), _SECONDS)
+            async with asyncio.timeout(_SECONDS):
+                await process.wait()
         except TimeoutError:
             raise PepeError(f"The download did not finish in {_SECONDS // 60} minutes. Try again.") from None
         finally:

@@ -117,7 +117,8 @@ class BuiltinTool:
                 else asyncio.to_thread(function, ctx, **bound)
             )
             try:
-                result = await asyncio.wait_for(work, timeout_ms / 1000 if timeout_ms else None)
+                async with asyncio.timeout(timeout_ms / 1000 if timeout_ms else None):
+                    result = await work
             except TimeoutError:
                 return Output(f"{self.spec.name} was stopped at its limit of {timeout_ms} ms.", error=True)
             return result if isinstance(result, Output) else Output(result)

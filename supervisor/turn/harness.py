@@ -77,7 +77,8 @@ async def _supervise(turn: Turn, plugin: str, code: HarnessCode, messages: list[
     # A daemon, since a thread cannot be killed and a hung one must not keep the process from ending.
     threading.Thread(target=drive, name=f"pepe-harness-{plugin}", daemon=True).start()
     try:
-        result = await asyncio.wait_for(asyncio.wrap_future(outcome), timeout_ms / 1000)
+        async with asyncio.timeout(timeout_ms / 1000):
+            result = await asyncio.wrap_future(outcome)
     except TimeoutError:
         raise PluginFailure(Reason.TIMEOUT, f"it gave no answer in {timeout_ms} ms") from None
     except PluginFailure as failure:
