@@ -29,6 +29,14 @@ class RunStarted(Event):
 
 
 @dataclass(frozen=True)
+class Steered(Event):
+    """A message that was queued to steer the turn has entered the conversation."""
+
+    type = "steered"
+    prompt: str
+
+
+@dataclass(frozen=True)
 class AssistantDelta(Event):
     """A piece of the answer as it streams. Not stored: `assistant` repeats the whole."""
 

@@ -67,4 +67,26 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             at DOUBLE PRECISION NOT NULL, kind TEXT NOT NULL, data TEXT NOT NULL, PRIMARY KEY (session_id, id)
         )""",
     ),
+    (
+        "ALTER TABLE sessions ADD COLUMN revision BIGINT NOT NULL DEFAULT 1",
+        "ALTER TABLE sessions ADD COLUMN entries INTEGER NOT NULL DEFAULT 0",
+        "ALTER TABLE sessions ADD COLUMN title TEXT NOT NULL DEFAULT ''",
+        "ALTER TABLE sessions ADD COLUMN folder TEXT",
+        "ALTER TABLE sessions ADD COLUMN source TEXT NOT NULL DEFAULT 'cli'",
+        """UPDATE sessions SET
+            entries = (SELECT COALESCE(MAX(id), 0) FROM session_entries WHERE session_id = sessions.id),
+            title = COALESCE(
+                (SELECT SUBSTR(JSON_EXTRACT(data, '$.content'), 1, 80) FROM session_entries
+                WHERE session_id = sessions.id AND id = 1 AND JSON_VALID(data) AND data NOT LIKE '%\\ud%'), ''
+            )""",
+        "CREATE INDEX sessions_by_time ON sessions (updated_at)",
+        "CREATE INDEX sessions_by_folder ON sessions (folder, updated_at)",
+        "CREATE INDEX sessions_by_key ON sessions (session_key)",
+        """CREATE TABLE session_queue (
+            id TEXT PRIMARY KEY, session_id TEXT NOT NULL, position INTEGER NOT NULL, at DOUBLE PRECISION NOT NULL,
+            kind TEXT NOT NULL, data TEXT NOT NULL
+        )""",
+        "CREATE INDEX session_queue_in_order ON session_queue (session_id, position)",
+        "CREATE INDEX ledger_by_session ON ledger (agent_id, session_key) WHERE session_key IS NOT NULL",
+    ),
 )

@@ -1,7 +1,7 @@
 """What a surface gives to start a turn, and what it gets back."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from pathlib import Path
 
@@ -9,6 +9,7 @@ from pepe.protocol.messages import Message
 from pepe.supervisor.permissions.person import Person
 from pepe.supervisor.permissions.taint import Outside
 from pepe.supervisor.sessions.relay import Relay
+from pepe.supervisor.sessions.said import Said
 from pepe.supervisor.sessions.state import SessionState
 
 
@@ -41,6 +42,17 @@ class TurnRequest:
     outside: Collection[Outside] = ()
     """Outside content that the prompt carries."""
     relay: Relay = field(default_factory=Relay)
+    images: Sequence[str] = ()
+    """URLs, `data:` ones too, that go with the prompt."""
+    typed: str | None = None
+
+    @property
+    def said(self) -> Said:
+        return Said(self.prompt, tuple(self.images), self.typed, tuple(outside.source for outside in self.outside))
+
+    def saying(self, said: Said) -> "TurnRequest":
+        outside = {*self.outside, *map(Outside, said.outside)}
+        return replace(self, prompt=said.text, images=said.images, typed=said.typed, outside=outside)
 
 
 @dataclass(frozen=True)

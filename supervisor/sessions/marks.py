@@ -1,0 +1,18 @@
+"""Keys of Pepe's own on stored messages. They are part of the database's format, and no model is sent them."""
+
+TYPED = "_typed"
+"""On a user's message: what was typed, if templates or files made it longer."""
+OUTSIDE = "_outside"
+"""On a user's message: the sources of the outside content in it."""
+SHELL = "_shell"
+"""On the output of a user's own command: the `command`, and whether it `failed`."""
+FAILED = "_failed"
+"""On a tool's result that is an error."""
+SUMMARY = "_summary"
+"""On the note that stands for compacted messages: the summary's own text."""
+PASSED = "_passed"
+"""The names of the redacting hooks that have seen the message."""
+PASSING = "_passing"
+"""On a note that holds for one turn, and is never stored."""
+
+INTERRUPTED = "This call was interrupted, and its outcome is unknown. Check before you repeat it."

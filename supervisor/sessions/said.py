@@ -1,0 +1,20 @@
+"""A user's message, before it has entered a conversation."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Said:
+    """`text` is for the model: a template is expanded in it, and files are inlined. `typed` is what it was before.
+
+    `images` are URLs, `data:` ones too. `outside` names the sources of outside content that it carries.
+    """
+
+    text: str
+    images: tuple[str, ...] = ()
+    typed: str | None = None
+    outside: tuple[str, ...] = ()
+
+    @property
+    def shown(self) -> str:
+        return self.text if self.typed is None else self.typed
