@@ -1,7 +1,8 @@
 """Where things lie in Pepe's home folder."""
 
 import os
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from pepe.protocol.errors import ConfigError
@@ -9,8 +10,15 @@ from pepe.protocol.errors import ConfigError
 
 @dataclass(frozen=True)
 class Home:
+    """`folder` is this command's private copy of a trusted `.pepe/`, so nothing in it is a link or ever changes.
+
+    `folder_plugins` has the revision of each plugin in it, by the name under which that runs.
+    """
+
     root: Path
     config: Path
+    folder: Path | None = None
+    folder_plugins: Mapping[str, str] = field(default_factory=dict, compare=False)
 
     @classmethod
     def at(cls, root: str | os.PathLike[str]) -> "Home":
@@ -35,6 +43,10 @@ class Home:
     @property
     def secrets(self) -> Path:
         return self.root / "secrets"
+
+    @property
+    def trust(self) -> Path:
+        return self.root / "trust.json"
 
     @property
     def cache(self) -> Path:
