@@ -41,6 +41,10 @@ class Home:
         return self.root / "plugins"
 
     @property
+    def prompts(self) -> Path:
+        return self.root / "prompts"
+
+    @property
     def secrets(self) -> Path:
         return self.root / "secrets"
 
