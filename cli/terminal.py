@@ -59,11 +59,15 @@ def answer_json(value: Any, *, indent: int | None = 2) -> None:
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    answer(columns(header, rows))
+
+
+def columns(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     """Aligned columns with nothing cut off, so that the output also suits grep."""
     lines = [[title.upper() for title in header]]
     lines += [[printable(" ".join(str(cell).split())) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    answer("\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines))
+    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
 
 
 def moment(timestamp: float) -> str:

@@ -49,6 +49,14 @@ class Sandbox:
                 raise SandboxError("The command was stopped: Pepe is shutting down.") from None
             raise
 
+    def chosen(self, settings: Settings) -> Backend | None:
+        """Where commands run, if that is known without asking an engine or the kernel."""
+        if settings.backend is Backend.HOST:
+            return Backend.HOST
+        if settings.backend is Backend.AUTO and self._settled:
+            return Backend.CONFINED
+        return Backend.DOCKER if self._pool and settings.backend in (Backend.AUTO, Backend.DOCKER) else None
+
     async def close(self) -> None:
         """End every command and container."""
         self._closed = True

@@ -84,6 +84,14 @@ def joined(high: int, low: int) -> int:
     return high * _BILLION + low
 
 
+_FIGURES = f"""count(*), sum(estimated), sum(1 - priced), sum(input_tokens), sum(cached_tokens), sum(output_tokens),
+    {sum_of("list_cost")}, {sum_of("billable_cost")}"""
+
+
+def _sums(figures: Sequence[int]) -> Sums:
+    return Sums(*[*figures[:-4], joined(*figures[-4:-2]), joined(*figures[-2:])])
+
+
 def insert(transaction: Transaction, entry: Entry, project: str, agent: str | None) -> None:
     """The names are kept for when the config no longer has them."""
     transaction.execute(_INSERT, tuple(vars(entry).values()))
@@ -110,12 +118,13 @@ class Ledger:
         self, selection: Selection, starts: int, ends: int, by: Sequence[Column]
     ) -> Iterator[tuple[tuple[str | None, ...], Sums]]:
         (where, values), keys = selection.where(), ", ".join(by)
-        sql = f"""SELECT {keys}, count(*), sum(estimated), sum(1 - priced), sum(input_tokens), sum(cached_tokens),
-            sum(output_tokens), {sum_of("list_cost")}, {sum_of("billable_cost")}
-            FROM ledger WHERE {where} AND at >= ? AND at < ? GROUP BY {keys}"""
+        sql = f"SELECT {keys}, {_FIGURES} FROM ledger WHERE {where} AND at >= ? AND at < ? GROUP BY {keys}"
         for row in self._database.read(sql, *values, starts, ends):
-            figures = [*row[len(by) : -4], joined(*row[-4:-2]), joined(*row[-2:])]
-            yield row[: len(by)], Sums(*figures)
+            yield row[: len(by)], _sums(row[len(by) :])
+
+    def of_session(self, agent_id: str, key: str) -> Sums:
+        sql = f"SELECT {_FIGURES} FROM ledger WHERE agent_id = ? AND session_key = ? GROUP BY agent_id"
+        return next(map(_sums, self._database.read(sql, agent_id, key)), Sums())
 
     def latest_runs(self, selection: Selection, limit: int) -> list[str]:
         """Their ids, newest first. Reads no further back than it must."""

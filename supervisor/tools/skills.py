@@ -29,8 +29,12 @@ def skill(ctx: ToolContext, name: str) -> str:
         raise ToolError(f"The skill {name} cannot be loaded: {found.problem}.")
     if found.hidden:
         raise ToolError(f"The skill {name} sets disable-model-invocation, so only the user can call on it.")
+    return instructions(found)
+
+
+def instructions(found: library.Skill) -> str:
     document = parse(found.read())
-    heading = f"[The skill {name}, from skills/{found.entry}.{_supporting(found)}]"
+    heading = f"[The skill {found.name}, from skills/{found.entry}.{_supporting(found)}]"
     return f"{heading}\n\n{document.body or document.description}"
 
 

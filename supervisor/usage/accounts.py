@@ -9,7 +9,7 @@ from pepe.supervisor.config.view import Agent, Config, Project
 from pepe.supervisor.models.meter import Meter
 from pepe.supervisor.store.caps import Cap, Total
 from pepe.supervisor.store.database import Database
-from pepe.supervisor.store.ledger import Ledger
+from pepe.supervisor.store.ledger import Ledger, Selection, Sums
 from pepe.supervisor.usage import periods
 from pepe.supervisor.usage.books import Books
 from pepe.supervisor.usage.meter import ProjectMeter, Purpose
@@ -79,6 +79,17 @@ class Accounts:
     def standing(self, config: Config, project: Project) -> Standing:
         terms = Terms(config, project, periods.now())
         return Standing(terms, *(self._records.total(cap, terms.limits) for cap in (Cap.BUDGET, Cap.MESSAGES)))
+
+    async def of_session(self, agent_id: str, key: str) -> Sums:
+        """All its calls, on whatever branch."""
+        await self._books.posted()
+        return await asyncio.to_thread(self.ledger.of_session, agent_id, key)
+
+    async def of_month(self, config: Config, project: Project) -> Sums:
+        await self._books.posted()
+        month = periods.month_of(periods.now(), periods.zone_of(config))
+        found = await asyncio.to_thread(list, self.ledger.sums(Selection(project.id), *month, ["project_id"]))
+        return sum((sums for _, sums in found), Sums())
 
     async def reset(self, config: Config, project: Project, cap: Cap) -> int:
         """Count toward this cap from now on, and keep the ledger. Returns what no longer counts."""

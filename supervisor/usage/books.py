@@ -74,9 +74,13 @@ class Books:
         finally:
             timer.cancel()
 
-    async def close(self) -> None:
+    async def posted(self) -> None:
+        """Wait until the store has dealt with all that was posted."""
         if self._last:
             await asyncio.gather(asyncio.wrap_future(self._last), return_exceptions=True)
+
+    async def close(self) -> None:
+        await self.posted()
         missing = len(self._unwritten)
         try:
             await self.catch_up()
