@@ -63,6 +63,11 @@ class Home:
         return self.root / "kept"
 
     @property
+    def history(self) -> Path:
+        """What was entered at the console."""
+        return self.root / "data" / "history.jsonl"
+
+    @property
     def locks(self) -> Path:
         return self.root / "data" / "locks"
 
