@@ -23,6 +23,7 @@ Allow = Annotated[
     list[str] | None, typer.Option("--allow", metavar="TOOL", help="Approve a tool here, even after outside content.")
 ]
 Network = Annotated[bool, typer.Option("--network", help="Give the agent's commands the network here.")]
+NoContextFiles = Annotated[bool, typer.Option("--no-context-files", help="Go without AGENTS.md and CLAUDE.md.")]
 FailOnFallback = Annotated[
     bool, typer.Option("--fail-on-fallback", help="Exit with 1 if a plugin failed, though the builtin answered.")
 ]

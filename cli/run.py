@@ -1,21 +1,36 @@
 """`pepe run`"""
 
+import asyncio
 import os
 import select
 import sys
+from dataclasses import replace
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from pepe.cli import terminal
 from pepe.cli.asking import TerminalPerson
-from pepe.cli.options import Allow, ExactModel, FailOnFallback, ForProject, Network, current_folder, names
+from pepe.cli.options import (
+    Allow,
+    ExactModel,
+    FailOnFallback,
+    ForProject,
+    Network,
+    NoContextFiles,
+    current_folder,
+    names,
+)
 from pepe.cli.reading import INPUT_BYTES, as_text
+from pepe.cli.run_words import Words, check_count, sort_out
 from pepe.cli.running import supervised
 from pepe.cli.watching import Watcher
 from pepe.protocol.errors import UsageError
-from pepe.supervisor.config.view import Config
+from pepe.supervisor.config.home import Home
+from pepe.supervisor.sessions.said import Said
 from pepe.supervisor.slots.services import Services
+from pepe.supervisor.turn.prompt import with_context_files
 from pepe.supervisor.turn.request import TurnRequest
 from pepe.supervisor.turn.run import run_turn
 
@@ -23,50 +38,66 @@ _QUIET_WAIT_SECONDS = 3
 
 
 def command(
-    words: Annotated[list[str] | None, typer.Argument(metavar="[AGENT] PROMPT", show_default=False)] = None,
+    words: Annotated[list[str] | None, typer.Argument(metavar="[AGENT] [@FILE]... PROMPT", show_default=False)] = None,
     project: ForProject = None,
     model: ExactModel = None,
     allow: Allow = None,
     network: Network = False,
+    no_context_files: NoContextFiles = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print each event as a line of JSON.")] = False,
     fail_on_fallback: FailOnFallback = False,
     as_customer: Annotated[
         bool, typer.Option("--as-customer", help="Count the prompt toward the project's limit of customer messages.")
     ] = False,
 ) -> None:
-    """Take one prompt through an agent. Piped input is added to the prompt."""
-    if len(words or ()) > 2:
-        raise UsageError('Put the prompt in quotes: pepe run [AGENT] "your prompt"')
-    piped = _piped_input()
+    """Take one prompt through an agent. @FILE attaches a file, and piped input is added to the prompt."""
+    check_count(words or [])
+    piped, folder = _piped_input(), current_folder()
 
     async def work(services: Services) -> None:
-        agent, prompt = _agent_and_prompt(services.file.current(), words or [], piped, project)
+        given = await asyncio.to_thread(sort_out, services.file.current(), project, words or [], folder)
+        said = await asyncio.to_thread(_message, given, piped, folder, services.file.home)
         request = TurnRequest(
-            prompt,
-            agent,
+            "",
+            given.agent,
             project,
             model=model,
-            folder=current_folder(),
+            folder=folder,
             network=network,
             allow=names(",".join(allow or ())),
             person=TerminalPerson.find(),
             from_customer=as_customer,
         )
         watcher = Watcher(as_json)
-        await run_turn(services, request, watcher)
+        await run_turn(services, with_context_files(request.saying(said), not no_context_files), watcher)
         if fail_on_fallback:
             watcher.refuse_failures()
 
     supervised(work)
 
 
-def _agent_and_prompt(config: Config, words: list[str], piped: str, project: str | None) -> tuple[str | None, str]:
-    owner = config.project(project) if project is not None else None
-    named = len(words) == 2 or (len(words) == 1 and config.find_agent(words[0], owner) is not None)
-    prompt = "\n\n".join(part for part in (*words[named:], piped) if part.strip())
-    if not prompt:
-        raise UsageError(f'There is no prompt. Give one, or pipe it in: pepe run {f"{words[0]} " if named else ""}"…"')
-    return words[0] if named else None, prompt
+def _message(words: Words, piped: str, folder: Path | None, home: Home) -> Said:
+    """Piped input is often someone else's text, so it calls no template and attaches no file."""
+    said = Said(words.prompt)
+    if words.files or "@" in words.prompt or words.prompt.lstrip().startswith("/"):
+        from pepe.supervisor.context.attachments import attach
+        from pepe.supervisor.context.templates import expand_call
+
+        expanded = expand_call(words.prompt, home, home.folder and home.folder / "prompts", _note)
+        text, typed = (words.prompt, None) if expanded is None else (expanded, words.prompt)
+        said = attach(text, folder, home, typed=typed, files=words.files, note=_note)
+    if not (text := _joined(said.text, piped)):
+        agent = f"{words.agent} " if words.agent else ""
+        raise UsageError(f'There is no prompt. Give one, or pipe it in: pepe run {agent}"…"')
+    return replace(said, text=text, typed=said.typed and _joined(said.typed, piped))
+
+
+def _joined(*parts: str) -> str:
+    return "\n\n".join(part for part in parts if part.strip())
+
+
+def _note(text: str) -> None:
+    terminal.say(f"note: {text}")
 
 
 def _piped_input() -> str:

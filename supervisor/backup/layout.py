@@ -19,7 +19,7 @@ STAYING = ("data/locks", "lost+found", "pepe-backup-*.tgz", ".pepe-backup-*", ST
 _INSTALLING = ("plugins/.install-*", "skills/.install-*", "projects/*/skills/.install-*")
 _LEFT_OUT = (*STAYING, "logs", "data/cache", *_INSTALLING)
 # Only the operator can have made one of these a link, and Pepe follows it.
-FOLLOWED = ("data", "plugins", "projects", "secrets", "skills")
+FOLLOWED = ("data", "plugins", "projects", "prompts", "secrets", "skills")
 # What a rename, an install or a removal moves.
 _PINNED = (
     "projects/*",

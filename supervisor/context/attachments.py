@@ -57,7 +57,7 @@ def attach(
     if typed is not None:
         taken = {mention.name for mention in own}
         for mention in mentions(text):
-            if mention.name not in taken:
+            if mention.name.removeprefix("@") not in taken:
                 message.add_from_template(mention)
     whole = "\n\n".join(filter(None, (text, *message.blocks.values())))
     shown = " ".join(filter(None, (*(f"@{name}" for name in files), text if typed is None else typed)))

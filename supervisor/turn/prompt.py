@@ -7,9 +7,11 @@ from pepe.protocol.encoding import decode, sniff
 from pepe.protocol.events import Notice
 from pepe.protocol.text import one_line
 from pepe.sandbox.folder import Folder, FolderError, Missing
+from pepe.supervisor.context import instructions
 from pepe.supervisor.slots.occupancy import Occupancy
 from pepe.supervisor.tools import manual, prompt_files
 from pepe.supervisor.turn import clock
+from pepe.supervisor.turn.request import TurnRequest
 from pepe.supervisor.turn.state import Turn
 from pepe.supervisor.web.errors import WebError
 
@@ -41,10 +43,19 @@ _COMMAND_TOOLS = {"bash", "run_script"}
 _DESCRIBED_PEERS = 30
 
 
+class _WithoutContextFiles(TurnRequest):
+    pass
+
+
+def with_context_files(request: TurnRequest, wanted: bool) -> TurnRequest:
+    return request if wanted else _WithoutContextFiles(**vars(request))
+
+
 async def system_prompt(turn: Turn) -> str:
     """After the hooks. What changes least comes first."""
     slots, tools = turn.slots, turn.toolbox.tools
     (files, skills, problems), remote = await asyncio.to_thread(_from_disk, slots, tools), await _from_langfuse(slots)
+    context = await _from_folder(turn, problems)
     for problem in problems:
         turn.emit(Notice(f"The prompt goes without a file: {problem}"))
     agent = slots.caller.agent
@@ -58,6 +69,7 @@ async def system_prompt(turn: Turn) -> str:
         "\n".join(_peers(slots)) if "send_to_agent" in tools else None,
         _NUDGE if agent.entry.capability_nudge else None,
         _folders(slots, tools),
+        context,
         f"This conversation began on {began:%A %Y-%m-%d}. A note after each of the user's messages gives its time.",
     ]
     return await turn.hooks.text("system", "\n\n".join(filter(None, parts)))
@@ -83,6 +95,14 @@ def _from_disk(slots: Occupancy, tools: Collection[str]) -> tuple[dict[str, str]
     from pepe.supervisor.skills.index import prompt_section
 
     return files, prompt_section(slots.services.file.home, slots.caller.agent.project), problems
+
+
+async def _from_folder(turn: Turn, problems: list[str]) -> str | None:
+    if turn.request.folder is None or isinstance(turn.request, _WithoutContextFiles):
+        return None
+    home = turn.slots.services.file.home
+    files = await asyncio.to_thread(instructions.context_files, home, turn.request.folder, problems.append)
+    return instructions.prompt_section(files)
 
 
 async def _from_langfuse(slots: Occupancy) -> str | None:
