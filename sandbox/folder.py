@@ -18,6 +18,7 @@ from pepe.sandbox.moving import claimed, rename_or_copy
 from pepe.sandbox.spot import (
     DEPTH,
     DIRECTORY,
+    NEW,
     Kind,
     Refused,
     Spot,
@@ -130,6 +131,25 @@ class Folder:
                 old = regular(spot.status())
             with staged(spot) as draft, create(draft, like=old) as file:
                 file.write(data)
+
+    def write_private(self, relative: str, data: bytes, *, replace: bool) -> None:
+        """Put a file of mode 0600 in a folder that exists, never through or in place of a link at the path's end."""
+        with self._at(relative, follow=False) as spot:
+            try:
+                regular(spot.status())
+            except FileNotFoundError:
+                replace = False
+            if not replace:
+                os.close(os.open(spot.name, NEW, 0o600, dir_fd=spot.parent))
+            try:
+                with staged(spot) as draft, open(os.open(draft.name, NEW, 0o600, dir_fd=draft.parent), "wb") as file:
+                    file.write(data)
+                    file.flush()
+                    os.fsync(file.fileno())
+            except BaseException:
+                if not replace:
+                    os.unlink(spot.name, dir_fd=spot.parent)
+                raise
 
     def entries(self, relative: str = ".", limit: int = 10_000) -> list[Entry]:
         """A folder's entries by name. Of more than `limit`, which ones are given is up to the file system."""
