@@ -49,27 +49,31 @@ class Vault:
             self._keep(token, value)
         return token
 
-    def to_json(self, messages: Sequence[Message] = ()) -> dict[str, Any]:
-        """It holds the real values, so it is as private as the conversation.
+    def vouch(self, hooks: tuple[str, ...], messages: Sequence[Message]) -> None:
+        """These need not pass those hooks again."""
+        known = self.cleaned.setdefault(hooks, {})
+        known.update((text, text) for message in messages for _, text in texts_of(message) if text not in known)
 
-        Of `cleaned` it holds how many of the conversation's first `messages` have passed those hooks.
-        """
-        values = {token: dict(vars(value)) for token, value in self.values.copy().items()}
-        cleaned = [
-            {"hooks": hooks, "messages": _passed(messages, known)} for hooks, known in self.cleaned.items() if hooks
+    def passed(self, message: Message) -> list[list[str]]:
+        """Each list of hooks that has nothing more to do to it."""
+        return [
+            list(hooks)
+            for hooks, known in sorted(self.cleaned.items())
+            if hooks and all(known.get(text) == text for _, text in texts_of(message))
         ]
-        return {"values": values, "reserved": sorted(self.reserved.copy()), "cleaned": cleaned}
+
+    def to_json(self) -> dict[str, Any]:
+        """It holds the real values, so it is as private as the conversation."""
+        values = {token: dict(vars(value)) for token, value in self.values.copy().items()}
+        return {"values": values, "reserved": sorted(self.reserved.copy())}
 
     @classmethod
-    def from_json(cls, stored: Mapping[str, Any], messages: Sequence[Message] = ()) -> "Vault":
+    def from_json(cls, stored: Mapping[str, Any]) -> "Vault":
         vault = cls()
         vault.reserved.update(stored["reserved"])
         for token, fields in stored["values"].items():
             vault._keep(token, value := Value(**fields))
             vault.counts[value.label] = vault.counts.get(value.label, 0) + 1
-        for item in stored.get("cleaned", ()):
-            passed = messages[: item["messages"]]
-            vault.cleaned[tuple(item["hooks"])] = {text: text for message in passed for _, text in texts_of(message)}
         return vault
 
     def _keep(self, token: str, value: Value) -> None:
@@ -83,13 +87,6 @@ class Vault:
 
 CUT = "CUT"
 """The label of what lies beside a cut in a text, and so may be a part of a value."""
-
-
-def _passed(messages: Sequence[Message], known: Mapping[str, str]) -> int:
-    unseen = (
-        at for at, message in enumerate(messages) if any(known.get(text) != text for _, text in texts_of(message))
-    )
-    return next(unseen, len(messages))
 
 
 def lowered(text: str) -> str:

@@ -1,6 +1,8 @@
 """A user's message, before it has entered a conversation."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -18,3 +20,7 @@ class Said:
     @property
     def shown(self) -> str:
         return self.text if self.typed is None else self.typed
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> "Said":
+        return cls(stored["text"], tuple(stored["images"]), stored["typed"], tuple(stored["outside"]))

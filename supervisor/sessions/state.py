@@ -1,30 +1,23 @@
 """What a session remembers from turn to turn, apart from its messages."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from pepe.protocol.errors import UsageError
-from pepe.protocol.messages import Message
 from pepe.supervisor.config.view import Agent
 from pepe.supervisor.privacy.vault import Vault
 
-
-@dataclass
-class RollingSummary:
-    """`text` stands for the conversation's first `covered` messages, notes aside, whose digest is `digest`."""
-
-    text: str = ""
-    covered: int = 0
-    digest: str = ""
+_STORED = ("began_at", "triaged", "model", "chosen_model", "ended")
 
 
 @dataclass
 class SessionState:
-    """A surface keeps one for each conversation, and gives it to every turn.
+    """That of one conversation: all the branches from one root.
 
-    `model` is the connection that triage chose. `ended` is set by an agent that wants the next turn to start afresh.
+    `model` is the connection that triage chose, and `chosen_model` the one that the user did. `ended` is set by an
+    agent that wants the next turn to start afresh.
     """
 
     agent_id: str | None = None
@@ -32,7 +25,7 @@ class SessionState:
     grants: set[str] = field(default_factory=set)
     triaged: bool = False
     model: str | None = None
-    summary: RollingSummary = field(default_factory=RollingSummary)
+    chosen_model: str | None = None
     vault: Vault = field(default_factory=Vault)
     ended: bool = False
 
@@ -42,12 +35,17 @@ class SessionState:
             raise UsageError(f"This session belongs to another agent than {agent.handle}. Start a new one.")
         self.agent_id = agent.id
 
-    def to_json(self, messages: Sequence[Message]) -> dict[str, Any]:
+    @property
+    def version(self) -> tuple[object, ...]:
+        """Changes whenever `to_json` would, at a cost that does not grow with the vault."""
+        return *(getattr(self, name) for name in _STORED), len(self.vault.values), len(self.vault.reserved)
+
+    def to_json(self) -> dict[str, Any]:
         """Without the grants, which end with the process."""
-        kept = {name: getattr(self, name) for name in ("began_at", "triaged", "model")}
-        return {**kept, "summary": dict(vars(self.summary)), "vault": self.vault.to_json(messages)}
+        return {**{name: getattr(self, name) for name in _STORED}, "vault": self.vault.to_json()}
 
     @classmethod
-    def from_json(cls, stored: Mapping[str, Any], messages: Sequence[Message]) -> "SessionState":
-        rebuilt = {"summary": RollingSummary(**stored["summary"]), "vault": Vault.from_json(stored["vault"], messages)}
-        return cls(**{**stored, **rebuilt})
+    def from_json(cls, stored: Mapping[str, Any] | None) -> "SessionState":
+        if not stored:
+            return cls()
+        return cls(**{name: stored[name] for name in _STORED if name in stored}, vault=Vault.from_json(stored["vault"]))

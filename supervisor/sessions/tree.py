@@ -56,7 +56,7 @@ class Tree:
     """`running` is whether a turn was under way when it was read."""
 
     record: Record
-    entries: Mapping[int, Entry]
+    entries: dict[int, Entry]
     running: bool = False
     _children: dict[int | None, list[int]] = field(default_factory=lambda: defaultdict(list))
     _roots: dict[int, int] = field(default_factory=dict)
@@ -99,8 +99,10 @@ class Tree:
 
     def branch(self, leaf: int | None = None) -> list[Shown]:
         """By default the active one. A call that a crash left without a result has one here, under the call's id."""
-        shown = [self.shown(entry.id) for entry in self.path(self.record.leaf if leaf is None else leaf)]
-        return shown if self.running and leaf in (None, self.record.leaf) else [*shown, *_interrupted(shown)]
+        path = self.path(self.record.leaf if leaf is None else leaf)
+        waiting = [] if self.running and leaf in (None, self.record.leaf) else unanswered([e.data for e in path])
+        cut = (Shown(path[-1].id, path[-1].at, Role.TOOL, INTERRUPTED, answers=call, failed=True) for call in waiting)
+        return [*(self.shown(entry.id) for entry in path), *cut]
 
     def shown(self, id_: int) -> Shown:
         entry = self.entries[id_]
@@ -139,11 +141,11 @@ def _calls(message: Message) -> Iterator[ShownCall]:
         yield ShownCall(as_text(call.get("id")), as_text(function.get("name")), as_text(function.get("arguments")))
 
 
-def _interrupted(branch: Sequence[Shown]) -> list[Shown]:
+def unanswered(messages: Sequence[Message]) -> list[str]:
+    """The ids of the last step's calls that have no result."""
     answered = set()
-    for item in reversed(branch):
-        if item.role is not Role.TOOL:
-            waiting = (call.id for call in item.calls if call.id not in answered)
-            return [Shown(item.id, item.at, Role.TOOL, INTERRUPTED, answers=call, failed=True) for call in waiting]
-        answered.add(item.answers)
+    for message in reversed(messages):
+        if message.get("role") != "tool":
+            return [call.id for call in _calls(message) if call.id not in answered]
+        answered.add(as_text(message.get("tool_call_id")))
     return []

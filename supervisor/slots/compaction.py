@@ -27,12 +27,8 @@ async def compact(
     chain: Sequence[Connection],
     room: int,
     shorten: Callable[[], Awaitable[list[Message]]],
-    meanwhile: Callable[[], list[Message]],
 ) -> Answered[Compacted]:
-    """`shorten` is the builtin, and `meanwhile` gives what to send if that takes too long.
-
-    A plugin decides for itself when to act, and may not grow the messages past `room`.
-    """
+    """`shorten` is the builtin. A plugin decides for itself when to act, and may not grow the messages past `room`."""
     caller = slots.caller
 
     async def builtin() -> Compacted:
@@ -51,4 +47,4 @@ async def compact(
         )
     except BuiltinTimeout as error:
         caller.emit(Notice(f"The conversation was not compacted, and stays whole. {error}"))
-        return Answered(Compacted(meanwhile()), None)
+        return Answered(Compacted(messages), None)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
+from weakref import WeakValueDictionary
 
 from pepe.sandbox.backends import Sandbox
 from pepe.supervisor.config.file import ConfigFile
@@ -20,6 +21,7 @@ from pepe.supervisor.web.personas import Personas
 
 if TYPE_CHECKING:
     from pepe.supervisor.tools.tool import Tool
+    from pepe.supervisor.turn.conversation import Conversation
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,7 @@ class Services:
     builtin_tools: Mapping[str, "Tool"]
     index_attempts: dict[tuple[str, str], str] = field(default_factory=dict)
     harnesses_set_up: set[tuple[str, str]] = field(default_factory=set)
+    conversations: "WeakValueDictionary[str, Conversation]" = field(default_factory=WeakValueDictionary)
 
     def outside(self, plugin: str, caller: Caller) -> Outside | None:
         """What text written by this plugin does to a run."""

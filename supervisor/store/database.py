@@ -28,13 +28,14 @@ class StoreError(PepeError):
 class Database:
     def __init__(self, path: Path) -> None:
         self._path = path
+        self._readers: dict[int, sqlite3.Connection] = {}
         try:
             # Made here, so that the file and its journal are private from the start.
             with suppress(FileExistsError):
                 path.touch(0o600, exist_ok=False)
             with closing(self._connect()) as connection:
                 self._migrate(connection)
-            self._reader, self._writer = self._connect(), self._connect()
+            self._writer = self._connect()
         except (sqlite3.Error, OSError) as error:
             raise self._error(error) from error
         self._changes: queue.SimpleQueue[tuple[Change, Written] | None] = queue.SimpleQueue()
@@ -42,8 +43,11 @@ class Database:
         self._thread.start()
 
     def read(self, sql: str, *values: Any) -> list[Any]:
+        """Each thread has its own connection: on a shared one, a long read would hold the others in its snapshot."""
         try:
-            return self._reader.execute(sql, values).fetchall()
+            if (thread := threading.get_ident()) not in self._readers:
+                self._readers[thread] = self._connect()
+            return self._readers[thread].execute(sql, values).fetchall()
         except sqlite3.Error as error:
             raise self._error(error) from error
 
@@ -61,8 +65,8 @@ class Database:
         """Returns when all that was queued is written."""
         self._changes.put(None)
         await asyncio.to_thread(self._thread.join)
-        self._reader.close()
-        self._writer.close()
+        for connection in (*self._readers.values(), self._writer):
+            connection.close()
 
     def _connect(self) -> sqlite3.Connection:
         connection = sqlite3.connect(

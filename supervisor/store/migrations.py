@@ -76,8 +76,8 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
         """UPDATE sessions SET
             entries = (SELECT COALESCE(MAX(id), 0) FROM session_entries WHERE session_id = sessions.id),
             title = COALESCE(
-                (SELECT SUBSTR(JSON_EXTRACT(data, '$.content'), 1, 80) FROM session_entries
-                WHERE session_id = sessions.id AND id = 1 AND JSON_VALID(data) AND data NOT LIKE '%\\ud%'), ''
+                (SELECT SUBSTR(JSON_EXTRACT(data, '$.content'), 1, 1000) FROM session_entries
+                WHERE session_id = sessions.id AND id = 1 AND JSON_VALID(data)), ''
             )""",
         "CREATE INDEX sessions_by_time ON sessions (updated_at)",
         "CREATE INDEX sessions_by_folder ON sessions (folder, updated_at)",

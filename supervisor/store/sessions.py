@@ -40,7 +40,8 @@ class Session:
 class Record:
     """`revision` changes with every write, and is 0 until the first. `entries` is also the last entry's id.
 
-    `title` is the start of its first message. `folder` and `source` are those of its latest turn.
+    `title` is the start of its first message: mask secrets in it before cutting it shorter.
+    `folder` and `source` are those of its latest turn.
     """
 
     session: Session
@@ -99,16 +100,14 @@ class Sessions:
         return [*self.some(session_id, kept), *(entry for entry in path if entry.kind == Kind.MESSAGE)]
 
     def some(self, session_id: str, ids: Sequence[int]) -> list[Entry]:
-        found = {}
+        found: dict[int, Entry] = {}
         for start in range(0, len(ids), _AT_ONCE):
             part = ids[start : start + _AT_ONCE]
             sql = f"SELECT {_ENTRY} FROM session_entries WHERE session_id = ? AND id IN ({', '.join('?' * len(part))})"
             found |= {row[0]: _entry(row) for row in self._database.read(sql, session_id, *part)}
         return [found[id_] for id_ in ids if id_ in found]
 
-    def save(
-        self, old: Record, new: Record, added: Sequence[Entry] = (), dequeued: Collection[str] = ()
-    ) -> Written:
+    def save(self, old: Record, new: Record, added: Sequence[Entry] = (), dequeued: Collection[str] = ()) -> Written:
         """All of it, or none if the session is no longer at `old`. So no entry follows one that was not stored."""
         session = new.session
         state = json.dumps(new.state) if new.state is not old.state or not old.revision else None
@@ -140,6 +139,10 @@ class Sessions:
             transaction.execute("DELETE FROM sessions WHERE id = ?", (session_id,))
 
         return self._database.submit(change)
+
+    def queued_ids(self, session_id: str) -> list[str]:
+        sql = "SELECT id FROM session_queue WHERE session_id = ? ORDER BY position"
+        return [id_ for (id_,) in self._database.read(sql, session_id)]
 
     def queue(self, session_id: str) -> list[tuple[str, str, dict[str, Any]]]:
         """The id, kind and data of each message that waits, oldest first."""

@@ -21,12 +21,15 @@ from pepe.supervisor.tools.tool import RESULT_CHARACTERS, BuiltinTool, Output, T
 _SHORTEST_LIMIT = 400
 _NOT_RUN = "Cancelled before it ran."
 
+Keep = Callable[[ToolResult], None]
+
 
 @dataclass(frozen=True)
 class Toolbox:
     """`rewrite` is given each result before the model is. If it raises, the turn ends.
 
-    `restore` turns the arguments that the model wrote into those that the tool is given.
+    `restore` turns the arguments that the model wrote into those that the tool is given. `stored` returns once the
+    session has all that came before, so that no call runs of which a crash would leave no record.
     """
 
     tools: Mapping[str, Tool]
@@ -35,14 +38,24 @@ class Toolbox:
     taint: Taint
     rewrite: Callable[[str], Awaitable[str]]
     restore: Callable[[str, dict[str, Any]], dict[str, Any]]
+    stored: Callable[[], Awaitable[None]]
 
     @property
     def specs(self) -> list[ToolSpec]:
         return [tool.spec for tool in self.tools.values()]
 
-    async def run(self, calls: Sequence[Call], room: int = RESULT_CHARACTERS) -> list[ToolResult]:
-        """Run one response's calls in order. Their results share `room` characters."""
+    async def run(
+        self, calls: Sequence[Call], room: int = RESULT_CHARACTERS, keep: Keep | None = None
+    ) -> list[ToolResult]:
+        """Run one response's calls in order. Their results share `room` characters, and go to `keep` as they come."""
         emit, results = self.ctx.slots.caller.emit, []
+
+        def give(result: ToolResult) -> None:
+            results.append(result)
+            if keep:
+                keep(result)
+            emit(result)
+
         # The model wrote all of these before it saw any of their results.
         taint = self.taint.sources
         for position, call in enumerate(calls):
@@ -50,6 +63,7 @@ class Toolbox:
             emit(ToolCall(call.id, call.name, call.arguments))
             self.ctx.result_limit = max(min(room // (len(calls) - position), RESULT_CHARACTERS), _SHORTEST_LIMIT)
             try:
+                await self.stored()
                 try:
                     run = await self._admit(call, taint)
                     if_cancelled = "Cancelled; the outcome is unknown."
@@ -59,14 +73,13 @@ class Toolbox:
                 text = await self._present(output)
             except (asyncio.CancelledError, PepeError) as ending:
                 said = f"Withheld. {ending}" if isinstance(ending, PepeError) else if_cancelled
-                emit(ToolResult(call.id, call.name, said, True, elapsed_ms(began)))
+                give(ToolResult(call.id, call.name, said, True, elapsed_ms(began)))
                 for skipped in calls[position + 1 :]:
                     emit(ToolCall(skipped.id, skipped.name, skipped.arguments))
-                    emit(ToolResult(skipped.id, skipped.name, _NOT_RUN, True, 0.0))
+                    give(ToolResult(skipped.id, skipped.name, _NOT_RUN, True, 0.0))
                 raise
             room -= len(text)
-            results.append(ToolResult(call.id, call.name, text, output.error, elapsed_ms(began)))
-            emit(results[-1])
+            give(ToolResult(call.id, call.name, text, output.error, elapsed_ms(began)))
         return results
 
     async def refusal(self, name: str, arguments: dict[str, Any], taint: frozenset[Outside]) -> str | None:

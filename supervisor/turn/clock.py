@@ -24,9 +24,10 @@ def time_note(config: Config, at: float) -> str:
 
 
 def with_times(messages: Sequence[Message]) -> list[Message]:
-    return [
-        {**message, "content": f"{message['content']}\n\n{message[SENT]}"}
-        if SENT in message and isinstance(message.get("content"), str)
-        else message
-        for message in messages
-    ]
+    return [_with_time(message) if SENT in message else message for message in messages]
+
+
+def _with_time(message: Message) -> Message:
+    if isinstance(content := message.get("content"), list):
+        return {**message, "content": [*content, {"type": "text", "text": message[SENT]}]}
+    return {**message, "content": f"{content}\n\n{message[SENT]}"} if isinstance(content, str) else message

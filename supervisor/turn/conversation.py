@@ -1,93 +1,295 @@
-"""Turns in a stored session, which belongs to one agent and is open in one place at a time."""
+"""Turns in a stored session. Every surface that keeps a conversation comes through here."""
 
 import asyncio
 import dataclasses
-import hashlib
-from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
-
-from filelock import FileLock, Timeout
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
 
 from pepe.protocol.errors import PepeError, UsageError
-from pepe.protocol.events import Emit
+from pepe.protocol.events import Emit, Event, Notice, ToolResult
 from pepe.protocol.messages import Message
-from pepe.supervisor.config.view import Agent
+from pepe.protocol.text import well_formed
+from pepe.sandbox.tasks import to_the_end
+from pepe.supervisor.config.view import Agent, Connection
+from pepe.supervisor.models.tokens import estimate
+from pepe.supervisor.sessions import branches, lock, stored
+from pepe.supervisor.sessions.aborting import Aborted as Aborted
+from pepe.supervisor.sessions.aborting import Work, Works
+from pepe.supervisor.sessions.journal import Journal
+from pepe.supervisor.sessions.keeping import Keeper, SessionKeeper
+from pepe.supervisor.sessions.marks import SHELL
+from pepe.supervisor.sessions.queue import Delivery, Queue, Queued
+from pepe.supervisor.sessions.said import Said
 from pepe.supervisor.sessions.state import SessionState
+from pepe.supervisor.sessions.stored import new_key as new_key
+from pepe.supervisor.sessions.tree import Role, Tree
+from pepe.supervisor.sessions.upgrade import upgrade
 from pepe.supervisor.slots.services import Services
 from pepe.supervisor.store.sessions import Session
+from pepe.supervisor.turn.by_hand import call_tool
 from pepe.supervisor.turn.request import TurnRequest, TurnResult
-from pepe.supervisor.turn.run import run_turn
+from pepe.supervisor.turn.run import run_compaction, run_turn
+from pepe.supervisor.turn.state import fixed_chain
 
-_LONGEST_KEY = 200
+_COMMAND_MS = 3_600_000
 
 
 class AgentRemoved(UsageError):
     """No further turn can run in the session."""
 
 
+async def open_session(services: Services, agent: Agent, key: str) -> "Conversation":
+    """The agent's session of this key, new or resumed. All who have it open in this process share one object."""
+    session = stored.session_of(agent, key)
+    talk = services.conversations.get(session.id) or Conversation(services, agent, session)
+    services.conversations[session.id] = talk
+    await talk.refresh()
+    return talk
+
+
 class Conversation:
+    """`entered` is given each of the user's messages as it is stored."""
+
     def __init__(self, services: Services, agent: Agent, session: Session) -> None:
+        self.session = session
+        self.entered: Callable[[Said], None] | None = None
+        self.journal = Journal(services.sessions, session)
         self._services = services
         self._agent = agent
-        self._session = session
-        stored, self._branch = services.sessions.load(session)
-        self.state = SessionState.from_json(stored, self.messages) if stored else SessionState()
+        self._queue = Queue(services.sessions, session.id)
+        self._works = Works()
+        self._in_line = asyncio.Lock()
+
+    @property
+    def agent(self) -> Agent:
+        if (agent := self._services.file.current().find_same(self._agent)) is None:
+            raise AgentRemoved(f"The agent {self._agent.handle} was removed, so nothing was sent.")
+        self._agent = agent
+        return agent
 
     @property
     def messages(self) -> list[Message]:
-        return [entry.message for entry in self._branch]
+        return self.journal.messages
 
-    async def turn(self, request: TurnRequest, emit: Emit) -> TurnResult:
-        """A turn that fails or is cancelled adds no message."""
-        if (agent := self._services.file.current().find_same(self._agent)) is None:
-            raise AgentRemoved(f"The agent {self._agent.handle} was removed, so nothing was sent.")
-        self._agent, session = agent, self._session
-        # By id, so that it follows a rename and never reaches a namesake.
-        request = dataclasses.replace(
-            request,
-            agent=session.agent_id,
-            project=session.project_id,
-            session_key=session.key,
-            session=self.state,
-            history=self.messages,
-        )
-        messages = request.history
-        try:
-            result = await run_turn(self._services, request, emit)
-            messages = result.messages
-        finally:
-            if not messages:  # the verdict was on a message that is not kept
-                self.state.triaged, self.state.model = False, None
-            await self._save(messages)
-            if self.state.ended:
-                await self.start_afresh()
+    @property
+    def state(self) -> SessionState:
+        return self.journal.state
+
+    @property
+    def running(self) -> bool:
+        """In this process. While it is, whatever is queued will be taken, or handed back."""
+        return self._works.running
+
+    async def send(self, request: TurnRequest, emit: Emit) -> TurnResult:
+        """A turn for the prompt, and then one for each message that is queued. Returns the last."""
+        async with self._works.begin(request.said) as work:
+            async with self._turn_to_write(emit):
+                result = await self._turn(request, emit, request.said, work)
+            return await self._drain(request, emit) or result
+
+    async def retry(self, request: TurnRequest, emit: Emit) -> TurnResult:
+        """Go on with a turn that was cut off, or else answer the last message anew, on a branch of its own."""
+        self._refuse_if_running()
+        async with self._works.begin():
+            async with self._turn_to_write():
+                tree = await self._tree()
+                leaf, said = branches.retry_point(tree)
+                await branches.move(self._services.sessions, self.journal, tree, leaf)
+                result = await self._turn(dataclasses.replace(request.saying(said), again=True), emit, None)
+            return await self._drain(request, emit) or result
+
+    async def compact(self, request: TurnRequest, emit: Emit, focus: str = "") -> bool:
+        """Whether anything changed. `focus` is what the summary should dwell on."""
+        self._refuse_if_running()
+        async with self._works.begin():
+            async with self._turn_to_write():
+                leaf, keeper = self.journal.record.leaf, SessionKeeper(self.journal, self._queue, None, _nobody)
+                if self.messages:
+                    await run_compaction(self._services, self._own(request, keeper), focus, emit)
+                changed = self.journal.record.leaf != leaf
+            await self._drain(request, emit)
+            return changed
+
+    async def shell(self, request: TurnRequest, command: str, emit: Emit, *, keep: bool) -> ToolResult:
+        """The user's own command, in the agent's sandbox. With `keep` the model sees it, after any running turn."""
+        async with self._works.begin(takes_queue=False):
+            arguments = {"command": command, "timeout_ms": _COMMAND_MS}
+            result = await call_tool(self._services, self._own(request), "bash", arguments, emit)
+        if keep:
+            text = well_formed(f"I ran this command myself:\n$ {command}\n{result.output}")
+            async with self._turn_to_write(emit):
+                self._own(request)
+                mark = {"command": well_formed(command), "failed": result.error}
+                self.journal.add({"role": "user", "content": text, SHELL: mark})
         return result
 
+    async def queue(self, said: Said, delivery: Delivery) -> None:
+        await self._queue.put(said, delivery)
+
+    def queued(self) -> list[Queued]:
+        return self._queue.waiting()
+
+    async def dequeue(self) -> list[Said]:
+        """Take back what waits. That of a turn in another process is left to it."""
+        if not self._in_line.locked() and lock.is_held(self._services.file.home, self.session):
+            return []
+        return await self._queue.take_back()
+
+    async def abort(self) -> list[Said]:
+        """Stop the stream and the tools. Returns all that the user said and that has not entered the conversation."""
+        return [*await self._works.abort(), *await self.dequeue()]
+
+    async def refresh(self) -> None:
+        if not self._in_line.locked():
+            async with self._in_line:
+                await self.journal.refresh()
+
+    async def tree(self) -> Tree:
+        await self.refresh()
+        await self.journal.flushed()
+        record = self._services.sessions.record(self.session.id) or self.journal.record
+        return await stored.read_tree(self._services.file.home, self._services.sessions, record)
+
+    async def go_to(self, entry: int) -> Said | None:
+        """A user's message is left out of the branch, and returned."""
+        async with self._idle():
+            return await self._go_to(await self._tree(), entry)
+
+    async def undo(self) -> Said:
+        async with self._idle():
+            tree = await self._tree()
+            if (entry := branches.last_said(tree, tree.record.leaf, Role.USER, Role.SHELL)) is None:
+                raise UsageError("There is nothing to undo.")
+            said = await self._go_to(tree, entry)
+        assert said
+        return said
+
+    async def fork(self, entry: int | None, key: str) -> tuple["Conversation", Said | None]:
+        """A new session with the branch up to this entry, or with the active branch."""
+        self._refuse_if_running()
+        tree = await self.tree()
+        leaf, said = (tree.record.leaf, None) if entry is None else branches.destination(tree, entry)
+        other = await open_session(self._services, self.agent, key)
+        async with other._idle():
+            if other.journal.record.entries:
+                raise UsageError(f"There is a session {key!r} already. Choose another key.")
+            other.journal.origin = {"folder": tree.record.folder, "source": tree.record.source}
+            branches.copy(tree, leaf, other.journal)
+            await other.journal.stored()
+            await other.journal.refresh(anyway=True)
+        return other, said
+
     async def start_afresh(self) -> None:
-        await asyncio.wrap_future(self._services.sessions.keep_state(self._session))
-        self.state = SessionState()
-        await self._save([])
+        async with self._idle():
+            branches.start_afresh(self.journal)
 
-    async def _save(self, messages: Sequence[Message]) -> None:
-        # A harness may have rewritten earlier messages, and then the conversation branches off there.
-        pairs = enumerate(zip(self.messages, messages, strict=False))
-        same = next((at for at, (old, new) in pairs if old != new), min(len(self._branch), len(messages)))
-        kept = self._branch[:same]
-        written = self._services.sessions.save(
-            self._session, self.state.to_json(messages), kept[-1].id if kept else None, messages[same:]
+    async def choose_model(self, name: str | None) -> None:
+        if name:
+            self._services.file.current().connection(name, self.agent.project)
+        async with self._idle():
+            self.state.chosen_model = name
+
+    def gauge(self, request: TurnRequest) -> tuple[Connection | None, int]:
+        """The model that a turn would ask first, unless model_select has its say, and the conversation's size."""
+        config, chain = self._services.file.current(), None
+        with suppress(PepeError):
+            chain = fixed_chain(config, self.agent, request.model or self.state.chosen_model, self.state.model)
+            chain = chain or config.chain(self.agent)
+        return chain[0] if chain else None, estimate(self.messages)
+
+    async def _drain(self, request: TurnRequest, emit: Emit) -> TurnResult | None:
+        result = None
+        while self._queue.waiting():
+            async with self._turn_to_write(emit):
+                for first in self._queue.waiting()[:1]:
+                    result = await self._turn(request.saying(first.said), emit, first)
+        return result
+
+    async def _turn(
+        self, request: TurnRequest, emit: Emit, pending: Said | Queued | None, work: Work | None = None
+    ) -> TurnResult:
+        def entered(said: Said) -> None:
+            if work:
+                work.unsent = None
+            (self.entered or _nobody)(said)
+
+        def follow(event: Event) -> None:
+            keeper.observe(event)
+            emit(event)
+
+        keeper = SessionKeeper(self.journal, self._queue, pending, entered)
+        try:
+            return await run_turn(self._services, self._own(request, keeper), follow)
+        except BaseException as error:
+            keeper.cut_off(cancelled=isinstance(error, asyncio.CancelledError))
+            raise
+        finally:
+            if not self.messages:  # the verdict was on a message that is not kept
+                self.state.triaged, self.state.model = False, None
+            if self.state.ended:
+                branches.start_afresh(self.journal)
+            try:
+                await to_the_end(self.journal.flushed())
+            finally:
+                keeper.release()
+
+    def _own(self, request: TurnRequest, keeper: Keeper | None = None) -> TurnRequest:
+        agent = self.agent
+        self.journal.origin = {"folder": request.folder and well_formed(str(request.folder)), "source": request.source}
+        return dataclasses.replace(
+            request,
+            agent=agent.id,
+            project=agent.project.id,
+            session_key=self.session.key,
+            session=self.state,
+            history=self.messages,
+            model=request.model or self.state.chosen_model,
+            keeper=keeper or Keeper(),
         )
-        self._branch = [*kept, *await asyncio.wrap_future(written)]
+
+    @asynccontextmanager
+    async def _turn_to_write(self, emit: Emit | None = None) -> AsyncIterator[None]:
+        """With `emit` this waits for a turn elsewhere. Without, it raises Busy."""
+
+        def waiting() -> None:
+            assert emit
+            emit(Notice("Waiting for a turn that another process is running in this session."))
+
+        journal = self.journal
+        async with self._in_line, lock.held(self._services.file.home, self.session, waiting if emit else None):
+            await journal.refresh()
+            try:
+                upgrade(journal)
+                journal.close_calls()
+                if journal.state.ended:
+                    branches.start_afresh(journal)
+                yield
+            finally:
+                journal.save_state()
+                # The lock must outlast the writes, or the next holder would not see them.
+                await to_the_end(journal.flushed())
+            await journal.stored()
+
+    @asynccontextmanager
+    async def _idle(self) -> AsyncIterator[None]:
+        self._refuse_if_running()
+        async with self._turn_to_write():
+            yield
+
+    def _refuse_if_running(self) -> None:
+        if self.running:
+            raise lock.Busy(self.session)
+
+    async def _tree(self) -> Tree:
+        await self.journal.stored()
+        record = self.journal.record
+        return await asyncio.to_thread(lambda: Tree(record, self._services.sessions.entries(record)))
+
+    async def _go_to(self, tree: Tree, entry: int) -> Said | None:
+        leaf, said = branches.destination(tree, entry)
+        await branches.move(self._services.sessions, self.journal, tree, leaf)
+        return said
 
 
-@asynccontextmanager
-async def conversation(services: Services, agent: Agent, key: str) -> AsyncIterator[Conversation]:
-    """The agent's session of this key, new or resumed."""
-    if not (key.strip() and key.isprintable() and len(key) <= _LONGEST_KEY):
-        raise UsageError(f"A session's key has 1 to {_LONGEST_KEY} printable characters. Choose another.")
-    session_id, home = hashlib.sha256(f"{agent.id}\n{key}".encode()).hexdigest()[:32], services.file.home
-    try:
-        held = FileLock(home.make(home.locks) / f"session-{session_id}.lock").acquire(blocking=False)
-    except Timeout:
-        raise PepeError(f"The session {key!r} of {agent.handle} is open elsewhere. Close it, or use another.") from None
-    with held:
-        yield Conversation(services, agent, Session(session_id, agent.project.id, agent.id, key))
+def _nobody(said: Said) -> None:
+    """For when no surface wants to know."""

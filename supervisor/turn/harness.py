@@ -62,6 +62,7 @@ async def _pinned_code(slots: Occupancy, plugin: str) -> HarnessCode:
 async def _supervise(turn: Turn, plugin: str, code: HarnessCode, messages: list[Message], timeout_ms: int) -> Result:
     handle, outcome = TurnHandle(turn, plugin), concurrent.futures.Future[Result]()
     opts = {"on_event": handle.on_event, "timeout_ms": timeout_ms, "cwd": str(turn.slots.place.cwd)}
+    await turn.request.keeper.stored()
     given = await turn.path.for_harness(messages)
     turn.path.vouch_for([*messages, *given])
     arguments = handle.agent, copy.deepcopy(given), opts

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from pepe.protocol.context import UsageTier
 from pepe.protocol.errors import PepeError, ToolError
 from pepe.protocol.events import AssistantDelta, Event, Notice
-from pepe.protocol.messages import Message, text_of
+from pepe.protocol.messages import Message, public, text_of
 from pepe.protocol.slots import AgentInfo, WrongShape, message_list
 from pepe.protocol.text import well_formed
 from pepe.supervisor.models.reply import Call
@@ -95,7 +95,7 @@ class TurnHandle:
         self._do(self.flush)
         cleaned = self._cleaned(messages)
         reply = self._wait(lambda: self._turn.call_model(cleaned, tools=tools))
-        self._do(lambda: self._turn.path.vouch_for([reply.message]))
+        self._do(lambda: self._turn.keep(copy.deepcopy(reply.message)))
         self._problems.update({call.id: call.problem for call in reply.calls if call.problem})
         return reply.message
 
@@ -120,14 +120,15 @@ class TurnHandle:
             Call(call["id"], call["function"]["name"], call["function"]["arguments"], self._problems.get(call["id"]))
             for call in message.get("tool_calls") or ()
         ]
-        results = [result_message(result) for result in self._wait(lambda: self._turn.run_tools(calls))]
+        ran = self._wait(lambda: self._turn.run_tools(calls, lambda result: self._turn.keep(result_message(result))))
+        results = [public(result_message(result)) for result in ran]
         given = self._wait(lambda: self._turn.path.for_harness(results))
         self._do(lambda: self._turn.path.vouch_for([*results, *given]))
         return given
 
     def compact(self, messages: list[Message]) -> list[Message]:
         cleaned, window = self._cleaned(messages), self._wait(self._turn.window)
-        return self._wait(lambda: window.fit(cleaned))
+        return self._wait(lambda: window.fit(cleaned))[0]
 
     def _cleaned(self, messages: list[Message]) -> list[Message]:
         return self._wait(lambda: self._turn.path.cleaned(message_list(messages)))

@@ -1,11 +1,12 @@
 """The builtin harness: ask the model, run the tools that it calls, and again, until it answers."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
-from pepe.protocol.events import Assistant, AssistantDelta, ToolResult
+from pepe.protocol.events import Assistant, AssistantDelta, Steered, ToolResult
 from pepe.protocol.messages import Message
 from pepe.protocol.text import reminder
 from pepe.supervisor.models.reply import Call
+from pepe.supervisor.sessions.marks import PASSING
 from pepe.supervisor.skills import learning
 from pepe.supervisor.slots.exchanges import note
 from pepe.supervisor.turn.repeats import STOP_AT, WARN_AT, Repeats
@@ -26,9 +27,11 @@ async def run_loop(turn: Turn, transcript: list[Message]) -> tuple[str, Stop]:
     context, repeats = list(transcript), Repeats()
     lessons = learning.Learning() if learning.is_on(turn.slots.caller.agent, turn.toolbox.tools) else None
 
-    def add(*messages: Message) -> None:
-        transcript.extend(messages)
-        context.extend(messages)
+    def add(message: Message, *, keep: bool = True) -> None:
+        transcript.append(message)
+        context.append(message)
+        if keep:
+            turn.keep(message)
 
     def stop(why: Stop, text: str = "") -> tuple[str, Stop]:
         turn.emit(AssistantDelta(_STOP_NOTES[why]))
@@ -38,21 +41,44 @@ async def run_loop(turn: Turn, transcript: list[Message]) -> tuple[str, Stop]:
         return content, why
 
     for _ in range(turn.slots.caller.agent.entry.max_iterations or DEFAULT_ITERATIONS):
+        while said := turn.request.keeper.steering():
+            add(await turn.hear(said), keep=False)
+            turn.emit(Steered(said.text))
+            repeats = Repeats()
         reply = await turn.next_reply(context)
         add(reply.message)
         if not reply.calls:
             return reply.text, Stop.ANSWERED
-        results = await turn.run_tools(reply.calls)
-        rounds, messages = repeats.rounds(reply.calls, results), [result_message(result) for result in results]
-        if rounds == WARN_AT:
-            messages[-1]["content"] += f"\n{reminder(_WARNING)}"
-        add(*messages)
+        results, rounds = await _run_calls(turn, reply.calls, repeats, add)
         if lessons:
             _learn(lessons, reply.calls, results, context)
         if rounds == STOP_AT:
-            context.append(note(_LAST_WORD))
+            context.append(_passing(_LAST_WORD))
             return stop(Stop.REPEATING, (await turn.next_reply(context, tools=False)).text)
     return stop(Stop.MAX_ITERATIONS)
+
+
+async def _run_calls(
+    turn: Turn, calls: Sequence[Call], repeats: Repeats, add: Callable[[Message], None]
+) -> tuple[list[ToolResult], int]:
+    """Each result is added as it comes. Also returns how often this step has come round."""
+    results: list[ToolResult] = []
+    rounds = 0
+
+    def keep(result: ToolResult) -> None:
+        nonlocal rounds
+        results.append(result)
+        message = result_message(result)
+        if len(results) == len(calls) and (rounds := repeats.rounds(calls, results)) == WARN_AT:
+            message["content"] += f"\n{reminder(_WARNING)}"
+        add(message)
+
+    await turn.run_tools(calls, keep)
+    return results, rounds
+
+
+def _passing(text: str) -> Message:
+    return {**note(text), PASSING: True}
 
 
 def _learn(
@@ -64,4 +90,4 @@ def _learn(
     if before and before != lessons.note:
         context[:] = [message for message in context if message.get("content") != reminder(before)]
     if lessons.note and all(message.get("content") != reminder(lessons.note) for message in context):
-        context.append(note(lessons.note))
+        context.append(_passing(lessons.note))

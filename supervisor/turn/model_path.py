@@ -15,7 +15,6 @@ from pepe.supervisor.permissions.taint import Taint
 from pepe.supervisor.plugins.enabling import hooks_of, plugin_hooks_of
 from pepe.supervisor.plugins.requests import Caller
 from pepe.supervisor.privacy.errors import RedactionRequired
-from pepe.supervisor.privacy.texts import texts_of
 from pepe.supervisor.privacy.tokens import each_text
 from pepe.supervisor.privacy.vault import Vault
 from pepe.supervisor.slots.exchanges import prompt_length
@@ -102,8 +101,7 @@ class ModelPath:
     def vouch_for(self, messages: Sequence[Message]) -> None:
         """These have passed the hooks, or a model wrote them, so `cleaned` can leave them as they are."""
         if names := tuple(self.hooks.redacting.enabled):
-            known = self.vault.cleaned.setdefault(names, {})
-            known.update((text, text) for message in messages for _, text in texts_of(message) if text not in known)
+            self.vault.vouch(names, messages)
 
     def stream(self) -> RestoredStream | None:
         """For one reply's deltas. None if they hold nothing to restore."""

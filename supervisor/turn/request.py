@@ -8,6 +8,7 @@ from pathlib import Path
 from pepe.protocol.messages import Message
 from pepe.supervisor.permissions.person import Person
 from pepe.supervisor.permissions.taint import Outside
+from pepe.supervisor.sessions.keeping import Keeper
 from pepe.supervisor.sessions.relay import Relay
 from pepe.supervisor.sessions.said import Said
 from pepe.supervisor.sessions.state import SessionState
@@ -45,6 +46,9 @@ class TurnRequest:
     images: Sequence[str] = ()
     """URLs, `data:` ones too, that go with the prompt."""
     typed: str | None = None
+    keeper: Keeper = field(default_factory=Keeper)
+    again: bool = False
+    """The prompt is in the history already, and the turn goes on from the history's end."""
 
     @property
     def said(self) -> Said:
@@ -57,7 +61,7 @@ class TurnRequest:
 
 @dataclass(frozen=True)
 class TurnResult:
-    """`messages` is the whole conversation after the system prompt, whatever compaction left out of the requests."""
+    """`messages` is the history and all that the turn added, whatever compaction left out of the requests."""
 
     run_id: str
     content: str

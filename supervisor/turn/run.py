@@ -3,10 +3,11 @@
 import asyncio
 import dataclasses
 import time
+from collections.abc import Awaitable, Callable
 
 from pepe.protocol.errors import PepeError, UsageError
 from pepe.protocol.events import Done, Emit, Error, ignore
-from pepe.protocol.messages import Message
+from pepe.protocol.messages import Message, text_of
 from pepe.protocol.slots import BUILTIN, HARNESS, MODEL_SELECT
 from pepe.protocol.text import well_formed
 from pepe.protocol.tools import is_listed
@@ -16,7 +17,6 @@ from pepe.supervisor.slots.exchanges import prompt_length
 from pepe.supervisor.slots.occupancy import elapsed_ms
 from pepe.supervisor.slots.services import Services
 from pepe.supervisor.tools.registry import listed_by
-from pepe.supervisor.turn import clock
 from pepe.supervisor.turn.loop import run_loop
 from pepe.supervisor.turn.prompt import system_prompt
 from pepe.supervisor.turn.request import Stop, TurnRequest, TurnResult
@@ -24,13 +24,32 @@ from pepe.supervisor.turn.state import Turn, begin, caller_for, occupancy
 from pepe.supervisor.turn.trace import Recorder
 from pepe.supervisor.turn.triage import triage
 
+Outcome = tuple[str, Stop, list[Message]]
+
 
 async def run_turn(services: Services, request: TurnRequest, on_event: Emit = ignore) -> TurnResult:
     """Events end with `done` or `error`. Cancelling the task stops the model, workers and commands."""
+    return await _recorded(services, request, on_event, _run)
+
+
+async def run_compaction(services: Services, request: TurnRequest, focus: str, on_event: Emit) -> None:
+    """Compact the history now. Like a turn, that is traced, and is refused past a budget."""
+
+    async def compact(turn: Turn) -> Outcome:
+        context = await _so_far(turn)
+        await turn.compact(context, focus and await turn.hooks.text("inbound", well_formed(focus)))
+        return "", Stop.ANSWERED, context
+
+    await _recorded(services, dataclasses.replace(request, prompt=f"/compact {focus}".strip()), on_event, compact)
+
+
+async def _recorded(
+    services: Services, request: TurnRequest, on_event: Emit, work: Callable[[Turn], Awaitable[Outcome]]
+) -> TurnResult:
     request = dataclasses.replace(request, prompt=well_formed(request.prompt))
     config = services.file.current()
     agent = config.agent(request.agent, request.project)
-    if not request.prompt.strip():
+    if not (request.prompt.strip() or request.images):
         raise UsageError("The prompt is empty.")
     check_options(config, agent, request)
     request.session.bind(agent)
@@ -42,7 +61,8 @@ async def run_turn(services: Services, request: TurnRequest, on_event: Emit = ig
         slots.warm()
         turn = await begin(slots, request)
         await _admit(turn)
-        content, stop, messages = await _run(turn)
+        content, stop, messages = await work(turn)
+        await request.keeper.stored()
     except asyncio.CancelledError:
         await recorder.finish(Error("The turn was cancelled.", cancelled=True))
         raise
@@ -78,21 +98,27 @@ async def _admit(turn: Turn) -> None:
     )
 
 
-async def _run(turn: Turn) -> tuple[str, Stop, list[Message]]:
+async def _so_far(turn: Turn) -> list[Message]:
+    """The system prompt and the history, which a hook that was enabled meanwhile has now seen."""
+    prompt, history = await system_prompt(turn), await turn.path.cleaned(turn.request.history)
+    if redacting := turn.hooks.redacting.enabled:
+        turn.request.keeper.replace(history, ", ".join(redacting))
+    return [{"role": "system", "content": prompt}, *history]
+
+
+async def _run(turn: Turn) -> Outcome:
     slots, request = turn.slots, turn.request
     memory.index_if_changed(slots)
-    prompt, said = await system_prompt(turn), await turn.hooks.text("inbound", request.prompt)
-    await triage(turn, said)
-    messages = [
-        {"role": "system", "content": prompt},
-        *await turn.path.cleaned(request.history),
-        {"role": "user", "content": said, clock.SENT: clock.time_note(slots.caller.config, time.time())},
-    ]
+    messages = await _so_far(turn)
+    if not request.again:
+        messages.append(await turn.hear(request.said))
+        await triage(turn, text_of(messages[-1]))
     choice, began = slots.choice(HARNESS), time.perf_counter()
     if choice.plugin:
         from pepe.supervisor.turn.harness import run_harness
 
         content, messages = await run_harness(turn, choice.plugin, messages, choice.timeout_ms.value)
+        request.keeper.settle(messages[prompt_length(messages) :], choice.plugin)
         return content, Stop.ANSWERED, messages
     try:
         async with asyncio.timeout(choice.timeout_ms.value / 1000):
@@ -101,5 +127,4 @@ async def _run(turn: Turn) -> tuple[str, Stop, list[Message]]:
         remedy = "`pepe slot timeout harness 2h` raises it"
         raise PepeError(f"The turn was stopped at its limit of {choice.timeout_ms.value} ms; {remedy}.") from None
     slots.services.plugins.health.answered((BUILTIN, HARNESS.name, slots.caller.agent.project.id), elapsed_ms(began))
-    turn.path.vouch_for(messages[prompt_length(messages) :])
     return content, stop, messages

@@ -3,6 +3,7 @@
 import asyncio
 import dataclasses
 import os
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -11,6 +12,7 @@ from pepe.protocol.errors import ConfigError, PepeError, UsageError
 from pepe.protocol.events import Assistant, AssistantDelta, Emit, Notice, ToolResult
 from pepe.protocol.messages import Message
 from pepe.protocol.slots import AgentInfo
+from pepe.protocol.text import well_formed
 from pepe.sandbox.command import Place
 from pepe.sandbox.reach import why_not_offered
 from pepe.supervisor.config.view import Agent, Config, Connection
@@ -18,15 +20,19 @@ from pepe.supervisor.models.errors import ContextOverflow, ModelError
 from pepe.supervisor.models.reply import Call, Reply
 from pepe.supervisor.models.tokens import estimate, estimate_tools
 from pepe.supervisor.permissions.gate import Gate
+from pepe.supervisor.permissions.taint import Outside
 from pepe.supervisor.plugins.requests import Caller
+from pepe.supervisor.sessions.marks import FAILED, OUTSIDE, TYPED
+from pepe.supervisor.sessions.said import Said
 from pepe.supervisor.slots import memory, model_select
+from pepe.supervisor.slots.exchanges import prompt_length
 from pepe.supervisor.slots.occupancy import Occupancy
-from pepe.supervisor.slots.rolling import Rolling
+from pepe.supervisor.slots.rolling import Micro
 from pepe.supervisor.slots.services import Services
 from pepe.supervisor.tools.registry import listed_by, tools_of
 from pepe.supervisor.tools.tool import RESULT_CHARACTERS, ToolContext
-from pepe.supervisor.tools.toolbox import Toolbox
-from pepe.supervisor.turn.clock import with_times
+from pepe.supervisor.tools.toolbox import Keep, Toolbox
+from pepe.supervisor.turn import clock
 from pepe.supervisor.turn.hooks import Hooks
 from pepe.supervisor.turn.model_path import ModelPath
 from pepe.supervisor.turn.request import TurnRequest
@@ -58,17 +64,50 @@ class Turn:
         """The turn's model chain and its size. model_select is asked on the first need, so once at most."""
         if self._window is None:
             chain = await self._select_chain()
-            rolling, micro = Rolling(self.request.session.summary), self.slots.caller.agent.entry.micro_compaction
-            self._window = Window(self.slots, self.path, chain, estimate_tools(self.toolbox.specs), rolling, micro)
+            micro = Micro() if self.slots.caller.agent.entry.micro_compaction else None
+            self._window = Window(self.slots, self.path, chain, estimate_tools(self.toolbox.specs), micro)
         return self._window
+
+    async def hear(self, said: Said) -> Message:
+        """Take a user's message through the hooks and into the session."""
+        for source in said.outside:
+            if all(outside.source != source for outside in self.toolbox.taint.sources):
+                self.toolbox.taint.add(Outside(source))
+        text = await self.hooks.text("inbound", given := well_formed(said.text))
+        images = [{"type": "image_url", "image_url": {"url": url}} for url in said.images]
+        message = {
+            "role": "user",
+            "content": [{"type": "text", "text": text}, *images] if images else text,
+            clock.SENT: clock.time_note(self.slots.caller.config, time.time()),
+        }
+        # What a hook has taken out of the text is not kept in another key.
+        if said.shown != said.text and text == given:
+            message[TYPED] = well_formed(said.shown)
+        if said.outside:
+            message[OUTSIDE] = list(said.outside)
+        self.path.vouch_for([message])
+        self.request.keeper.asked(message)
+        return message
+
+    def keep(self, message: Message) -> None:
+        """For what a model wrote, or a tool's result that has passed the hooks."""
+        self.path.vouch_for([message])
+        self.request.keeper.add(message)
+
+    async def compact(self, context: list[Message], focus: str | None = None) -> None:
+        """In place, and in the session."""
+        context[:], by = await (await self.window()).fit(context, focus)
+        if by:
+            self.request.keeper.replace(context[prompt_length(context) :], by)
 
     async def call_model(self, messages: Sequence[Message], *, tools: bool = True, stream: bool = True) -> Reply:
         """The reply's `text` is what the user is shown. Its `message` stays as the model wrote it."""
+        await self.request.keeper.stored()
         window, live = await self.window(), stream and not self.hooks.rewrite_text
         reply = await self.path.complete(
             Purpose.TURN,
             window.chain,
-            with_times(messages),
+            clock.with_times(messages),
             tools=self.toolbox.specs if tools else (),
             stream=live,
             temperature=self.slots.caller.agent.entry.temperature,
@@ -86,34 +125,31 @@ class Turn:
 
     async def next_reply(self, context: list[Message], *, tools: bool = True) -> Reply:
         """Compact `context` in place as needed, and ask the model."""
-        window = await self.window()
-        context[:] = await window.fit(context)
+        await self.compact(context)
         retries = _OVERFLOW_RETRIES
         while True:
             try:
                 return await self.call_model(context, tools=tools)
             except ContextOverflow as error:
-                window.refused(context)
-                shorter = await window.fit(context) if retries else context
-                if estimate(shorter) >= estimate(context):
+                (await self.window()).refused(context)
+                size = estimate(context)
+                if retries:
+                    await self.compact(context)
+                if estimate(context) >= size:
                     advice = "Nothing more can be compacted: shorten the prompt, or use fewer tools or a larger model."
                     raise ModelError(error.connection, error.reason, advice) from error
-                context[:], retries = shorter, retries - 1
+                retries -= 1
 
-    async def run_tools(self, calls: Sequence[Call]) -> list[ToolResult]:
-        results = await self.toolbox.run(calls, self._window.result_characters if self._window else RESULT_CHARACTERS)
+    async def run_tools(self, calls: Sequence[Call], keep: Keep | None = None) -> list[ToolResult]:
+        room = self._window.result_characters if self._window else RESULT_CHARACTERS
+        results = await self.toolbox.run(calls, room, keep)
         if any(call.name in _MAY_WRITE_MEMORY for call in calls):
             memory.index_if_changed(self.slots)
         return results
 
     def fixed_chain(self) -> list[Connection] | None:
-        """What the caller or triage has chosen. model_select is then not asked."""
-        config, agent, simple = self.slots.caller.config, self.slots.caller.agent, self.request.session.model
-        if self.request.model:
-            return [config.connection(self.request.model, agent.project)]
-        if simple and config.find_connection(simple, agent.project):
-            return config.chain(dataclasses.replace(agent, entry=agent.entry.model_copy(update={"model": simple})))
-        return None
+        caller = self.slots.caller
+        return fixed_chain(caller.config, caller.agent, self.request.model, self.request.session.model)
 
     async def _select_chain(self) -> list[Connection]:
         caller = self.slots.caller
@@ -128,8 +164,18 @@ class Turn:
         raise ConfigError("No model is configured. Run `pepe setup`, or set OPENAI_API_KEY or OPENROUTER_API_KEY.")
 
 
+def fixed_chain(config: Config, agent: Agent, exact: str | None, simple: str | None) -> list[Connection] | None:
+    """What the caller or triage has chosen. model_select is then not asked."""
+    if exact:
+        return [config.connection(exact, agent.project)]
+    if simple and config.find_connection(simple, agent.project):
+        return config.chain(dataclasses.replace(agent, entry=agent.entry.model_copy(update={"model": simple})))
+    return None
+
+
 def result_message(result: ToolResult) -> Message:
-    return {"role": "tool", "tool_call_id": result.id, "content": result.output}
+    message: Message = {"role": "tool", "tool_call_id": result.id, "content": result.output}
+    return {**message, FAILED: True} if result.error else message
 
 
 def caller_for(config: Config, agent: Agent, request: TurnRequest, emit: Emit) -> Caller:
@@ -166,7 +212,8 @@ async def begin(slots: Occupancy, request: TurnRequest) -> Turn:
     for outside in request.outside:
         taint.add(outside)
     ctx = ToolContext(slots, request.person, taint, request.session, request.relay)
-    toolbox = Toolbox(tools, ctx, gate, taint, partial(path.hooks.text, "tool_result"), path.arguments_for)
+    rewrite = partial(path.hooks.text, "tool_result")
+    toolbox = Toolbox(tools, ctx, gate, taint, rewrite, path.arguments_for, request.keeper.stored)
     return Turn(request, slots, toolbox, path)
 
 

@@ -1,7 +1,7 @@
 """Keeping what is sent within the model's context window."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 
 from pepe.protocol.events import Compaction
 from pepe.protocol.messages import Message
@@ -9,9 +9,10 @@ from pepe.protocol.slots import BUILTIN
 from pepe.supervisor.config.view import Connection
 from pepe.supervisor.models.reply import Reply
 from pepe.supervisor.models.tokens import estimate
-from pepe.supervisor.slots import compaction
+from pepe.supervisor.sessions.marks import SUMMARY
+from pepe.supervisor.slots import compaction, rolling
+from pepe.supervisor.slots.compaction import Compacted
 from pepe.supervisor.slots.occupancy import Answered, Occupancy
-from pepe.supervisor.slots.rolling import Rolling
 from pepe.supervisor.slots.summary import Ask
 from pepe.supervisor.turn.model_path import ModelPath
 from pepe.supervisor.usage.accounts import Purpose
@@ -29,8 +30,7 @@ class Window:
     path: ModelPath
     chain: Sequence[Connection]
     tool_tokens: int
-    rolling: Rolling = field(default_factory=Rolling)
-    micro: bool = False
+    micro: rolling.Micro | None = None
     _scale: float = 1.0
     _refused_at: int | None = None
     _retry_above: int = 0
@@ -69,36 +69,37 @@ class Window:
     async def _complete(self, messages: Sequence[Message], max_tokens: int) -> Reply:
         return await self.path.complete(Purpose.SUMMARY, self.chain, messages, max_tokens=max_tokens)
 
-    async def compact(self, messages: list[Message], room: int) -> Answered[compaction.Compacted]:
-        """The answer of the compaction slot."""
+    async def compact(self, messages: list[Message], room: int, focus: str | None = None) -> Answered[Compacted]:
+        """The answer of the compaction slot. With a `focus`, even an empty one, the builtin acts at any size."""
+        emit = self.slots.caller.emit
 
         async def builtin() -> list[Message]:
+            if focus is not None:
+                return await rolling.on_request(replace(self._ask, focus=focus), messages, room, emit)
             if self.micro:
-                return await self.rolling.micro(self._ask, messages, self.room, self.capacity, self.slots.caller.emit)
-            return await self.rolling.at_once(self._ask, messages, room, self.slots.caller.emit)
+                return await self.micro.fit(self._ask, messages, self.room, self.capacity, emit)
+            return await rolling.at_once(self._ask, messages, room, emit)
 
-        def meanwhile() -> list[Message]:
-            return self.rolling.so_far(messages)
+        return await compaction.compact(self.slots, messages, self.chain, room, builtin)
 
-        return await compaction.compact(self.slots, messages, self.chain, room, builtin, meanwhile)
-
-    async def fit(self, messages: list[Message]) -> list[Message]:
-        """The messages to send next. The list given is not changed."""
+    async def fit(self, messages: list[Message], focus: str | None = None) -> tuple[list[Message], str | None]:
+        """The messages to send next, and who changed them, if anyone did. The list given is not changed."""
         emit, room = self.slots.caller.emit, max(self.room, self._retry_above)
-        answered = await self.compact(messages, room)
+        answered = await self.compact(messages, room, focus)
         fitted, by = answered.value.messages, answered.plugin or BUILTIN
         if answered.plugin:
             if answered.value.added_text and (outside := self.slots.outside(answered.plugin)):
                 self.path.hooks.taint.add(outside)
             if estimate(fitted) > max(self.capacity, self._retry_above):
                 # What the plugin left cannot be sent at all.
-                fitted, by = await Rolling().at_once(self._ask, fitted, room, emit), BUILTIN
-        size = estimate(fitted)
-        if fitted != messages:
+                fitted, by = await rolling.at_once(self._ask, fitted, room, emit), BUILTIN
+        size, changed = estimate(fitted), fitted != messages
+        if changed:
             emit(Compaction(by, estimate(messages), size))
+            self.path.vouch_for([message for message in fitted if message.get(SUMMARY)])
         if size > room:
             # Trying again at every step would cost a model call each time, for the same result.
             self._retry_above = size + room // 4
-        elif fitted != messages:
+        elif changed:
             self._retry_above = 0
-        return fitted
+        return fitted, by if changed else None

@@ -17,6 +17,7 @@ from pepe.supervisor.demo.scripted_model import ScriptedModel
 from pepe.supervisor.plugins import catalog, source
 from pepe.supervisor.slots.status import status
 from pepe.supervisor.turn.by_hand import call_slot, call_tool
+from pepe.supervisor.turn.conversation import open_session
 from pepe.supervisor.turn.request import TurnRequest
 from pepe.supervisor.turn.run import run_turn
 
@@ -88,6 +89,17 @@ class Rig:
 
     async def run(self, prompt="go", **request):
         return await run_turn(self.services, TurnRequest(prompt, **request), self.events.append)
+
+    async def session(self, key="k", history=()):
+        """A stored session of the default agent, with `history` added to it."""
+        talk = await open_session(self.services, self.services.file.current().agent(None), key)
+        for message in history:
+            talk.journal.add(message)
+        await talk.journal.stored()
+        return talk
+
+    async def send(self, prompt="go", key="k", history=(), **request):
+        return await (await self.session(key, history)).send(TurnRequest(prompt, **request), self.events.append)
 
     async def slot(self, name, arguments=None, **request):
         return await call_slot(

@@ -7,9 +7,8 @@ import pytest
 from pepe.protocol.events import ignore
 from pepe.protocol.messages import NOTE
 from pepe.supervisor.models.errors import ModelError
-from pepe.supervisor.sessions.state import RollingSummary
 from pepe.supervisor.slots.exchanges import note
-from pepe.supervisor.slots.rolling import Rolling
+from pepe.supervisor.slots.rolling import Micro, at_once, on_request
 from pepe.supervisor.slots.summary import Ask
 
 pytestmark = pytest.mark.anyio
@@ -51,7 +50,8 @@ class Talk:
         said = [message for message in sent[1:] if not message.get(NOTE)]
         assert request in said
         assert said[-len(newest) :] == newest
-        rest = said[said[0] is request :]
+        # The first may be a request that stayed while the steps after it were folded.
+        rest = said[said[0]["role"] == "user" :]
         assert rest == self.messages[len(self.messages) - len(rest) :]
         calls = [call["id"] for message in said for call in message.get("tool_calls", ())]
         assert calls == [message["tool_call_id"] for message in said if message["role"] == "tool"]
@@ -60,20 +60,22 @@ class Talk:
 @pytest.mark.parametrize("micro", [True, False])
 async def test_nothing_is_lost_no_call_is_parted_and_the_request_and_newest_step_are_sent(micro):
     for seed in range(40):
-        talk, summary = Talk(seed), RollingSummary()
+        talk, kept = Talk(seed), [PROMPT]
         for _ in range(12):
             newest = [request := talk.say("user")]
-            context, rolling, began = [PROMPT, *talk.messages], Rolling(summary), len(talk.messages) - 1
+            context, turn, began = [*kept, request], Micro(), len(talk.messages) - 1
             for steps_left in reversed(range(talk.random.choice([1, 1, 2, 6]))):
                 if micro:
-                    context = await rolling.micro(talk.ask, context, ROOM, CAPACITY, ignore)
+                    context = await turn.fit(talk.ask, context, ROOM, CAPACITY, ignore)
                 else:
-                    context = await rolling.at_once(talk.ask, context, ROOM, ignore)
+                    context = await talk.random.choice([at_once, on_request])(talk.ask, context, ROOM, ignore)
                 talk.check(context, request, newest)
                 if steps_left:
                     newest = talk.step()
                     context = [*context, *newest, *[note("A note")] * (talk.random.random() < 0.3)]
-            talk.say("assistant")
+            context.append(talk.say("assistant"))
             if talk.random.random() < 0.1:  # The turn is undone.
                 del talk.messages[began:]
+            else:
+                kept = context
         assert talk.folds

@@ -4,7 +4,6 @@ import pytest
 
 from pepe.protocol.errors import PepeError
 from pepe.supervisor.demo.scripted_model import Raw, Status, call
-from pepe.supervisor.sessions.state import SessionState
 from support.rig import EXAMPLES, untimed
 
 pytestmark = pytest.mark.anyio
@@ -53,11 +52,11 @@ async def test_above_it_the_middle_is_summarised_and_both_ends_stay_word_for_wor
 
 async def test_a_summary_serves_later_turns_until_the_window_fills_again(rig):
     model(rig, *["ok"] * 3)
-    first = await rig.run("one", history=history(40), session=(session := SessionState()))
-    second = await rig.run("two", history=first.messages, session=session)
+    await rig.send("one", history=history(40))
+    await rig.send("two")
     before, after = sent(rig)
     assert (after[: len(before)], len(summaries(rig))) == (before, 1)
-    await rig.run("three", history=[*second.messages, *history(20, word="more")], session=session)
+    await rig.send("three", history=history(20, word="more"))
     assert summaries(rig)[1].startswith("Summary so far:\nTHE SUMMARY")
     assert f"user: {history(1)[0]['content']}" not in summaries(rig)[1]
 
@@ -177,10 +176,9 @@ async def test_micro_compaction_waits_for_the_window_to_fill(rig):
 async def test_micro_compaction_folds_exactly_the_oldest_exchange_each_turn(rig):
     versions = (f"SUMMARY {number}" for number in range(9))
     micro(rig, call("read_file", path="a"), "one", "two", "three", summary=lambda body: next(versions))
-    session, messages = SessionState(), history(40)
+    talk = await rig.session(history=(earlier := history(40)))
     for _ in range(3):
-        messages = (await rig.run(history=messages, session=session)).messages
-    earlier = history(40)
+        await rig.send()
     assert summaries(rig) == [
         f"{before}user: {earlier[at]['content']}\n\nassistant: {earlier[at + 1]['content']}"
         for at, before in (
@@ -193,7 +191,8 @@ async def test_micro_compaction_folds_exactly_the_oldest_exchange_each_turn(rig)
     assert "SUMMARY 2" in first["content"]
     assert first["content"].endswith(earlier[6]["content"])
     assert rest[:33] == earlier[7:]
-    assert messages[:40] == earlier
+    tree = await talk.tree()
+    assert [entry.data for entry in tree.path(tree.record.leaf)[:40]] == earlier
     assert {body.get("max_tokens") for body in rig.model.requests if is_summary(body)} == {400}
 
 
@@ -207,22 +206,21 @@ async def test_micro_compaction_folds_the_steps_of_one_long_turn(rig):
     for number in range(12):
         (rig.workspace / str(number)).write_text(f"file {number} " + "text " * 600)
     micro(rig, *(call("read_file", path=str(number)) for number in range(12)), "ok", "later")
-    session = SessionState()
-    result = await rig.run("read them all", session=session)
+    await rig.send("read them all")
     assert [text.count("tool: ") for text in summaries(rig)] == [1] * len(summaries(rig)) != []
     assert all(untimed(messages[1]["content"]).endswith("read them all") for messages in sent(rig))
     assert "file 0 " not in str(sent(rig)[-1])
     assert "file 11 " in str(sent(rig)[-1])
-    await rig.run("and now", history=result.messages, session=session)
+    await rig.send("and now")
     assert "file 0 " not in summaries(rig)[-1]
     assert "file 11 " in str(sent(rig)[-1])
 
 
 async def test_micro_compaction_leaves_the_latest_turns_word_for_word_after_a_large_one(rig):
     micro(rig, *(f"answer {number}" for number in range(4)))
-    session, messages = SessionState(), history(2, words=2200)
+    await rig.session(history=history(2, words=2200))
     for number in range(4):
-        messages = (await rig.run(f"question {number}", history=messages, session=session)).messages
+        await rig.send(f"question {number}")
     assert "THE SUMMARY" in str(sent(rig)[-1])
     assert all(f"question {number}" in str(sent(rig)[-1]) for number in range(4))
     assert "question" not in str(summaries(rig))
@@ -231,9 +229,9 @@ async def test_micro_compaction_leaves_the_latest_turns_word_for_word_after_a_la
 async def test_a_fold_that_takes_too_long_keeps_the_summary_so_far(rig):
     answers = iter(["THE SUMMARY"])
     micro(rig, "one", "two", summary=lambda body: next(answers, Raw([], then="hang")))
-    first = await rig.run(history=history(40), session=(session := SessionState()))
+    await rig.send(history=history(40))
     rig.configure(slot_timeouts_ms={"compaction": 200})
-    await rig.run(history=first.messages, session=session)
+    await rig.send()
     assert "THE SUMMARY" in sent(rig)[-1][1]["content"]
     assert history(1)[0]["content"] not in [message["content"] for message in sent(rig)[-1]]
 
@@ -247,12 +245,12 @@ async def test_a_fold_that_takes_too_long_is_not_waited_for_at_every_step(rig):
     assert len(rig.of("notice")) == 1
 
 
-async def test_a_running_summary_of_another_history_is_not_used(rig):
+async def test_a_summary_holds_for_its_own_branch_alone(rig):
     micro(rig, "ok", "ok")
-    session = SessionState()
-    await rig.run(history=history(40), session=session)
-    await rig.run(history=history(4, word="other"), session=session)
-    assert sent(rig)[-1][1:-1] == history(4, word="other")
+    await rig.send(history=history(40))
+    await (await rig.session()).go_to(4)
+    await rig.send()
+    assert sent(rig)[-1][1:-1] == history(4)
 
 
 async def test_a_failed_fold_loses_nothing_and_is_not_tried_at_every_step(rig):

@@ -1,0 +1,77 @@
+"""Messages that wait for a running turn. They are stored, so that neither a crash nor a surface loses them."""
+
+import asyncio
+import dataclasses
+import os
+from collections.abc import Collection
+from dataclasses import dataclass
+from enum import StrEnum
+
+from pepe.protocol.errors import UsageError
+from pepe.supervisor.sessions.said import Said
+from pepe.supervisor.store.sessions import Sessions
+
+MOST = 100
+
+
+class Delivery(StrEnum):
+    STEER = "steer"
+    """After the current response and all its tool calls."""
+    FOLLOW_UP = "follow_up"
+    """When the agent has nothing left to do."""
+
+
+@dataclass(frozen=True)
+class Queued:
+    id: str
+    delivery: Delivery
+    said: Said
+
+
+class Queue:
+    """What this process does to it shows at once, before the store has it."""
+
+    def __init__(self, sessions: Sessions, session_id: str) -> None:
+        self._sessions = sessions
+        self._session_id = session_id
+        self._known: dict[str, Queued] = {}
+        self._unwritten: dict[str, Queued] = {}
+        self.claimed: set[str] = set()
+        """Those on their way into the conversation or back to the user."""
+
+    def waiting(self) -> list[Queued]:
+        """Steering first, and oldest first."""
+        stored = self._sessions.queued_ids(self._session_id)
+        if any(id_ not in self._known for id_ in stored):
+            rows = self._sessions.queue(self._session_id)
+            self._known = {id_: Queued(id_, Delivery(kind), Said.from_json(data)) for id_, kind, data in rows}
+        else:
+            self._known = {id_: self._known[id_] for id_ in stored}
+        both = self._known | self._unwritten
+        self.claimed &= both.keys()
+        free = (queued for queued in both.values() if queued.id not in self.claimed)
+        return sorted(free, key=lambda queued: queued.delivery is Delivery.FOLLOW_UP)
+
+    async def put(self, said: Said, delivery: Delivery) -> None:
+        if not (said.text.strip() or said.images):
+            raise UsageError("The message is empty.")
+        if len(self.waiting()) >= MOST:
+            raise UsageError(f"{MOST} messages are waiting already, so this one was not queued.")
+        queued = Queued(os.urandom(8).hex(), delivery, said)
+        self._unwritten[queued.id] = queued
+        written = self._sessions.enqueue(self._session_id, queued.id, delivery, dataclasses.asdict(said))
+        stored = asyncio.wrap_future(written)
+        stored.add_done_callback(lambda _: self._unwritten.pop(queued.id))
+        await asyncio.shield(stored)
+
+    async def take_back(self) -> list[Said]:
+        taken = self.waiting()
+        ids: Collection[str] = {queued.id for queued in taken}
+        self.claimed.update(ids)
+        try:
+            if taken:
+                await asyncio.wrap_future(self._sessions.dequeue(ids))
+        except Exception:
+            self.claimed.difference_update(ids)
+            raise
+        return [queued.said for queued in taken]
