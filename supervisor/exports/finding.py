@@ -1,0 +1,43 @@
+"""Finding stored sessions by what a person knows of them."""
+
+import sys
+
+from pepe.protocol.errors import UsageError, suggest
+from pepe.supervisor.exports.heading import agent_of
+from pepe.supervisor.slots.services import Services
+from pepe.supervisor.store.sessions import Record
+from pepe.supervisor.usage.reports import Reports
+
+ID_SHOWN = 12
+_SHORTEST_ID = 8
+_ALL = sys.maxsize
+_NAMED = 10
+
+
+def owned_by(names: Reports, agent: str | None, project: str | None) -> dict[str, str | None]:
+    """Filters for `Sessions.latest`. An agent or a project that was removed goes by its id."""
+    if agent is None and project is None:
+        return {}
+    if project == "":  # likely a script's unset variable, which the config refuses
+        names.config.project(project)
+    selection = names.select(project, agent)
+    return {"project_id": selection.project_id, "agent_id": selection.agent_id}
+
+
+def find(services: Services, name: str, agent: str | None, project: str | None) -> Record:
+    """By its key, or else by the start of its id. This blocks."""
+    names, sessions = Reports(services.accounts.ledger, services.file.current()), services.sessions
+    owner = owned_by(names, agent, project)
+    found = sessions.latest(limit=_ALL, offset=0, session_key=name, **owner) if name.isprintable() else []
+    everyone = [] if found else sessions.latest(limit=_ALL, offset=0, **owner)
+    if not found and len(name) >= _SHORTEST_ID:
+        found = [record for record in everyone if record.session.id.startswith(name.lower())]
+    if len(found) == 1:
+        return found[0]
+    if found:
+        owners = [f"{agent_of(item.session, names)} (id {item.session.id[:ID_SHOWN]})" for item in found]
+        listed = ", ".join(owners[:_NAMED]) + (f" and {len(owners) - _NAMED} more" if owners[_NAMED:] else "")
+        raise UsageError(f"Several agents have a session {name!r}: {listed}. Add --agent, or give the id for the key.")
+    whose = f" of {agent}" if agent else f" in project {project}" if project else ""
+    near = services.secrets.mask(suggest(name, (record.session.key for record in everyone)))
+    raise UsageError(f"There is no session {name!r}{whose}.{near} See `pepe session list`.")
