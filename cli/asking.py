@@ -20,6 +20,21 @@ _LABELS = {
 }
 
 
+def labels(question: Question) -> list[str]:
+    return [_LABELS[answer].format(tool=question.tool, agent=question.agent) for answer in question.answers]
+
+
+def remarks(question: Question) -> list[str]:
+    """Our own lines about why the question is asked."""
+    lines = []
+    if caution := question.caution:
+        lines += [*caution.notes, f"This needs your yes each time: {caution.reason}."]
+    if question.tainted_by:
+        sources = ", ".join(question.tainted_by)
+        lines.append(f"This run has read outside content ({sources}), so earlier approvals do not count in it.")
+    return lines
+
+
 class TerminalPerson:
     def __init__(self, descriptor: int) -> None:
         self._descriptor = descriptor
@@ -43,16 +58,11 @@ class TerminalPerson:
                 text = "(see the change below)"
             # The bar keeps an argument's lines from passing for ours.
             lines.append(f"  | {one_line(name)}: " + text.replace("\n", "\n  |   "))
-        if caution := question.caution:
-            if caution.preview:
-                lines.append("The change:\n  | " + caution.preview.replace("\n", "\n  | "))
-            lines += [*caution.notes, f"This needs your yes each time: {caution.reason}."]
-        if question.tainted_by:
-            sources = ", ".join(question.tainted_by)
-            lines.append(f"This run has read outside content ({sources}), so earlier approvals do not count in it.")
-        labels = [_LABELS[answer].format(tool=question.tool, agent=question.agent) for answer in question.answers]
-        shortcuts = {"y": 0, "yes": 0, "n": len(labels) - 1, "no": len(labels) - 1}
-        picked = await self._menu("\n".join(lines), labels, shortcuts)
+        if question.caution and question.caution.preview:
+            lines.append("The change:\n  | " + question.caution.preview.replace("\n", "\n  | "))
+        last = len(question.answers) - 1
+        shortcuts = {"y": 0, "yes": 0, "n": last, "no": last}
+        picked = await self._menu("\n".join([*lines, *remarks(question)]), labels(question), shortcuts)
         return Answer.DENY if picked is None else question.answers[picked]
 
     async def choose(self, question: str, choices: Sequence[str]) -> str | None:

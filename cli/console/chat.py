@@ -13,7 +13,7 @@ from pepe.cli.console.screen import Screen, Status
 from pepe.cli.console.seat import Seat
 from pepe.cli.console.status import Readings
 from pepe.protocol.errors import PepeError, UsageError, suggest
-from pepe.protocol.events import Event
+from pepe.protocol.events import Event, ToolCall, ToolResult
 from pepe.supervisor.sessions.queue import Delivery, Queued
 from pepe.supervisor.sessions.said import Said
 from pepe.supervisor.turn.conversation import Aborted, Conversation
@@ -39,10 +39,9 @@ class Chat:
         self._tasks: set[asyncio.Task[None]] = set()
         self._in_order = asyncio.Lock()
         self._turn: asyncio.Task[None] | None = None
-        self._steerable = False
-        self._shell: asyncio.Task[None] | None = None
+        self._shells: set[asyncio.Task[None]] = set()
         self._unstored: Said | None = None
-        # What waits for a `!` command or a compaction, neither of which takes from the session's queue.
+        # What waits for a `!` command, which takes nothing from the session's queue.
         self._held: list[tuple[Queued, Step]] = []
 
     @property
@@ -55,7 +54,7 @@ class Chat:
 
     @property
     def busy(self) -> bool:
-        return bool(self._turn or self._shell)
+        return bool(self._turn or self._shells)
 
     @property
     def status(self) -> Status:
@@ -112,18 +111,18 @@ class Chat:
             await self.talk.queue(said, delivery)
         else:
             self._unstored = said
-            await self.work(partial(self.talk.send, self.request.saying(said), self.emit))
+            await self.work(partial(self.talk.send, self.request.saying(said), self.emit), "/retry tries again.")
 
     @property
     def _must_wait(self) -> bool:
-        return not (self._steerable and self.talk.running) if self._turn else bool(self._shell or self._held)
+        return not self.talk.running if self._turn else bool(self._shells or self._held)
 
-    async def work(self, run: Step, *, steerable: bool = True) -> None:
+    async def work(self, run: Step, remedy: str = "") -> None:
         """Set the agent going. At a live screen this returns at once."""
         if not self.screen.live:
             await run()
             return
-        self._turn, self._steerable = self._own(self._see_through(run)), steerable
+        self._turn = self._own(self._see_through(run, remedy))
         await asyncio.sleep(0)  # so that it is under way before the next thing entered is looked at
 
     def emit(self, event: Event) -> None:
@@ -138,10 +137,9 @@ class Chat:
         self.screen.note(f"{talk.agent.handle}, session {talk.session.key}{earlier}. {remark}".rstrip())
         if talk.messages:
             await self.replay()
-        # The queue of a turn that runs elsewhere is not left over.
-        if talk.queued() and not (await talk.tree()).running:
-            self.screen.note("These messages were still queued, and have not been sent.")
-            await self.give_back()
+        if left := await talk.dequeue():
+            self.screen.note("Some messages were still queued, and have not been sent.")
+            self._offer(left)
         if self.screen.live:
             self.readings.forget()
             await self.readings.read(talk, self.request)
@@ -182,36 +180,43 @@ class Chat:
         if not (command := text[1 if keep else 2 :].strip()):
             raise UsageError(f"Write a command after the !, as in `!git status`. {_AS_MESSAGE}")
 
-        async def run() -> None:
-            result = await self.talk.shell(self.request, command, self.emit, keep=keep)
-            self.screen.output(command, result.output, failed=result.error, kept=keep)
+        def show(event: Event) -> None:
+            # Not from what `shell` returns, which waits for a running turn.
+            if isinstance(event, ToolResult):
+                output = event.output.removeprefix("Error: ") if event.error else event.output
+                self.screen.output(command, output, failed=event.error, kept=keep)
+            elif not isinstance(event, ToolCall):
+                self.screen.event(event)
 
+        run = partial(self.talk.shell, self.request, command, show, keep=keep)
         if not self.screen.live:
             await run()
-        elif self._shell:
+        elif self._must_wait:
             self._held.append((Queued("", Delivery.FOLLOW_UP, Said(text)), partial(self._run_shell, text)))
         else:
-            self._shell = self._own(self._see_through(run))
+            self._shells.add(self._own(self._see_through(run)))
             await asyncio.sleep(0)
 
-    async def _see_through(self, run: Step) -> None:
-        task, failed = asyncio.current_task(), False
+    async def _see_through(self, run: Step, remedy: str = "") -> None:
+        task = asyncio.current_task()
+        is_turn = task is self._turn
         try:
             await run()
         except Aborted:
-            return
+            pass  # `_abort` gives the text back
         except Exception as error:
             self._complain(error)
-            failed = True
+            unstored = [self._unstored] if self._unstored else []
+            if remedy and not unstored:
+                self.screen.note(remedy)
+            self._next(partial(self._recover, unstored) if is_turn else self._return_held)
         finally:
-            was_turn = task is self._turn
-            self._turn, self._shell = (None, self._shell) if was_turn else (self._turn, None)
+            self._next(self._release)
+            if is_turn:
+                self._turn = self._unstored = None
+            self._shells -= {task}
             self.readings.refresh()
             self.screen.changed()
-        if failed:
-            self._next(partial(self._recover, self._take_unstored()) if was_turn else self._return_held)
-        elif self._held:
-            self._next(self._release)
 
     async def _recover(self, unstored: list[Said]) -> None:
         self._offer([*unstored, *await self.talk.dequeue()])
@@ -225,13 +230,12 @@ class Chat:
             await self._guarded(step, item.said.text)
 
     async def _abort(self) -> None:
-        turn, shell = self._turn, self._shell
-        if shell:
-            shell.cancel()
-        back = await self.talk.abort() if turn else []
-        await asyncio.gather(*filter(None, (turn, shell)), return_exceptions=True)
-        if shell and shell.cancelled():
-            self.screen.note("The command was stopped.")
+        if not self.busy:
+            return
+        had_turn, back = bool(self._turn), await self.talk.abort()
+        if not had_turn:
+            for waiting in self._shells:  # to store its output, for a turn in another process
+                waiting.cancel()
         self._offer(back)
 
     def _offer(self, back: Iterable[Said]) -> bool:
@@ -245,10 +249,6 @@ class Chat:
         self._unstored = None
         self.screen.said(said.shown)
         self.screen.changed()
-
-    def _take_unstored(self) -> list[Said]:
-        said, self._unstored = self._unstored, None
-        return [said] if said else []
 
     def _next(self, step: Step, text: str = "") -> None:
         async def in_order() -> None:

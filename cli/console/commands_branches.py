@@ -71,4 +71,4 @@ async def compact(chat: "Chat", focus: str) -> None:
         if not await chat.talk.compact(chat.request, chat.emit, focus):
             chat.screen.note("There is too little to compact.")
 
-    await chat.work(run, steerable=False)
+    await chat.work(run)
