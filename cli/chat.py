@@ -12,7 +12,8 @@ from pepe.cli.console import lines
 from pepe.cli.console.chat import Chat
 from pepe.cli.console.seat import Seat, latest_in
 from pepe.cli.options import Allow, ExactModel, ForProject, Network, current_folder, names
-from pepe.cli.running import supervised
+from pepe.cli.running import supervised_here
+from pepe.cli.trust import Trust
 from pepe.protocol.errors import UsageError
 from pepe.supervisor.config.view import Agent
 from pepe.supervisor.slots.services import Services
@@ -29,6 +30,7 @@ def command(
     model: ExactModel = None,
     allow: Allow = None,
     network: Network = False,
+    trust: Trust = None,
 ) -> None:
     """Talk with an agent. The conversation is kept. Without a terminal, each line is a message."""
     if sys.stdin is None:
@@ -53,7 +55,7 @@ def command(
                 if farewell := seat.farewell():
                     terminal.say(farewell)
 
-    supervised(work)
+    supervised_here(work, trust, project)
 
 
 def _latest(services: Services, flags: TurnRequest) -> tuple[Agent, str] | None:

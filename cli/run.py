@@ -24,7 +24,8 @@ from pepe.cli.options import (
 )
 from pepe.cli.reading import INPUT_BYTES, as_text
 from pepe.cli.run_words import Words, check_count, sort_out
-from pepe.cli.running import supervised
+from pepe.cli.running import supervised_here
+from pepe.cli.trust import Trust
 from pepe.cli.watching import Watcher
 from pepe.protocol.errors import UsageError
 from pepe.supervisor.config.home import Home
@@ -43,6 +44,7 @@ def command(
     model: ExactModel = None,
     allow: Allow = None,
     network: Network = False,
+    trust: Trust = None,
     no_context_files: NoContextFiles = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print each event as a line of JSON.")] = False,
     fail_on_fallback: FailOnFallback = False,
@@ -73,7 +75,7 @@ def command(
         if fail_on_fallback:
             watcher.refuse_failures()
 
-    supervised(work)
+    supervised_here(work, trust, project)
 
 
 def _message(words: Words, piped: str, folder: Path | None, home: Home) -> Said:

@@ -2,26 +2,57 @@
 
 import asyncio
 import logging
+import os
 import signal
 import sys
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import TypeVar
 
 from pepe.cli import terminal
 from pepe.cli.options import config_file
+from pepe.supervisor.config.file import ConfigFile
 from pepe.supervisor.core import supervisor
 from pepe.supervisor.slots.services import Services
+from pepe.supervisor.trust.decisions import OWN
 
 T = TypeVar("T")
 
 
 def supervised(work: Callable[[Services], Awaitable[T]]) -> T:
+    return _supervised(work, config_file())
+
+
+def supervised_here(work: Callable[[Services], Awaitable[T]], trust: bool | None, project: str | None) -> T:
+    """With the current folder's .pepe/, if the user trusts it. `trust` and `project` are the command's options."""
+    with _config_here(trust, project) as file:
+        return _supervised(work, file)
+
+
+def _supervised(work: Callable[[Services], Awaitable[T]], file: ConfigFile) -> T:
     async def inside() -> T:
-        async with supervisor(config_file()) as services:
+        async with supervisor(file) as services:
             return await work(services)
 
     terminal.reserve_stdout()
     return interruptible(inside)
+
+
+@contextmanager
+def _config_here(trust: bool | None, project: str | None) -> Iterator[ConfigFile]:
+    file = config_file()
+    # Loaded on need, so that a folder without one costs a single look.
+    if os.path.lexists(OWN):
+        from pepe.cli.trust_question import settle
+
+        if contents := settle(file, folder := Path.cwd(), trust):
+            from pepe.supervisor.trust.loading import loaded
+
+            with loaded(file.home, folder, contents, project, terminal.warn) as file:
+                yield file
+            return
+    yield file
 
 
 def interruptible(work: Callable[[], Awaitable[T]]) -> T:

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from pepe.protocol.folders import folder_of, own_name
 from pepe.protocol.limits import MIB
 from pepe.sandbox.confinement.policy import Policy
 
@@ -43,6 +44,8 @@ class Denials:
         return None
 
     def _grant(self, flag: str) -> str:
+        if folder_of(self.plugin):
+            return f"`pepe plugin grant {own_name(self.plugin)} {flag}`, once you install this folder's plugin,"
         return f"`pepe plugin grant {self.plugin} {flag}`"
 
     def _for_limit(self, text: str) -> str | None:

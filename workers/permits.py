@@ -5,6 +5,7 @@ from typing import Any
 
 from pepe.protocol import limits
 from pepe.protocol.failures import PluginFailure, Reason
+from pepe.protocol.folders import folder_of
 from pepe.sandbox.confinement.system import FOR_PROGRAMS, FOR_SOCKETS
 from pepe.workers import paths
 from pepe.workers.spec import Spec
@@ -16,6 +17,8 @@ def policy_of(spec: Spec, obstacle: str | None) -> dict[str, Any] | None:
         if spec.allow_unconfined:
             return None
         remedy = f"To run it anyway: pepe plugin install {spec.path} --allow-unconfined"
+        if folder_of(spec.plugin):
+            remedy = "A folder's plugin runs only confined"
         raise PluginFailure(Reason.UNCONFINED, f"it cannot be confined here: {obstacle}. {remedy}", at_fault=False)
     access = spec.access
     # Landlock goes by where a path leads, not by its name.

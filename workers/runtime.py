@@ -15,6 +15,7 @@ from typing import Any, NoReturn
 
 from pepe.protocol import limits, wire
 from pepe.protocol.failures import PluginFailure, Reason
+from pepe.protocol.folders import own_name
 from pepe.protocol.signature import BadArguments
 from pepe.protocol.text import clip
 from pepe.sandbox.confinement import kernel
@@ -101,7 +102,8 @@ class _Runtime:
         try:
             if self._load["packages"]:
                 prefer_packages(self._load["packages"])
-            plugin = Plugin(self._load["plugin"], import_plugin(self._load["plugin"], Path(self._load["path"])))
+            name = own_name(self._load["plugin"])
+            plugin = Plugin(name, import_plugin(name, Path(self._load["path"])))
             if self._load["setup"]:
                 self._settle(plugin.setup(self._ctx))
             self._ctx.leave()

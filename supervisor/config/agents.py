@@ -129,7 +129,7 @@ def write_fields(entry: Raw, fields: Mapping[str, Any]) -> None:
 
 def written(file: ConfigFile, agent: Agent) -> Agent:
     """The agent as a change has left it, or as it was if another command has removed it since."""
-    return file.current().find_same(agent) or agent
+    return file.written().find_same(agent) or agent
 
 
 def set_default(draft: Draft, project: Project, key: str, handle: str | None) -> None:

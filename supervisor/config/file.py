@@ -59,15 +59,31 @@ class Draft:
 
 
 class ConfigFile:
-    def __init__(self, home: Home, warn: Callable[[str], None] = lambda text: None) -> None:
+    """`overlay` lays a trusted folder's settings over what `current` gives. A draft never has them."""
+
+    def __init__(
+        self,
+        home: Home,
+        warn: Callable[[str], None] = lambda text: None,
+        overlay: Callable[[Config], Config] = lambda config: config,
+    ) -> None:
         self.home = home
         self._warn = warn
+        self._overlay = overlay
+        self._overlaid: tuple[Config, Config] | None = None
         self._warned: set[str] = set()
         self._good: Config | None = None
         self._stamp: tuple[int, ...] | None = None
 
     def current(self) -> Config:
-        """The config as it is now. Once one has loaded, a broken file gives a warning and the last good one."""
+        """The config that is in force now. What is to be written must come from `written` instead."""
+        written, overlaid = self.written(), self._overlaid
+        if overlaid is None or overlaid[0] is not written:
+            overlaid = self._overlaid = written, self._overlay(written)
+        return overlaid[1]
+
+    def written(self) -> Config:
+        """The file as it is now. Once one has loaded, a broken file gives a warning and the last good one."""
         stamp = self._read_stamp()
         if self._good is None or stamp != self._stamp:
             try:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 
 from pepe.protocol.errors import ConfigError
@@ -17,6 +17,7 @@ class Home:
 
     root: Path
     config: Path
+    _: KW_ONLY
     folder: Path | None = None
     folder_plugins: Mapping[str, str] = field(default_factory=dict, compare=False)
 

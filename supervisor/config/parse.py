@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 from functools import cache
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
@@ -19,6 +19,7 @@ from pepe.protocol.text import one_line, well_formed
 from pepe.supervisor.config.schema import VERSION, Document, Entry
 
 Raw = dict[str, Any]
+E = TypeVar("E", bound=Entry)
 
 _BLANK_BYTES = 1024
 _SLOT_MAPS = ("slots", "slot_timeouts_ms", "slot_on_failure")
@@ -68,11 +69,15 @@ def read_value(data: bytes, what: str) -> Any:
 
 
 def validate(raw: Raw, path: Path) -> Document:
+    return checked(Document, raw, path, VERSION)
+
+
+def checked(kind: type[E], raw: Raw, path: Path, newest: int) -> E:
     version = raw.get("version")
-    if isinstance(version, int) and version > VERSION:
-        raise ConfigError(f"{path} has format version {version}, and this Pepe reads {VERSION}. Upgrade Pepe.")
+    if isinstance(version, int) and version > newest:
+        raise ConfigError(f"{path} has format version {version}, and this Pepe reads {newest}. Upgrade Pepe.")
     try:
-        return Document.model_validate(raw)
+        return kind.model_validate(raw)
     except ValidationError as error:
         problems = [f"{path}: {_explain(problem, raw)}." for problem in error.errors()[:10]]
         # Not chained: pydantic's own message quotes the input, which may hold a key.

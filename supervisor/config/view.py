@@ -25,6 +25,9 @@ NO_DEFAULT = ""
 class Config:
     """Names match in any case, and an id works wherever a name does. No look-up walks other projects' entries."""
 
+    instructions = ""
+    """What a trusted folder's settings add to the system prompt."""
+
     def __init__(self, document: Document, path: Path, environ: Mapping[str, str]) -> None:
         self.document = document
         self.path = path
@@ -43,6 +46,10 @@ class Config:
             self.connections.append(found)
             self._connections[found.name] = found
             self._connections_of[self.project().id] = [found]
+
+    def adjusted(self, agent: Agent) -> Agent:
+        """The agent as it is in force. In a trusted folder that can differ from how it is written."""
+        return agent
 
     def derived_id(self, name: str, project: Project | None = None) -> str:
         """The id of a project, or of an agent in one, that is written without any. The next write stores it.
@@ -75,7 +82,7 @@ class Config:
 
     def _add_agent(self, key: str, entry: AgentEntry) -> Agent:
         project, name = self._owner("agents", key)
-        agent = Agent(entry.id or self.derived_id(name, project), name, project, entry, key)
+        agent = self.adjusted(Agent(entry.id or self.derived_id(name, project), name, project, entry, key))
         self._agents_of.setdefault(project.id, []).append(agent)
         return self._index(self._agents, "agents", agent, agent.handle, agent.id)
 
@@ -145,7 +152,8 @@ class Config:
         """The agent that answers in a project until its first one is added."""
         if self.agents_of(project) or self.named_default(project) is not None:
             return None
-        return Agent(self.derived_id(FIRST_AGENT, project), FIRST_AGENT, project, AgentEntry.model_construct(), None)
+        entry = AgentEntry.model_construct()
+        return self.adjusted(Agent(self.derived_id(FIRST_AGENT, project), FIRST_AGENT, project, entry, None))
 
     def find_default_agent(self, project: Project) -> Agent | None:
         if (named := self.named_default(project)) is not None:

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator
 
 from pepe.protocol.errors import ToolError
+from pepe.protocol.folders import folder_of
 from pepe.protocol.tools import MCP_PLUGIN, server_of
 from pepe.supervisor.config.home import Home
 from pepe.supervisor.config.view import Agent, Config, Project
@@ -61,7 +62,7 @@ async def tools_for(services: Services, project: Project, wanted: str) -> list[s
     config, catalog = services.file.current(), services.catalog
     heard = {name: catalog.servers.last_heard(name, entry, project) for name, entry in config.document.mcp.items()}
     in_use = [name for name, listing in heard.items() if concerns(config, project, listing)]
-    plugins = await catalog.listings(config)
+    plugins = [item for item in await catalog.listings(config) if not folder_of(item.name)]
     open_to_it = [item for item in plugins if concerns(config, project, item) or not _rights(config, item.name)]
     open_to_it += await catalog.servers.listings(config, in_use, project)
     return [*BUILTIN_NAMES, *(tool.name for item in open_to_it for tool in item.offers.tools)]

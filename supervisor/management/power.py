@@ -9,14 +9,14 @@ from pepe.supervisor.tools.registry import listed_by
 
 def require_no_gain(config: Config, caller: Agent, sender: Agent, peer: Agent) -> None:
     """A message can be passed on, so a route also opens every route that leads on from its end."""
-    already = _reached(config, caller).keys() - {peer.id}
-    for other in _reached(config, peer).values():
+    already = reached(config, caller).keys() - {peer.id}
+    for other in reached(config, peer).values():
         if other.id in already or other.id == caller.id or config.may_manage(caller, other):
             continue
-        if edge := _edge(config, other, caller):
+        if gain := edge(config, other, caller):
             who = peer.name if other.id == peer.id else f"{peer.name} can pass messages on to an agent that"
             raise ToolError(
-                f"Sorry, {who} {edge}, so chat cannot open this route. "
+                f"Sorry, {who} {gain}, so chat cannot open this route. "
                 f"The operator can, with `pepe agent route {sender.handle} {peer.handle}`."
             )
 
@@ -39,7 +39,7 @@ def require_unmentioned(config: Config, caller: Agent, name: str) -> None:
         )
 
 
-def _reached(config: Config, start: Agent) -> dict[str, Agent]:
+def reached(config: Config, start: Agent) -> dict[str, Agent]:
     found, pending = {start.id: start}, [start]
     while pending:
         for peer in config.routes(pending.pop()):
@@ -49,7 +49,7 @@ def _reached(config: Config, start: Agent) -> dict[str, Agent]:
     return found
 
 
-def _edge(config: Config, agent: Agent, caller: Agent) -> str | None:
+def edge(config: Config, agent: Agent, caller: Agent) -> str | None:
     """What the agent may do and the caller may not, as a clause."""
     theirs, own = agent.entry, caller.entry
     unasked = {tool for tool in listed_by(agent) if tool not in FREE and covers(theirs.auto_approve, tool)}

@@ -39,7 +39,7 @@ async def get(ctx: ToolContext, config: Config, agent: Agent) -> str:
 
 async def create(ctx: ToolContext, name: str, persona: str) -> str:
     file = ctx.slots.services.file
-    creator = acting(ctx, config := file.current())
+    creator = acting(ctx, config := file.written())
     held = inherited(config, creator)
 
     def guard(now: Config) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 
 from pepe.protocol.errors import PepeError
 from pepe.protocol.events import Emit, Notice
+from pepe.protocol.folders import folder_of
 from pepe.protocol.tools import is_listed
 from pepe.supervisor.config.agents import approve_always
 from pepe.supervisor.config.file import ConfigFile
@@ -39,6 +40,8 @@ class Gate:
         if (tool in FREE and plugin is None) or is_listed(tool, self.allowed):
             return None
         tainted_by = tuple(sorted({item.source for item in taint if plugin is None or item.spares != plugin}))
+        if folder := folder_of(plugin):
+            return await self._folders_refusal(tool, arguments, tainted_by, folder)
         entry = self.agent.entry
         approved = tool in self.session_grants or covers(entry.auto_approve, tool)
         if approved and (not tainted_by or covers(entry.trust_untrusted_content, tool)):
@@ -65,6 +68,25 @@ class Gate:
         question = Question(self.agent.handle, tool, arguments, (Answer.ONCE, Answer.DENY), tainted_by, caution)
         return None if await self.person.approve(question) is Answer.ONCE else _REFUSED.format(tool=tool)
 
+    async def _folders_refusal(
+        self, tool: str, arguments: dict[str, Any], tainted_by: tuple[str, ...], folder: str
+    ) -> str | None:
+        """For a tool of a folder's plugin. The config never approves one, as any folder can have a tool of its name."""
+        grant = f"{tool}@{folder}"
+        if grant in self.session_grants and not tainted_by:
+            return None
+        if self.person is None:
+            return (
+                f"{tool} was refused: a folder's own tool is never pre-approved, and nobody can be asked here. "
+                f"The operator can allow it with `pepe run --allow {tool}`."
+            )
+        answers = (Answer.ONCE, *([Answer.RUN] if tainted_by else []), Answer.SESSION, Answer.DENY)
+        answer = await self.person.approve(Question(self.agent.handle, tool, arguments, answers, tainted_by))
+        if answer is Answer.DENY or answer not in answers:
+            return _REFUSED.format(tool=tool)
+        await self._grant(answer, grant if answer is Answer.SESSION else tool)
+        return None
+
     async def _grant(self, answer: Answer, tool: str) -> None:
         if answer is Answer.RUN:
             self.allowed.add(tool)
@@ -79,6 +101,12 @@ class Gate:
     def _nobody_to_ask(self, tool: str, tainted_by: tuple[str, ...], approved: bool) -> str:
         handle, entry = self.agent.handle, self.agent.entry
         once = f"`pepe run --allow {tool}`"
+        written = self.file.written().find_same(self.agent) if self.file.home.folder else None
+        if written and _approvals(written) != _approvals(self.agent):
+            return (
+                f"{tool} was refused: this folder's .pepe/settings.json narrows what is pre-approved, and nobody can "
+                f"be asked here. The operator can allow it with {once}."
+            )
         if tainted_by:
             cause = f"this run has read outside content ({', '.join(tainted_by)})"
             cause += ", which suspends its pre-approval," if approved else ", it is not pre-approved,"
@@ -92,6 +120,10 @@ class Gate:
             f"{tool} was refused: {cause} and nobody can be asked here. "
             f"The operator can allow it with {once}, or for good with `pepe agent add {handle}{lasting}`."
         )
+
+
+def _approvals(agent: Agent) -> tuple[list[str], bool | list[str]]:
+    return agent.entry.auto_approve, agent.entry.trust_untrusted_content or []
 
 
 def covers(setting: bool | list[str], tool: str) -> bool:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from pepe.protocol.failures import PluginFailure, Reason
+from pepe.protocol.folders import FOLDER_TOOL, folder_of
 from pepe.supervisor.config.file import ConfigFile
 from pepe.supervisor.config.secrets import Secrets
 from pepe.supervisor.config.view import Agent, Project
@@ -131,7 +132,7 @@ class Plugins:
     async def _deliver(self, terms: Terms, spec: Spec, request: Request, caller: Caller) -> tuple[Any, float]:
         fields: dict[str, Any] = {
             "kind": request.kind,
-            "name": request.name,
+            "name": request.name.removeprefix(FOLDER_TOOL) if folder_of(request.plugin) else request.name,
             "args": request.args,
             "agent": caller.info,
         }

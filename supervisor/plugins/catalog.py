@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from pepe.protocol.description import Description
 from pepe.protocol.failures import PluginFailure, Reason
+from pepe.protocol.folders import FOLDER_TOOL, own_name
 from pepe.protocol.hooks import PII_REDACT
 from pepe.protocol.tools import MCP_TOOL, RESERVED_TOOLS, ToolSpec
 from pepe.sandbox.erase import erase
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     from pepe.supervisor.plugins.mcp_catalog import Servers
 
 PATIENCE_SECONDS = 3
+_TOOL_NAME_CHARACTERS = 64
 
 
 @dataclass(frozen=True)
@@ -88,11 +90,26 @@ class Catalog:
         await asyncio.wait([load], timeout=PATIENCE_SECONDS)
         if load.done():
             return load.result()
-        slow = f"it was still loading after {PATIENCE_SECONDS} s; `pepe plugin install {found.path}` waits for it"
+        slow = f"it was still loading after {PATIENCE_SECONDS} s"
+        slow += "" if name in self._home.folder_plugins else f"; `pepe plugin install {found.path}` waits for it"
         return self._failed(found, config, last, PluginFailure(Reason.STARTING, slow))
 
     async def listings(self, config: Config, *, recheck: bool = True) -> list[Listing]:
         """Every plugin, each with only the tools whose names are its own."""
+        if self._home.folder is None:
+            return await self._installed(config, recheck)
+        installed, found = await asyncio.gather(
+            self._installed(config, recheck),
+            asyncio.gather(*(self.listing(name, config, recheck=recheck) for name in self._home.folder_plugins)),
+        )
+        # A folder can put any name with the prefix on an agent's list, so no installed tool may answer to one.
+        offered = (tool.name for item in installed for tool in item.offers.tools)
+        reserved = {name: "of a folder" for name in offered if name.startswith(FOLDER_TOOL)}
+        # These names are claimed in memory only: no installed plugin ever finds one taken.
+        owners: dict[str, str] = {}
+        return [*(_own_tools_only(item, reserved) for item in installed), *(_prefixed(item, owners) for item in found)]
+
+    async def _installed(self, config: Config, recheck: bool) -> list[Listing]:
         names = source.installed(self._home)
         found = await asyncio.gather(*(self.listing(name, config, recheck=recheck) for name in names))
         offered = [(tool.name, item.name) for item in found for tool in item.offers.tools]
@@ -147,6 +164,19 @@ def taken_by(tool: ToolSpec, plugin: str, owners: dict[str, str]) -> str | None:
         return "a builtin tool"
     owner = owners.get(tool.name, plugin)
     return None if owner == plugin else f"the plugin {owner}"
+
+
+def _prefixed(listing: Listing, owners: dict[str, str]) -> Listing:
+    """A folder's plugin, with its tools as the model sees them. They are added to `owners`."""
+    tools, problems = [], list(listing.offers.problems)
+    for tool in listing.offers.tools:
+        if len(name := FOLDER_TOOL + tool.name) > _TOOL_NAME_CHARACTERS:
+            problems.append(f"the tool {tool.name} is off: its name is too long")
+        elif (owner := owners.setdefault(name, listing.name)) != listing.name:
+            problems.append(f"the tool {tool.name} is off: its name belongs to the plugin {own_name(owner)}")
+        else:
+            tools.append(replace(tool, name=name))
+    return replace(listing, offers=replace(listing.offers, tools=tuple(tools), problems=tuple(problems)))
 
 
 def _own_tools_only(listing: Listing, owners: dict[str, str]) -> Listing:

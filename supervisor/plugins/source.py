@@ -11,6 +11,7 @@ from pathlib import Path
 
 from pepe.protocol.errors import UsageError, suggest
 from pepe.protocol.failures import PluginFailure, Reason
+from pepe.protocol.folders import folder_of, own_name
 from pepe.protocol.hooks import PII_REDACT
 from pepe.protocol.slots import BUILTIN
 from pepe.protocol.tools import MCP_PLUGIN
@@ -66,6 +67,9 @@ def require(home: Home, name: str) -> str:
         return path
     if name == PII_REDACT:
         raise UsageError(f"{name} is a builtin hook, and no plugin. See `pepe privacy show`.")
+    if folder_of(name):
+        remedy = "To give it any, install it with `pepe plugin install`, from .pepe/plugins/."
+        raise UsageError(f"{own_name(name)} is a folder's plugin, which has no grants or other terms. {remedy}")
     if name.startswith(MCP_PLUGIN):
         raise UsageError(f"{name!r} names an MCP server, which `pepe mcp` manages. See `pepe mcp list`.")
     raise UsageError(f"No plugin {name!r} is installed.{suggest(name, installed(home))} See `pepe plugin list`.")
@@ -73,6 +77,9 @@ def require(home: Home, name: str) -> str:
 
 def find(home: Home, name: str) -> Source:
     """Raises PluginFailure. This runs before every call, so that an edit takes effect on the next."""
+    if name in home.folder_plugins:
+        base = f"{home.folder}/plugins/{own_name(name)}"
+        return Source(name, f"{base}.py" if os.path.isfile(f"{base}.py") else base, home.folder_plugins[name])
     single = f"{home.root}/plugins/{name}.py"
     try:
         with suppress(FileNotFoundError):

@@ -1,9 +1,9 @@
-"""Which skills there are: a project's own, over the operator's. All of this blocks."""
+"""Which skills there are: a project's own, over the operator's, over a trusted folder's. All of this blocks."""
 
 import os
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 
@@ -27,6 +27,7 @@ class Skill:
     description: str = ""
     hidden: bool = False
     problem: str | None = None
+    of_folder: bool = False
 
     @property
     def is_folder(self) -> bool:
@@ -47,14 +48,24 @@ class Skill:
 
 def visible(home: Home, project: Project) -> list[Skill]:
     """By name. A broken skill of the project's also hides its namesake, which the project chose not to follow."""
-    own = stored(home, project.name)
-    taken = {skill.name for skill in own}
-    return sorted([*own, *(skill for skill in stored(home, None) if skill.name not in taken)], key=lambda s: s.name)
+    found: list[Skill] = []
+    for skills in (stored(home, project.name), stored(home, None), of_folder(home)):
+        taken = {skill.name for skill in found}
+        found += [skill for skill in skills if skill.name not in taken]
+    return sorted(found, key=lambda skill: skill.name)
+
+
+def of_folder(home: Home) -> list[Skill]:
+    """Those of the trusted folder, broken ones too."""
+    return [replace(skill, of_folder=True) for skill in _stored_in(home.folder / "skills", None)] if home.folder else []
 
 
 def stored(home: Home, project: str | None) -> list[Skill]:
     """Those in one folder, broken ones too."""
-    root = home.skills(project)
+    return _stored_in(home.skills(project), project)
+
+
+def _stored_in(root: Path, project: str | None) -> list[Skill]:
     try:
         entries = Folder(root, f"{root}/").entries(limit=MOST * 10)
     except Missing:
