@@ -51,6 +51,9 @@ def fill(body: str, arguments: str) -> str:
         chosen = words[taken]
         text = "".join(word.gap + word.value for word in chosen)[len(chosen[0].gap) :] if chosen else ""
         text = arguments if place["verbatim"] else text
+        # `@$1` names one file, whatever is in its name.
+        if body.endswith("@", 0, place.start()) and len(chosen) == 1 and " " in text and text[0] not in "@\"'":
+            text = f'"{text}"'
         if (size := size + len(text)) > EXPANDED_CHARACTERS:
             raise UsageError(f"With these arguments the template is over {EXPANDED_CHARACTERS:,} characters long.")
         return text

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from pepe.protocol.errors import UsageError
+from pepe.protocol.errors import UsageError, suggest
 from pepe.sandbox.folder import Folder, FolderError, Missing, quoted
 from pepe.supervisor.config.home import Home
 from pepe.supervisor.context.arguments import fill
@@ -46,8 +46,12 @@ def expand_call(line: str, home: Home, folder_prompts: Path | None, note: Callab
     """What `/name arguments` stands for, or None if it calls no template. Raises UsageError for a broken one."""
     if not (call := _CALL.fullmatch(line)):
         return None
-    found = _files(home, folder_prompts, note).get(call[1])
-    return _read(call[1], *found).expand(call[2] or "") if found else None
+    name, files = call[1], _files(home, folder_prompts, note)
+    if name in files:
+        return _read(name, *files[name]).expand(call[2] or "")
+    if near := suggest(name, files):
+        note(f"There is no template {name!r}, so the prompt is sent as it is.{near}")
+    return None
 
 
 def _files(home: Home, folder_prompts: Path | None, note: Callable[[str], None]) -> dict[str, tuple[Folder, str]]:

@@ -27,6 +27,7 @@ from pepe.supervisor.context.templates import TEMPLATE_BYTES, Template, expand_c
         (r"\$1 $100 $HOME $ARGUMENTS_X $1", "a", "$1 $100 $HOME $ARGUMENTS_X a"),
         ("Review.", 'the "big one"', 'Review.\n\nthe "big one"'),
         ("Review $1.", "a.py and be kind", "Review a.py.\n\nand be kind"),
+        ('@$1 @"$1" @$2', "'a b' c", '@"a b" @"a b" @c'),
         ("Review $@.", "", "Review ."),
     ],
 )
@@ -100,3 +101,10 @@ def test_only_a_templates_name_is_a_call(home, prompts):
     (prompts / "t.md").write_text("<$@>")
     calls = ["/t", "/t a\nb", "/etc is full", "/t/x", "say /t"]
     assert [expand_call(line, home, None, pytest.fail) for line in calls] == ["<>", "<a\nb>", None, None, None]
+
+
+def test_a_mistyped_name_is_noted(home, prompts):
+    (prompts / "review.md").write_text("Review.")
+    notes = []
+    assert expand_call("/reviw a", home, None, notes.append) is None
+    assert notes == ["There is no template 'reviw', so the prompt is sent as it is. Did you mean 'review'?"]
