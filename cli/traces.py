@@ -31,6 +31,9 @@ _IN_FULL: dict[str, Callable[[Fields], str]] = {
         f"triage by {event['triage_model']}: {event['verdict']}, so {event['chosen_model'] or 'its own model'} answers"
         + (f" ({event['detail']})" if event["detail"] else "")
     ),
+    "file_changed": lambda event: (
+        f"  changed {event['path']}: +{event['added']} -{event['removed']}\n{event['diff']}".removesuffix("\n")
+    ),
     "hop": lambda event: f"  {event['to']} answers in run {event['run_id']}",
     "tainted": lambda event: f"  outside content from {event['source']}",
     "done": lambda event: f"done: {event['stop']}",

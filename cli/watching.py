@@ -4,7 +4,7 @@ import asyncio
 import json
 import os
 import stat
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -34,6 +34,7 @@ def duration(ms: float) -> str:
 
 # By event type, so that stored events read the same as live ones.
 LINES: dict[str, Callable[[Fields], str]] = {
+    "steered": lambda event: f"user, steering: {event['prompt']}",
     "tool_call": lambda event: f"> {one_line(event['name'], 80)} {_arguments(event)}",
     "tool_denied": lambda event: f"  denied: {event['reason']}",
     "tool_result": lambda event: f"  {one_line(event['output'], 160)} ({duration(event['ms'])})",
@@ -66,7 +67,7 @@ class Watcher:
     _denied: str | None = None
 
     def __call__(self, event: Event) -> None:
-        if isinstance(event, Fallback) or (isinstance(event, PluginFailed) and not _is_tool_error(event)):
+        if isinstance(event, Fallback) or (isinstance(event, PluginFailed) and not is_tool_error(event)):
             self.failures.append(event)
         elif isinstance(event, SlotAnswered):
             self.answered_in_ms = event.ms
@@ -96,12 +97,12 @@ class Watcher:
                 self._answer(event.text)
         elif isinstance(event, Assistant):
             self._end_line()
-            # A harness can stream one thing and return another.
-            if not "".join(self._streamed).rstrip().endswith(event.text.strip()):
+            if not streamed_as(self._streamed, event.text):
                 self._answer(event.text)
                 self._end_line()
             self._streamed.clear()
-        elif event.type in ("done", "error"):
+        # Whoever steered has seen their own words.
+        elif event.type in ("done", "error", "steered"):
             self._end_line()
         elif event.type in LINES:
             fields = event.to_json()
@@ -121,6 +122,11 @@ class Watcher:
             self._answer("\n")
 
 
-def _is_tool_error(event: PluginFailed) -> bool:
+def streamed_as(deltas: Sequence[str], text: str) -> bool:
+    """Whether the deltas have shown this answer. A harness can stream one thing and return another."""
+    return "".join(deltas).rstrip().endswith(text.strip())
+
+
+def is_tool_error(event: PluginFailed) -> bool:
     """Raising is how a tool reports an ordinary error."""
     return event.target.startswith("tool:") and event.reason == Reason.EXCEPTION

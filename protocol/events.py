@@ -186,6 +186,18 @@ class FileSent(Event):
 
 
 @dataclass(frozen=True)
+class FileChanged(Event):
+    """The running call has written a file. `diff` is unified, and may be `truncated`. The counts of lines are whole."""
+
+    type = "file_changed"
+    path: str
+    diff: str
+    added: int
+    removed: int
+    truncated: bool
+
+
+@dataclass(frozen=True)
 class Hooked(Event):
     """A hook has seen a text, or with the stage `context` the messages of a model call."""
 

@@ -42,7 +42,14 @@ _BY_FORMAT = {
     "ipv6": "2001:db8::1",
 }
 _EVENT_FIELDS = {str: "sample", str | None: "sample", int: 1, float: 1.0, bool: False}
-_EVENT_VALUES = {"arguments": "{}", "stop": "answered", "slot": MEMORY.name, "stage": "inbound", "verdict": "simple"}
+_EVENT_VALUES = {
+    "diff": "--- sample\n+++ sample\n@@ -1,1 +1,1 @@\n-tea\n+coffee\n",
+    "arguments": "{}",
+    "stop": "answered",
+    "slot": MEMORY.name,
+    "stage": "inbound",
+    "verdict": "simple",
+}
 # The schema is the plugin's, so it cannot be allowed to ask for a value of any size.
 _LONGEST_TEXT = 1000
 _MOST_VALUES = 1000

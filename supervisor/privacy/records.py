@@ -15,7 +15,7 @@ _NAMES = """
     agent by chosen_model from_ id model name plugin run_id slot stage stop target to triage_model verdict
 """
 _UNMASKED = frozenset(_NAMES.split())
-_KINDS = {"prompt": Kind.OUTSIDE, "output": Kind.OUTSIDE, "arguments": Kind.ARGUMENTS}
+_KINDS = {"prompt": Kind.OUTSIDE, "output": Kind.OUTSIDE, "diff": Kind.OUTSIDE, "arguments": Kind.ARGUMENTS}
 _WITHHELD = "[withheld: it could not be masked]"
 
 

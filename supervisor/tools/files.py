@@ -15,6 +15,7 @@ from pepe.sandbox.reach import Reach
 from pepe.sandbox.spot import Kind, size_text
 from pepe.supervisor.permissions.person import Caution
 from pepe.supervisor.tools import prompt_files
+from pepe.supervisor.tools.file_diffs import Change
 from pepe.supervisor.tools.file_edits import replace_once
 from pepe.supervisor.tools.file_pages import page
 from pepe.supervisor.tools.tool import needs_yes
@@ -46,6 +47,9 @@ class FileContext(Protocol):
 
     @property
     def manages_itself(self) -> bool: ...
+
+    @property
+    def changes(self) -> list[Change]: ...
 
 
 def read_file(ctx: FileContext, path: str, offset: int = 1, limit: int | None = None, column: int = 1) -> str:
@@ -215,13 +219,24 @@ def list_dir(ctx: FileContext, path: str = ".") -> str:
 def _write(ctx: FileContext, path: str, data: bytes) -> str:
     """Returns a sentence for the result, with a space before it, or ""."""
     folder, relative = ctx.reach.resolve(path)
+    before, said = _held(folder, relative), ""
     if folder in ctx.reach.skills:
         change = _skill_write(ctx, path, data)
         _check_agreed(ctx, change.caution)
-        return change.apply()
-    _check_agreed(ctx, _prompt_caution(ctx, path))
-    folder.write(relative, data)
-    return ""
+        said = change.apply()
+    else:
+        _check_agreed(ctx, _prompt_caution(ctx, path))
+        folder.write(relative, data)
+    ctx.changes.append(Change(path, before, data))
+    return said
+
+
+def _held(folder: Folder, relative: str) -> bytes:
+    """Only for the diff, so a file that is missing, too large or unreadable counts as empty."""
+    try:
+        return folder.read(relative, WRITE_BYTES)
+    except ToolError:
+        return b""
 
 
 def _in_skills(ctx: FileContext, path: str) -> bool:

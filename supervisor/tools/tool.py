@@ -3,7 +3,7 @@
 import asyncio
 import inspect
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Protocol, TypeVar
 
@@ -17,6 +17,7 @@ from pepe.supervisor.sessions.relay import Relay
 from pepe.supervisor.sessions.state import SessionState
 from pepe.supervisor.slots import sandbox
 from pepe.supervisor.slots.occupancy import Occupancy
+from pepe.supervisor.tools.file_diffs import Change
 
 RESULT_CHARACTERS = 30_000
 
@@ -36,7 +37,7 @@ class Output:
 class ToolContext:
     """That of one turn. `result_limit` is how many characters of the next result the model will be given.
 
-    `agreed` is what a person has said yes to for the call that is running.
+    `agreed` is what a person has said yes to for the call that is running, and `changes` what that call has written.
     """
 
     slots: Occupancy
@@ -46,6 +47,7 @@ class ToolContext:
     relay: Relay
     result_limit: int = RESULT_CHARACTERS
     agreed: Caution | None = None
+    changes: list[Change] = field(default_factory=list)
     _environment: tuple[Place, dict[str, str]] | None = None
 
     @property
@@ -111,6 +113,7 @@ class BuiltinTool:
         timeout_ms = slots.caller.config.choose(slots.scope, "tool_timeouts_ms", self.spec.name, 0).value
 
         async def run() -> Output:
+            ctx.changes.clear()
             work = (
                 function(ctx, **bound)
                 if inspect.iscoroutinefunction(function)
@@ -121,6 +124,8 @@ class BuiltinTool:
                     result = await work
             except TimeoutError:
                 return Output(f"{self.spec.name} was stopped at its limit of {timeout_ms} ms.", error=True)
+            while ctx.changes:
+                slots.caller.emit(await asyncio.to_thread(ctx.changes.pop(0).event, slots.services.secrets.mask))
             return result if isinstance(result, Output) else Output(result)
 
         return run

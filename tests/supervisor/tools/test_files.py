@@ -41,7 +41,7 @@ def ctx(tmp_path):
     folders = [tmp_path / name for name in ("cwd", "ws", "common", "command-home")]
     for folder in folders:
         folder.mkdir()
-    return SimpleNamespace(reach=Reach(Place("a_1", *folders)), result_limit=1000)
+    return SimpleNamespace(reach=Reach(Place("a_1", *folders)), result_limit=1000, changes=[])
 
 
 @pytest.fixture

@@ -1,0 +1,1 @@
+"""How the console draws a conversation: from events and entries to styled lines. Nothing here does I/O."""
