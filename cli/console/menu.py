@@ -1,0 +1,138 @@
+"""A numbered menu: what it lists, and what each key does to it."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+
+from prompt_toolkit.keys import Keys
+
+from pepe.cli.console.keyboard import ESCAPE
+
+# How long the keyboard must rest before a question takes keys, without a draft and with one.
+_REST_SECONDS, _DRAFTING_REST_SECONDS = 0.3, 1.0
+_PAGE = 10
+_MOVES: dict[str, int] = {
+    **dict.fromkeys((Keys.Up, Keys.ControlP, Keys.BackTab), -1),
+    **dict.fromkeys((Keys.Down, Keys.ControlN, Keys.Tab), 1),
+    Keys.PageUp: -_PAGE,
+    Keys.PageDown: _PAGE,
+    Keys.Home: -(10**9),
+    Keys.End: 10**9,
+}
+
+
+class Menu:
+    """`rows` are the indexes of the labels that are listed, and `at` is the highlighted place among them."""
+
+    def __init__(self, heading: str, labels: Sequence[str], at: int | None, escape: str) -> None:
+        self.heading, self.labels, self.at, self.escape = heading, labels, at, escape
+        self.rows: Sequence[int] = range(len(labels))
+        self.filter = ""
+        self.ready = True
+        self.answer: asyncio.Future[int | None] = asyncio.get_running_loop().create_future()
+
+    @property
+    def hint(self) -> str:
+        how = f"1-{len(self.labels)} or ↑↓ Enter" if len(self.labels) <= 9 else "↑↓ or a number, Enter"
+        return f"Esc to {self.escape} · {how} · type to filter"
+
+    def drawn(self) -> None:
+        """The menu is on the screen."""
+
+    def typing(self) -> None:
+        """A key is about to be handled, by the menu if it is ready and else by the editor."""
+
+    def press(self, key: str) -> str | None:
+        """None if the menu used the key. Else it is the editor's, after the text that is returned."""
+        if key == Keys.BracketedPaste:
+            return ""
+        if self._steer(key):
+            return None
+        if not self.filter and len(self.labels) <= 9 and (number := self._numbered(key)) is not None:
+            self.close(number)
+        elif key in (Keys.Backspace, Keys.ControlU):
+            self._narrow(self.filter[:-1] if key == Keys.Backspace else "")
+        elif len(key) == 1:
+            self._narrow(self.filter + key)
+        return None
+
+    def close(self, answer: int | None) -> None:
+        if not self.answer.done():
+            self.answer.set_result(answer)
+
+    def _steer(self, key: str) -> bool:
+        if key in _MOVES:
+            self.at = max(0, min(len(self.rows) - 1, (-1 if self.at is None else self.at) + _MOVES[key]))
+        elif key == ESCAPE:
+            self.close(None)
+        elif key == Keys.Enter and self.at is not None and self.rows:
+            self.close(self.rows[self.at])
+        else:
+            return False
+        return True
+
+    def _numbered(self, text: str) -> int | None:
+        number = int(text) if text.isascii() and text.isdigit() and len(text) < 10 else 0
+        return number - 1 if 1 <= number <= len(self.labels) else None
+
+    def _narrow(self, text: str) -> None:
+        words, number = text.casefold().split(), self._numbered(text)
+        folded = enumerate(map(str.casefold, self.labels))
+        found = [row for row, label in folded if row != number and all(word in label for word in words)]
+        self.filter, self.rows, self.at = text, found if number is None else [number, *found], 0
+
+
+class Prompt(Menu):
+    """A menu that the agent opens, maybe in the middle of a word. Keys that were meant for the draft go there.
+
+    It takes keys only once the keyboard has rested. Since a writer also rests, beside a draft no single key answers:
+    nothing is highlighted, a digit only highlights, and if more text follows the digit was text too.
+    """
+
+    def __init__(
+        self,
+        heading: str,
+        labels: Sequence[str],
+        escape: str,
+        drafting: Callable[[], bool],
+        changed: Callable[[], None],
+    ) -> None:
+        super().__init__(heading, labels, None, escape)
+        self.ready = False
+        self._drafting, self._changed = drafting, changed
+        self._rest: asyncio.TimerHandle | None = None
+        self._digit = ""
+        self.answer.add_done_callback(lambda _: self.typing())
+
+    @property
+    def hint(self) -> str:
+        if not self.ready:
+            return "Keys go to your draft until you pause" if self._drafting() else ""
+        how = "or ↑↓, then Enter" if self._drafting() else "or ↑↓ Enter"
+        return f"Esc to {self.escape} · 1-{len(self.labels)} {how} · Ctrl-C aborts the turn"
+
+    def drawn(self) -> None:
+        if not self.ready and not self._rest:
+            seconds = _DRAFTING_REST_SECONDS if self._drafting() else _REST_SECONDS
+            self._rest = asyncio.get_running_loop().call_later(seconds, self._rested)
+
+    def typing(self) -> None:
+        if self._rest:
+            self._rest.cancel()
+            self._rest = None
+
+    def press(self, key: str) -> str | None:
+        digit, self._digit = self._digit, ""
+        if self._steer(key):
+            return None
+        if digit or (number := self._numbered(key)) is None:
+            self.ready, self.at = False, None
+            return digit
+        if self._drafting():
+            self.at, self._digit = number, key
+        else:
+            self.close(number)
+        return None
+
+    def _rested(self) -> None:
+        self.ready, self.at = True, None if self._drafting() else 0
+        self._changed()
