@@ -57,6 +57,17 @@ def test_a_template_is_called_and_piped_input_stays_text(pepe, scripted, tmp_pat
     )
 
 
+def test_a_folders_template_needs_trust_and_its_instructions_do_not(pepe, scripted):
+    model = scripted("ok", "ok")
+    (prompts := pepe.folder / ".pepe" / "prompts").mkdir(parents=True)
+    (prompts / "plan.md").write_text("Plan $1.")
+    (pepe.folder / "AGENTS.md").write_text("Use tabs.")
+    pepe("run", "/plan it")
+    pepe("run", "/plan it", "--trust")
+    assert [untimed(request["messages"][-1]["content"]) for request in model.requests] == ["/plan it", "Plan it."]
+    assert "Use tabs." in model.requests[0]["messages"][0]["content"]
+
+
 def test_agent_prompt_shows_the_context_files_that_a_run_sends(pepe, scripted):
     model = scripted("ok", "ok")
     (pepe.folder / "CLAUDE.md").write_text("Use tabs.")
