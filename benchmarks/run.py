@@ -6,6 +6,7 @@ import platform
 import cold_run
 import commands
 import fleet
+import sessions
 
 import workers
 from pepe.cli import terminal
@@ -40,6 +41,14 @@ def main() -> None:
         _row("warm turn, 1,000 agents in 100 projects", many["turn_fleet"], "ms", many["turn_one"] * 1.1),
         _row("cold `pepe run`, added by 1,000 agents", (many["cold_fleet"] - many["cold_one"]) * 1000, "ms", 50),
         _row("`pepe agent list --all`, 1,000 agents", many["list"], "s", 1),
+    ]
+    stored = sessions.measure()
+    rows += [
+        _row("opening 10,000 entries", stored["open"], "ms", 200),
+        _row("the same once compacted", stored["open_compacted"], "ms"),
+        _row("opening them, and reading the whole tree", stored["open_tree"], "ms", 200),
+        _row("turn in a session, 20 entries compacted", stored["turn_short"], "ms"),
+        _row("turn in a session, 100,000 compacted", stored["turn_long"], "ms", stored["turn_short"] * 1.1),
     ]
     rows.append(_row("importing its libraries alone", cold_run.libraries_alone(), "s"))
     terminal.table(("work", "measured", "aim", ""), rows)

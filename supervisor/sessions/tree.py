@@ -106,7 +106,8 @@ class Tree:
 
     def shown(self, id_: int) -> Shown:
         entry = self.entries[id_]
-        data, values = entry.data, as_object(as_object((self.state_of(id_) or {}).get("vault")).get("values"))
+        data, state = entry.data, self.state_of(id_)
+        values = state["vault"]["values"] if state else {}
 
         def restored(text: str) -> str:
             return TOKEN.sub(lambda found: values.get(found[0], {}).get("text", found[0]), text) if values else text

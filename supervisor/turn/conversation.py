@@ -188,6 +188,7 @@ class Conversation:
             self._services.file.current().connection(name, self.agent.project)
         async with self._idle():
             self.state.chosen_model = name
+            self.journal.save_state(anyway=True)
 
     def gauge(self, request: TurnRequest) -> tuple[Connection | None, int]:
         """The model that a turn would ask first, unless model_select has its say, and the conversation's size."""

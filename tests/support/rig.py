@@ -38,6 +38,11 @@ def untimed(text):
     return re.sub(r"\n\n<system-reminder>\nSent on .*\n</system-reminder>", "", text)
 
 
+def said(body):
+    """The texts of a request to the model, after the system prompt."""
+    return [untimed(message["content"]) for message in body["messages"][1:]]
+
+
 def write_plugin(home, name, code):
     path = home.make(home.plugins) / f"{name}.py"
     path.write_text(textwrap.dedent(code))

@@ -1,12 +1,9 @@
 import pytest
 
 from pepe.protocol.errors import PepeError, UsageError
-from pepe.protocol.events import ignore
 from pepe.supervisor.demo.scripted_model import Raw, Status, call
 from pepe.supervisor.sessions.state import SessionState
 from pepe.supervisor.turn import triage
-from pepe.supervisor.turn.conversation import conversation
-from pepe.supervisor.turn.request import TurnRequest
 
 pytestmark = pytest.mark.anyio
 
@@ -132,10 +129,10 @@ async def test_triage_sees_only_redacted_text(rig, sorted_by):
 async def test_after_end_session_the_next_turn_starts_afresh(rig, sorted_by):
     sorted_by("SIMPLE", "COMPLEX")
     rig.script(call("end_session"), "bye", name="cheap")
-    async with conversation(rig.services, rig.services.file.current().agent(), "key") as talk:
-        talk.state.grants |= {"end_session", "bash"}
-        assert (await talk.turn(TurnRequest("THE OLD TOPIC"), ignore)).content == "bye"
-        assert (await talk.turn(TurnRequest("go"), ignore)).content == "from main"
+    talk = await rig.session()
+    talk.state.grants |= {"end_session", "bash"}
+    assert (await rig.send("THE OLD TOPIC")).content == "bye"
+    assert (await rig.send()).content == "from main"
     assert "THE OLD TOPIC" not in str(rig.model.requests)
     assert (talk.state.grants, talk.state.ended) == (set(), False)
 
