@@ -3,7 +3,7 @@
 import asyncio
 import inspect
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Protocol, TypeVar
 
@@ -38,6 +38,7 @@ class ToolContext:
     """That of one turn. `result_limit` is how many characters of the next result the model will be given.
 
     `agreed` is what a person has said yes to for the call that is running, and `changes` what that call has written.
+    `redacted` is whether a hook redacts results. A diff would carry a file's text past it.
     """
 
     slots: Occupancy
@@ -47,6 +48,7 @@ class ToolContext:
     relay: Relay
     result_limit: int = RESULT_CHARACTERS
     agreed: Caution | None = None
+    redacted: bool = False
     changes: list[Change] = field(default_factory=list)
     _environment: tuple[Place, dict[str, str]] | None = None
 
@@ -125,7 +127,8 @@ class BuiltinTool:
             except TimeoutError:
                 return Output(f"{self.spec.name} was stopped at its limit of {timeout_ms} ms.", error=True)
             while ctx.changes:
-                slots.caller.emit(await asyncio.to_thread(ctx.changes.pop(0).event, slots.services.secrets.mask))
+                changed = await asyncio.to_thread(ctx.changes.pop(0).event, slots.services.secrets.mask)
+                slots.caller.emit(replace(changed, diff="", truncated=True) if ctx.redacted else changed)
             return result if isinstance(result, Output) else Output(result)
 
         return run
