@@ -14,7 +14,6 @@ from pepe.supervisor import agents
 from pepe.supervisor.config.agents import Must
 from pepe.supervisor.config.view import EVERYONE, Agent
 from pepe.supervisor.turn.preview import preview
-from pepe.supervisor.turn.prompt import with_context_files
 from pepe.supervisor.turn.request import TurnRequest
 
 app = typer.Typer(no_args_is_help=True, help="Add, change, connect and remove agents.")
@@ -178,8 +177,7 @@ def show(name: str, project: ForProject = None, as_json: AsJson = False) -> None
 @app.command("prompt")
 def prompt_(name: str, project: ForProject = None, no_context_files: NoContextFiles = False) -> None:
     """Print the system message as `pepe run` would send it from this folder."""
-    request = TurnRequest("", agent=name, project=project, folder=current_folder())
-    request = with_context_files(request, not no_context_files)
+    request = TurnRequest("", agent=name, project=project, folder=current_folder(), context_files=not no_context_files)
     assembled = supervised(lambda services: preview(services, request, Watcher()))
     terminal.answer(assembled.system)
     terminal.say(f"\nEach user message is sent with its time:\n{assembled.time_note}")

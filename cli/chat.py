@@ -11,7 +11,7 @@ from pepe.cli import terminal
 from pepe.cli.console import lines
 from pepe.cli.console.chat import Chat
 from pepe.cli.console.seat import Seat, latest_in
-from pepe.cli.options import Allow, ExactModel, ForProject, Network, current_folder, names
+from pepe.cli.options import Allow, ExactModel, ForProject, Network, NoContextFiles, current_folder, names
 from pepe.cli.running import supervised_here
 from pepe.cli.trust import Trust
 from pepe.protocol.errors import UsageError
@@ -31,6 +31,7 @@ def command(
     allow: Allow = None,
     network: Network = False,
     trust: Trust = None,
+    no_context_files: NoContextFiles = False,
 ) -> None:
     """Talk with an agent. The conversation is kept. Without a terminal, each line is a message."""
     if sys.stdin is None:
@@ -40,7 +41,16 @@ def command(
     live = all(map(os.isatty, (0, 1, 2))) and os.environ.get("TERM", "").lower() not in ("dumb", "unknown")
     folder = current_folder()
     allowed = names(",".join(allow or ()))
-    flags = TurnRequest("", agent, project, model=model, folder=folder, network=network, allow=allowed)
+    flags = TurnRequest(
+        "",
+        agent,
+        project,
+        model=model,
+        folder=folder,
+        network=network,
+        allow=allowed,
+        context_files=not no_context_files,
+    )
 
     async def work(services: Services) -> None:
         config = services.file.current()

@@ -31,7 +31,6 @@ from pepe.protocol.errors import UsageError
 from pepe.supervisor.config.home import Home
 from pepe.supervisor.sessions.said import Said
 from pepe.supervisor.slots.services import Services
-from pepe.supervisor.turn.prompt import with_context_files
 from pepe.supervisor.turn.request import TurnRequest
 from pepe.supervisor.turn.run import run_turn
 
@@ -65,13 +64,14 @@ def command(
             project,
             model=model,
             folder=folder,
+            context_files=not no_context_files,
             network=network,
             allow=names(",".join(allow or ())),
             person=TerminalPerson.find(),
             from_customer=as_customer,
         )
         watcher = Watcher(as_json)
-        await run_turn(services, with_context_files(request.saying(said), not no_context_files), watcher)
+        await run_turn(services, request.saying(said), watcher)
         if fail_on_fallback:
             watcher.refuse_failures()
 

@@ -11,7 +11,6 @@ from pepe.supervisor.context import instructions
 from pepe.supervisor.slots.occupancy import Occupancy
 from pepe.supervisor.tools import manual, prompt_files
 from pepe.supervisor.turn import clock
-from pepe.supervisor.turn.request import TurnRequest
 from pepe.supervisor.turn.state import Turn
 from pepe.supervisor.web.errors import WebError
 
@@ -41,14 +40,6 @@ _SHELL = "In commands, those two are $PEPE_WORKSPACE and $PEPE_SHARED."
 _FILE_TOOLS = {"read_file", "write_file", "edit_file", "move_file", "list_dir"}
 _COMMAND_TOOLS = {"bash", "run_script"}
 _DESCRIBED_PEERS = 30
-
-
-class _WithoutContextFiles(TurnRequest):
-    pass
-
-
-def with_context_files(request: TurnRequest, wanted: bool) -> TurnRequest:
-    return request if wanted else _WithoutContextFiles(**vars(request))
 
 
 async def system_prompt(turn: Turn) -> str:
@@ -98,7 +89,7 @@ def _from_disk(slots: Occupancy, tools: Collection[str]) -> tuple[dict[str, str]
 
 
 async def _from_folder(turn: Turn, problems: list[str]) -> str | None:
-    if turn.request.folder is None or isinstance(turn.request, _WithoutContextFiles):
+    if turn.request.folder is None or not turn.request.context_files:
         return None
     home = turn.slots.services.file.home
     files = await asyncio.to_thread(instructions.context_files, home, turn.request.folder, problems.append)

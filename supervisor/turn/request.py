@@ -31,6 +31,8 @@ class TurnRequest:
     """Exactly this connection: no fallbacks, and model_select is not asked."""
     folder: Path | None = None
     """The working folder, if it is fit to be one; otherwise the agent's workspace."""
+    context_files: bool = True
+    """Whether the `AGENTS.md` files of that folder and those above it join the prompt."""
     network: bool = False
     allow: Collection[str] = ()
     person: Person | None = None
