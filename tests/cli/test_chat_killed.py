@@ -1,6 +1,7 @@
 """`kill -9` at random moments of `pepe chat`, again and again in one session."""
 
 import itertools
+import json
 import os
 import random
 import re
@@ -60,13 +61,14 @@ def test_a_session_resumes_after_each_kill_and_no_call_runs_twice_or_unrecorded(
             while asked.acquire(blocking=False):
                 pass
     assert pepe("chat", "--session", "k", "--allow", "bash", stdin="finish").stdout.startswith("done")
-    stored = pepe("session", "export", "k", "--format", "jsonl").stdout
-    ran, called = (pepe.folder / "log").read_text().split(), re.findall(r"echo (ran-\d+)", stored)
+    _, *stored = map(json.loads, pepe("session", "export", "k", "--format", "jsonl").stdout.splitlines())
+    calls = [made for entry in stored for made in entry["tool_calls"]]
+    results = [entry for entry in stored if entry["role"] == "tool"]
+    ran = (pepe.folder / "log").read_text().split()
     assert len(set(ran)) == len(ran)
-    assert set(ran) <= set(called)
-    assert len(re.findall('"tool_call_id"', stored)) == len(called)
-    # Whatever result the model has been sent was stored before, and some calls were cut off.
-    results = {each["content"] for body in model.requests for each in body["messages"] if each["role"] == "tool"}
-    assert {result.strip() for result in results if "ran-" in result} <= set(re.findall(r'"(ran-\d+)', stored))
-    assert any("interrupted" in result for result in results)
-    assert "THE SUMMARY" in stored
+    assert set(ran) <= set(re.findall(r"ran-\d+", str(calls)))
+    assert [made["id"] for made in calls] == [result["tool_call_id"] for result in results]
+    sent = {each["content"] for body in model.requests for each in body["messages"] if each["role"] == "tool"}
+    assert sent <= {result["text"] for result in results}
+    assert any("interrupted" in text for text in sent)
+    assert "compaction" in {entry["role"] for entry in stored}
