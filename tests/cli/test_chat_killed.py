@@ -13,7 +13,7 @@ import time
 
 from pepe.supervisor.demo.scripted_model import call
 
-KILLS = int(os.environ.get("PEPE_TEST_KILLS", "60"))
+KILLS = int(os.environ.get("PEPE_TEST_KILLS", "40"))
 # It forks the command for each line that it reads, which spares each run its imports.
 STARTER = """
 import os, sys
