@@ -19,6 +19,7 @@ from pepe.supervisor.config.file import ConfigFile
 from pepe.supervisor.config.values import PACKS
 from pepe.supervisor.core import BUILTIN_TOOLS
 from pepe.supervisor.demo.scripted_model import ScriptedModel
+from pepe.supervisor.trust.settings import FolderSettings, SandboxLimits
 from support.rig import EXAMPLES, ROOT
 
 PAGES = {path.name: path for path in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")))}
@@ -31,7 +32,11 @@ def blocks(page, *languages):
 
 @pytest.mark.parametrize(
     "page",
-    ["README.md", "getting-started.md", "agents.md", "projects.md", "slots.md", "plugins.md", "hooks.md", "privacy.md"],
+    [
+        "README.md",
+        *(f"{name}.md" for name in ("getting-started", "agents", "projects", "slots", "plugins", "hooks", "privacy")),
+        "trust.md",
+    ],
 )
 def test_a_pages_plugins_and_commands_run_in_order(pepe, page):
     shutil.copytree(EXAMPLES, pepe.folder / "examples")
@@ -93,6 +98,7 @@ ENTRIES = (schema.Document, schema.AgentEntry, schema.ProjectEntry, schema.Plugi
         ("privacy.md", [*schema.RedactionEntry.model_fields, *schema.PatternEntry.model_fields, *PACKS]),
         ("sandbox.md", schema.SandboxEntry.model_fields),
         ("slots.md", Reason),
+        ("trust.md", [*FolderSettings.model_fields, *SandboxLimits.model_fields]),
         (
             "tools.md",
             [name for tool in BUILTIN_TOOLS.values() for name in (tool.spec.name, *tool.spec.parameters["properties"])],
