@@ -38,7 +38,7 @@ def as_html(transcript: Transcript) -> str:
         style=style,
         style_hash=base64.b64encode(hashlib.sha256(style.encode()).digest()).decode(),
     )
-    return printable(page) + "\n"
+    return printable(page).lstrip() + "\n"
 
 
 def as_markdown(transcript: Transcript) -> str:
