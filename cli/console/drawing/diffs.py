@@ -18,14 +18,13 @@ _MOST_ROWS_A_LINE = 3
 _HUNK = re.compile(r"@@ -(\d+)(?:,\d+)? \+(\d+)")
 
 
-def asked_for(tool: str, arguments: Mapping[str, Any]) -> FileChanged | None:
+def asked_for(tool: str, arguments: Mapping[str, Any], width: int) -> Iterator[Text]:
     """The change as far as a call's arguments tell it."""
     match tool, arguments:
         case "edit_file", {"old_string": str(old), "new_string": str(new)}:
-            return compared("", old, new)
+            yield from diff(compared("", f"{old}\n", f"{new}\n" if new else ""), width, numbered=False)
         case "write_file", {"content": str(content)}:
-            return compared("", "", content)
-    return None
+            yield from diff(compared("", "", content), width)
 
 
 def diff(change: FileChanged, width: int, *, numbered: bool = True) -> Iterator[Text]:

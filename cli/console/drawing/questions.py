@@ -2,9 +2,12 @@
 
 import json
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from itertools import groupby
 
+from rich.cells import cell_len
 from rich.text import Text
 
 from pepe.cli.asking import remarks
@@ -16,7 +19,6 @@ from pepe.cli.console.drawing.ink import (
     WARNING,
     counted,
     exact,
-    folded,
     hanging,
     styled,
     wrapped,
@@ -76,9 +78,26 @@ def _quoted(lines: Iterable[str], width: int, *, signs: bool = False) -> Iterato
             yield styled(f"  ⋮ {counted(len(run), 'empty line')}", WARNING)
             continue
         for line in run:
-            rows = folded(styled(exact(line), SIGNS.get(line[:1], "") if signs else ""), width - 4)
-            for at, row in enumerate(rows):
-                yield styled("  ┆ " if at else "  │ ", ACCENT) + row
+            style = SIGNS.get(line[:1], "") if signs else ""
+            for at, row in enumerate(_rows(exact(line).expandtabs(4), width - 4)):
+                yield Text.assemble(("  ┆ " if at else "  │ ", ACCENT), (row, style))
+
+
+def _rows(line: str, width: int) -> Iterator[str]:
+    start = taken = 0
+    if not line.isascii() or len(line) > width:
+        for at, cells in enumerate(map(_widest, line)):
+            if taken + cells > width:
+                yield line[start:at]
+                start, taken = at, 0
+            taken += cells
+    yield line[start:]
+
+
+@lru_cache(4096)
+def _widest(character: str) -> int:
+    """Terminals disagree about skin tones, vowel signs and the like, so each gets the most that it might take."""
+    return 0 if unicodedata.category(character) in ("Mn", "Me") else cell_len(character) or 2
 
 
 def _remark(text: str, width: int) -> Iterator[Text]:

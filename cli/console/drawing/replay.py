@@ -49,8 +49,8 @@ def _start(branch: Sequence[Shown], width: int) -> int:
 
 def _call(call: ShownCall, result: Shown, width: int) -> Iterator[Text]:
     yield calls.call(call.name, call.arguments, width)
-    if not result.failed and (change := diffs.asked_for(call.name, calls.parsed(call.arguments) or {})):
-        yield from diffs.diff(change, width, numbered=call.name == "write_file")
+    if not result.failed:
+        yield from diffs.asked_for(call.name, calls.parsed(call.arguments) or {}, width)
     yield from calls.result(call.name, result.text, width, failed=result.failed)
 
 

@@ -35,6 +35,7 @@ class Transcript:
         self._stream: MarkdownStream | None = None
         self._streamed: list[str] = []
         self._tail: tuple[tuple[int, int], str] | None = None
+        self._call: events.ToolCall | None = None
         self._denied = False
         self._asked = False
         # What the last lines belonged to. A blank line goes between those of different owners.
@@ -124,8 +125,10 @@ class Transcript:
         self._streamed.clear()
 
     def _end(self, event: events.Done | events.Error) -> None:
-        """Why a turn failed or stopped is for its caller to say, who also knows of failures outside a turn."""
+        """Why a turn failed is for its caller to say, who also knows of failures outside a turn."""
         self._close()
+        if isinstance(event, events.Error) and event.cancelled:
+            self._put(messages.warning(messages.ABORTED, self._width()), "notes")
         self._streamed.clear()
         self.activity = ""
 
@@ -134,19 +137,26 @@ class Transcript:
         if isinstance(event, events.ToolCall):
             self._close()
             self._put([calls.call(event.name, event.arguments, width)])
-            self._owner, self._denied, self._asked = "call", False, False
+            self._owner, self._call, self._denied, self._asked = "call", event, False, False
             self.activity = f"Running {clean(one_line(event.name, 40))}"
         elif isinstance(event, events.ToolDenied):
             self._denied = True
             self._put(calls.denial(event.reason, width), "call")
         elif isinstance(event, events.FileChanged):
-            # Whoever was asked has just read the whole of it.
-            self._put([] if self._asked else diffs.diff(event, width), "call")
+            self._put(self._diff(event, width), "call")
         else:
             if not self._denied:
                 ms = 0 if self._asked else event.ms  # it would count the person's time
                 self._put(calls.result(event.name, event.output, width, failed=event.error, ms=ms), "call")
             self._owner, self._denied, self.activity = "result", False, _THINKING
+
+    def _diff(self, change: events.FileChanged, width: int) -> Iterable[Text]:
+        name, arguments = (self._call.name, self._call.arguments) if self._call else ("", "")
+        # Whoever was asked has just read all of it, except for what a write has replaced.
+        if self._asked and (name == "edit_file" or not change.removed):
+            return ()
+        withheld = change.truncated and not change.diff
+        return diffs.asked_for(name, calls.parsed(arguments) or {}, width) if withheld else diffs.diff(change, width)
 
     def _report(self, event: events.Event) -> None:
         if isinstance(event, events.Failover | events.Retry):
@@ -160,7 +170,7 @@ class Transcript:
     def _put(self, lines: Iterable[Text], owner: object = None) -> None:
         owner = owner or object()
         if drawn := self._set_apart(list(lines), owner):
-            self._owner = owner
+            self._owner, self._tail = owner, None
             self._print(self._painted(drawn))
 
     def _set_apart(self, lines: list[Text], owner: object) -> list[Text]:
