@@ -14,6 +14,7 @@ from pepe.cli.console.seat import Seat
 from pepe.cli.console.status import Readings
 from pepe.protocol.errors import PepeError, UsageError, suggest
 from pepe.protocol.events import Event, ToolCall, ToolResult
+from pepe.protocol.text import one_line
 from pepe.supervisor.sessions.queue import Delivery, Queued
 from pepe.supervisor.sessions.said import Said
 from pepe.supervisor.turn.conversation import Aborted, Conversation
@@ -41,6 +42,7 @@ class Chat:
         self._turn: asyncio.Task[None] | None = None
         self._shells: set[asyncio.Task[None]] = set()
         self._unstored: Said | None = None
+        self._aborting = False
         # What waits for a `!` command, which takes nothing from the session's queue.
         self._held: list[tuple[Queued, Step]] = []
 
@@ -129,12 +131,13 @@ class Chat:
         self.screen.event(event)
         self.readings.event(event)
 
-    async def arrive(self, talk: Conversation, remark: str = "") -> None:
+    async def arrive(self, talk: Conversation, remark: str = "", *, fork_of: str = "") -> None:
         """Make this session the one that is talked in."""
         self.seat.move(talk)
         talk.entered = self._entered
         earlier = f", resumed after {len(talk.messages)} messages" if talk.messages else ""
-        self.screen.note(f"{talk.agent.handle}, session {talk.session.key}{earlier}. {remark}".rstrip())
+        origin = f", forked from {fork_of}" if fork_of else earlier
+        self.screen.note(f"{talk.agent.handle}, session {talk.session.key}{origin}. {remark}".rstrip())
         if talk.messages:
             await self.replay()
         if left := await talk.dequeue():
@@ -182,7 +185,9 @@ class Chat:
 
         def show(event: Event) -> None:
             # Not from what `shell` returns, which waits for a running turn.
-            if isinstance(event, ToolResult):
+            if isinstance(event, ToolResult) and self._aborting:
+                self.screen.note(f"Stopped !{one_line(command, 60)}. The agent is not told.")
+            elif isinstance(event, ToolResult):
                 output = event.output.removeprefix("Error: ") if event.error else event.output
                 self.screen.output(command, output, failed=event.error, kept=keep)
             elif not isinstance(event, ToolCall):
@@ -203,7 +208,7 @@ class Chat:
         try:
             await run()
         except Aborted:
-            pass  # `_abort` gives the text back
+            pass  # the screen has had the event, and `_abort` gives the text back
         except Exception as error:
             self._complain(error)
             unstored = [self._unstored] if self._unstored else []
@@ -232,7 +237,11 @@ class Chat:
     async def _abort(self) -> None:
         if not self.busy:
             return
-        had_turn, back = bool(self._turn), await self.talk.abort()
+        had_turn, self._aborting = bool(self._turn), True
+        try:
+            back = await self.talk.abort()
+        finally:
+            self._aborting = False
         if not had_turn:
             for waiting in self._shells:  # to store its output, for a turn in another process
                 waiting.cancel()
@@ -253,7 +262,8 @@ class Chat:
     def _next(self, step: Step, text: str = "") -> None:
         async def in_order() -> None:
             async with self._in_order:
-                await self._guarded(step, text)
+                if not self.ended.is_set():
+                    await self._guarded(step, text)
 
         if not self.ended.is_set():
             self._own(in_order())

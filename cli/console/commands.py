@@ -1,6 +1,5 @@
 """The slash commands."""
 
-import os
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -51,13 +50,13 @@ async def _export(chat: "Chat", argument: str) -> None:
 
     if not (tree := await chat.talk.tree()).entries:
         raise UsageError("This session is empty, so there is nothing to export.")
-    path = await write(chat.services, tree, _path(argument) if argument else None)
+    path = await write(chat.services, tree, _path(argument) if argument else None, warn=chat.screen.note)
     chat.screen.note(f"Exported to {path}. It holds what tools read and printed, so read it before you share it.")
 
 
 def _path(argument: str) -> Path:
     quoted = len(argument) > 2 and argument[0] == argument[-1] and argument[0] in "'\""
-    return Path(os.path.expanduser(argument[1:-1] if quoted else argument))
+    return Path(argument[1:-1] if quoted else argument)
 
 
 async def _follow_up(chat: "Chat", argument: str) -> None:

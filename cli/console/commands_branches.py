@@ -45,7 +45,7 @@ async def fork(chat: "Chat", argument: str) -> None:
         entry = yours[picked].id
     origin = chat.talk.session.key
     talk, said = await chat.talk.fork(entry, new_key())
-    await chat.arrive(talk, f"It is a fork of {origin}.")
+    await chat.arrive(talk, fork_of=origin)
     return chat.screen.offer(said.shown) if said else None
 
 

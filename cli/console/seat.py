@@ -3,6 +3,7 @@
 import shlex
 from pathlib import Path
 
+from pepe.protocol.text import well_formed
 from pepe.supervisor.config.view import Agent, Config, Scope
 from pepe.supervisor.slots.services import Services
 from pepe.supervisor.store.sessions import Record
@@ -55,10 +56,12 @@ def latest_in(services: Services, folder: Path, scope: Scope) -> tuple[Agent, st
     """The agent and key of the folder's latest session that can still be continued."""
     config, offset = services.file.current(), 0
     having = {
+        "folder": well_formed(str(folder)),
+        "source": "cli",
         "project_id": scope.project.id if scope.project else None,
         "agent_id": scope.agent.id if scope.agent else None,
     }
-    while records := services.sessions.latest(limit=_PAGE, offset=offset, folder=str(folder), source="cli", **having):
+    while records := services.sessions.latest(limit=_PAGE, offset=offset, **having):
         for record in records:
             if agent := agent_of(config, record):
                 return agent, record.session.key

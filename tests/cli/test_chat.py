@@ -1,6 +1,8 @@
 import json
 import os
 import pty
+import re
+import shlex
 import sqlite3
 import subprocess
 import sys
@@ -9,8 +11,10 @@ from pathlib import Path
 
 import pytest
 
-from pepe.supervisor.demo.scripted_model import Status, call
+from pepe.supervisor.demo.scripted_model import Raw, Status, call, chunk, sse
 from support.rig import EXAMPLES, untimed, write_plugin
+from support.terminal import ENTER
+from support.waiting import wait_until
 
 SKILL = "---\nname: tidy\ndescription: How to tidy up\n---\nList, then read."
 
@@ -29,7 +33,7 @@ def with_models(pepe, *names, **entry):
 def console(pepe, *arguments):
     """Gives `type_`, which waits for a prompt, answers it, and returns what was shown before."""
     ours, theirs = pty.openpty()
-    process = pepe.start("chat", *arguments, stdin=theirs, stderr=theirs)
+    process = pepe.start("chat", *arguments, stdin=theirs, stderr=theirs, env={"TERM": "dumb"})
     os.close(theirs)
     with open(ours, "r+b", buffering=0) as terminal:
 
@@ -110,24 +114,71 @@ def test_a_key_opens_no_session_of_another_project_or_of_a_namesake(pepe, script
     assert [said(body) for body in model.requests] == [["private"], ["tenant"], ["namesake"]]
 
 
-def test_a_session_is_open_in_one_place_and_outlives_a_kill(pepe, scripted):
-    model = scripted("A", "B")
+def test_two_chats_share_a_session_and_a_turn_waits_for_the_other(pepe, scripted):
+    model = scripted(Raw(sse(chunk(content="Half")), then="hang"), "B")
     first = pepe.start("chat", "--session", "k", stdin=subprocess.PIPE)
-    first.stdin.write("one\n/new\n")
+    first.stdin.write("one\n")
     first.stdin.flush()
-    next(line for line in first.stderr if "new conversation" in line)
-    assert "open elsewhere" in pepe("chat", "--session", "k", status=1).stderr
+    wait_until(lambda: model.requests)
+    second = pepe.start("chat", "--session", "k", stdin=subprocess.PIPE)
+    second.stdin.write("two\n")
+    second.stdin.flush()
+    next(line for line in second.stderr if "Waiting for a turn" in line)
+    assert len(model.requests) == 1
     first.kill()
-    first.wait()
-    pepe("chat", "--session", "k", stdin="two")
-    assert said(model.requests[-1]) == ["two"]
+    assert second.communicate()[0] == "B\n"
+    assert " ".join(said(model.requests[-1])).split() == ["one", "two"]
+
+
+def test_continue_takes_the_latest_session_of_this_folder(pepe, scripted):
+    model = scripted(*"ABCDE", agents={"first": {}, "second": {}})
+    assert "no session" in pepe("chat", "-c", stdin="one").stderr
+    left = pepe("chat", "second", "--session", "my key", stdin="two").stderr
+    assert left.endswith("To resume: pepe chat second --session 'my key'\n")
+    here, pepe.folder = pepe.folder, pepe.folder / "elsewhere"
+    pepe.folder.mkdir()
+    pepe("chat", "-c", stdin="apart")
+    pepe.folder = here
+    pepe("chat", "--continue", stdin="three")
+    pepe("chat", "first", "-c", stdin="four")
+    assert [said(body) for body in model.requests[2:]] == [["apart"], ["two", "B", "three"], ["one", "A", "four"]]
+
+
+def test_commands_by_line_print_only_answers_and_load_no_console(pepe, scripted):
+    model = scripted(*"ABC")
+    typed = "one\ntwo\n/help\n/usage\n/model\n/tree\n/tree 3\n!!echo $((6*7))\n/etc/hosts\n/quit\nunsent"
+    done = pepe("chat", stdin=typed, env={"PYTHONPROFILEIMPORTTIME": "1"})
+    assert (done.stdout, said(model.requests[-1])) == ("A\nB\nC\n", ["one", "A", "/etc/hosts"])
+    for shown in ("/followup MESSAGE", "this session", "Choose with /model NAME", "#3 you: two", "| two", "| 42"):
+        assert shown in done.stderr
+    loaded = set(re.findall(r"^import time:.*\| +(\w+)", done.stderr, re.MULTILINE))
+    assert loaded & {"pepe", "rich", "prompt_toolkit"} == {"pepe"}
+
+
+def test_a_fork_at_a_terminal_and_the_way_back_to_it(pepe, scripted, terminal):
+    model = scripted("First answer", "Second answer", "Third answer", "D")
+    screen = terminal("chat")
+    for message, answer in (("one", "First answer"), ("two", "Second answer")):
+        screen.enter(message)
+        screen.shows(answer)
+    screen.until(lambda: "Esc aborts" not in screen.screen)
+    screen.enter("/fork")
+    screen.answer(ENTER)
+    screen.holds("two")
+    screen.enter(" and a half")
+    screen.shows("Third answer")
+    screen.enter("/exit")
+    assert screen.ended() == 0
+    pepe(*shlex.split(screen.text.partition("To resume: pepe ")[2]), stdin="three")
+    assert said(model.requests[-1]) == ["one", "First answer", "two and a half", "Third answer", "three"]
 
 
 @pytest.mark.parametrize(
     ("arguments", "typed", "status", "complaint"),
     [
         (("--session", " "), "hi", 2, "printable"),
-        ((), "/nwe\nhi", 2, "/nwe is not /new"),
+        ((), "/nwe\nhi", 2, "Did you mean '/new'"),
+        (("-c", "--session", "k"), "hi", 2, "only one"),
         ((), "/exit now", 2, "takes nothing after it"),
         (("--model", "mian"), "", 2, "'main'"),
         ((), "hi\nunsent", 1, "the model is away"),
