@@ -49,7 +49,7 @@ def list_(
         if not (records := services.sessions.latest(limit=limit + 1, offset=0, folder=folder, **owner)):
             return []
         mask = await known_secrets(services, terminal.warn)
-        return [heading_of(record, services.sessions, names, mask) for record in records]
+        return [heading_of(record, names, mask) for record in records]
 
     found = supervised(work)
     if as_json:

@@ -42,9 +42,7 @@ def format_for(path: Path | None, named: str | None = None) -> Format:
 
 async def transcript_of(services: Services, tree: Tree, warn: Warn, leaf: int | None = None) -> Transcript:
     names, mask = Reports(services.accounts.ledger, services.file.current()), await known_secrets(services, warn)
-    return await asyncio.to_thread(
-        lambda: Transcript(tree, heading_of(tree.record, services.sessions, names, mask), mask, leaf)
-    )
+    return await asyncio.to_thread(lambda: Transcript(tree, heading_of(tree.record, names, mask), mask, leaf))
 
 
 async def render(transcript: Transcript, format: Format) -> str:

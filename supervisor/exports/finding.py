@@ -12,6 +12,7 @@ ID_SHOWN = 12
 _SHORTEST_ID = 8
 _ALL = sys.maxsize
 _NAMED = 10
+_SUGGESTED_FROM = 1000
 
 
 def owned_by(names: Reports, agent: str | None, project: str | None) -> dict[str, str | None]:
@@ -29,9 +30,9 @@ def find(services: Services, name: str, agent: str | None, project: str | None) 
     names, sessions = Reports(services.accounts.ledger, services.file.current()), services.sessions
     owner = owned_by(names, agent, project)
     found = sessions.latest(limit=_ALL, offset=0, session_key=name, **owner) if name.isprintable() else []
-    everyone = [] if found else sessions.latest(limit=_ALL, offset=0, **owner)
-    if not found and len(name) >= _SHORTEST_ID:
-        found = [record for record in everyone if record.session.id.startswith(name.lower())]
+    if not found and len(name) >= _SHORTEST_ID and name.isalnum():
+        wanted = {field: value for field, value in owner.items() if value}.items()
+        found = [record for record in sessions.starting_with(name.lower()) if wanted <= vars(record.session).items()]
     if len(found) == 1:
         return found[0]
     if found:
@@ -39,5 +40,6 @@ def find(services: Services, name: str, agent: str | None, project: str | None) 
         listed = ", ".join(owners[:_NAMED]) + (f" and {len(owners) - _NAMED} more" if owners[_NAMED:] else "")
         raise UsageError(f"Several agents have a session {name!r}: {listed}. Add --agent, or give the id for the key.")
     whose = f" of {agent}" if agent else f" in project {project}" if project else ""
-    near = services.secrets.mask(suggest(name, (record.session.key for record in everyone)))
+    recent = sessions.latest(limit=_SUGGESTED_FROM, offset=0, **owner)
+    near = services.secrets.mask(suggest(name, (record.session.key for record in recent)))
     raise UsageError(f"There is no session {name!r}{whose}.{near} See `pepe session list`.")

@@ -2,14 +2,12 @@
 
 from dataclasses import dataclass
 
-from pepe.protocol.messages import text_of
 from pepe.protocol.text import one_line, well_formed
 from pepe.supervisor.exports.masking import Mask
-from pepe.supervisor.store.sessions import Record, Session, Sessions
+from pepe.supervisor.store.sessions import Record, Session
 from pepe.supervisor.usage.reports import Reports
 
 _TITLE = 200
-_MIGRATED_TITLE = 80
 
 
 @dataclass(frozen=True)
@@ -29,8 +27,8 @@ class Heading:
     leaf: int | None
 
 
-def heading_of(record: Record, sessions: Sessions, names: Reports, mask: Mask) -> Heading:
-    session, title = record.session, _title(record, sessions)
+def heading_of(record: Record, names: Reports, mask: Mask) -> Heading:
+    session, title = record.session, record.title
     return Heading(
         session.id,
         mask(session.key),
@@ -51,12 +49,3 @@ def agent_of(session: Session, names: Reports) -> str:
     project = names.config.find_project(session.project_id)
     agent = project and (names.config.find_agent(session.agent_id, project) or names.config.stand_in(project))
     return agent.handle if agent and agent.id == session.agent_id else names.name("agent", session.agent_id)
-
-
-def _title(record: Record, sessions: Sessions) -> str:
-    """The database's migration gave older sessions a short title or none, and may have cut a secret in two."""
-    if len(record.title) in (0, _MIGRATED_TITLE):
-        for first in sessions.some(record.session.id, [1]):
-            if (text := text_of(first.data)).startswith(record.title):
-                return text
-    return record.title

@@ -101,8 +101,6 @@ class Transcript:
         def clean(text: str) -> str:
             return well_formed(self._mask(text))
 
-        if item.role is Role.SHELL:  # the model is told the command too, and a reader has it in `typed`
-            item = replace(item, text=item.text.split(f"\n$ {item.typed}\n", 1)[-1])
         calls = (
             ShownCall(clean(call.id), clean(call.name), well_formed(self._mask.arguments(call.arguments)))
             for call in item.calls

@@ -1,7 +1,6 @@
 """Moving about in a session's tree. Nothing here erases an entry."""
 
 import asyncio
-import dataclasses
 
 from pepe.protocol.errors import UsageError
 from pepe.supervisor.sessions.journal import Journal
@@ -86,9 +85,7 @@ def copy(tree: Tree, leaf: int | None, into: Journal) -> None:
 
     def renumbered(entry: Entry) -> Entry:
         changed = {"context": [ids[id_] for id_ in entry.data["context"]]} if entry.kind == Kind.COMPACTION else {}
-        return dataclasses.replace(
-            entry, id=ids[entry.id], parent=ids.get(entry.parent or 0), data=entry.data | changed
-        )
+        return entry._replace(id=ids[entry.id], parent=ids.get(entry.parent or 0), data=entry.data | changed)
 
     into.state = SessionState.from_json(tree.state_of(leaf))
     into.copy_in([renumbered(tree.entries[id_]) for id_ in ids], ids[leaf], tree.record.title)

@@ -129,9 +129,12 @@ def _not_the_models(entry: Entry) -> Shown:
         failed = message.get(FAILED, False)
         return Shown(entry.id, entry.at, Role.TOOL, text, answers=as_text(message.get("tool_call_id")), failed=failed)
     if shell := message.get(SHELL):
-        return Shown(entry.id, entry.at, Role.SHELL, text, shell["command"], failed=shell["failed"])
+        output = text.split(f"\n$ {shell['command']}\n", 1)[-1]
+        return Shown(entry.id, entry.at, Role.SHELL, output, shell["command"], failed=shell["failed"])
     if message.get(NOTE) or message.get("role") != "user":
         return Shown(entry.id, entry.at, Role.NOTE, text)
+    if isinstance(message.get("content"), str):
+        return Shown(entry.id, entry.at, Role.USER, text, message.get(TYPED, text))
     urls = (as_text(as_object(part.get("image_url")).get("url")) for part in as_objects(message.get("content")))
     return Shown(entry.id, entry.at, Role.USER, text, message.get(TYPED, text), tuple(filter(None, urls)))
 

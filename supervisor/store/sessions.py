@@ -5,7 +5,7 @@ import time
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Any
+from typing import Any, NamedTuple
 
 from pepe.protocol.errors import PepeError
 from pepe.supervisor.store.database import Database, Transaction, Written
@@ -55,8 +55,7 @@ class Record:
     updated_at: float = 0.0
 
 
-@dataclass(frozen=True)
-class Entry:
+class Entry(NamedTuple):
     id: int
     parent: int | None
     at: float
@@ -83,10 +82,15 @@ class Sessions:
         sql = f"SELECT {_RECORD} FROM sessions WHERE {where} ORDER BY updated_at DESC LIMIT ? OFFSET ?"
         return [_record(row) for row in self._database.read(sql, *given.values(), limit, offset)]
 
+    def starting_with(self, prefix: str) -> list[Record]:
+        """By the start of their id."""
+        sql = f"SELECT {_RECORD} FROM sessions WHERE id >= ? AND id < ? AND entries > 0"
+        return [_record(row) for row in self._database.read(sql, prefix, prefix + "~")]
+
     def entries(self, record: Record) -> dict[int, Entry]:
         """All that it had at this revision."""
         sql = f"SELECT {_ENTRY} FROM session_entries WHERE session_id = ? AND id <= ? ORDER BY id"
-        return {row[0]: _entry(row) for row in self._database.read(sql, record.session.id, record.entries)}
+        return {entry.id: entry for entry in _entries(self._database.read(sql, record.session.id, record.entries))}
 
     def context(self, session_id: str, leaf: int | None) -> list[Entry]:
         """The messages that are sent from this leaf. Nothing behind the latest compaction is read."""
@@ -95,7 +99,7 @@ class Sessions:
             UNION ALL SELECT e.id, e.parent, e.at, e.kind, e.data FROM path JOIN session_entries e
             ON e.session_id = ? AND e.id = path.parent WHERE path.kind <> 'compaction'
         ) SELECT {_ENTRY} FROM path"""
-        path = [_entry(row) for row in sorted(self._database.read(sql, session_id, leaf, session_id))]
+        path = _entries(sorted(self._database.read(sql, session_id, leaf, session_id)))
         kept = path[0].data["context"] if path and path[0].kind == Kind.COMPACTION else []
         return [*self.some(session_id, kept), *(entry for entry in path if entry.kind == Kind.MESSAGE)]
 
@@ -104,7 +108,7 @@ class Sessions:
         for start in range(0, len(ids), _AT_ONCE):
             part = ids[start : start + _AT_ONCE]
             sql = f"SELECT {_ENTRY} FROM session_entries WHERE session_id = ? AND id IN ({', '.join('?' * len(part))})"
-            found |= {row[0]: _entry(row) for row in self._database.read(sql, session_id, *part)}
+            found |= {entry.id: entry for entry in _entries(self._database.read(sql, session_id, *part))}
         return [found[id_] for id_ in ids if id_ in found]
 
     def save(self, old: Record, new: Record, added: Sequence[Entry] = (), dequeued: Collection[str] = ()) -> Written:
@@ -165,5 +169,7 @@ def _record(row: Sequence[Any]) -> Record:
     return Record(Session(*row[:4]), row[4], json.loads(row[5]), *row[6:])
 
 
-def _entry(row: Sequence[Any]) -> Entry:
-    return Entry(row[0], row[1], row[2], row[3], json.loads(row[4]))
+def _entries(rows: Sequence[Any]) -> list[Entry]:
+    """Parsed as one document, which takes half the time of one for each."""
+    parsed = json.loads(f"[{','.join(row[4] for row in rows)}]")
+    return [Entry(id_, parent, at, kind, data) for (id_, parent, at, kind, _), data in zip(rows, parsed, strict=True)]
