@@ -11,9 +11,8 @@ from pepe.cli import terminal
 from pepe.cli.console import lines
 from pepe.cli.console.chat import Chat
 from pepe.cli.console.seat import Seat, latest_in
-from pepe.cli.options import Allow, ExactModel, ForProject, Network, NoContextFiles, current_folder, names
+from pepe.cli.options import Allow, ExactModel, ForProject, Network, NoContextFiles, Trust, current_folder, names
 from pepe.cli.running import supervised_here
-from pepe.cli.trust import Trust
 from pepe.protocol.errors import UsageError
 from pepe.supervisor.config.view import Agent
 from pepe.supervisor.slots.services import Services

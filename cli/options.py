@@ -24,6 +24,12 @@ Allow = Annotated[
 ]
 Network = Annotated[bool, typer.Option("--network", help="Give the agent's commands the network here.")]
 NoContextFiles = Annotated[bool, typer.Option("--no-context-files", help="Go without AGENTS.md and CLAUDE.md.")]
+Trust = Annotated[
+    bool | None,
+    typer.Option(
+        "--trust/--no-trust", help="Load this folder's .pepe/, or do not, this time only.", show_default=False
+    ),
+]
 FailOnFallback = Annotated[
     bool, typer.Option("--fail-on-fallback", help="Exit with 1 if a plugin failed, though the builtin answered.")
 ]

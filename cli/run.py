@@ -19,13 +19,13 @@ from pepe.cli.options import (
     ForProject,
     Network,
     NoContextFiles,
+    Trust,
     current_folder,
     names,
 )
 from pepe.cli.reading import INPUT_BYTES, as_text
 from pepe.cli.run_words import Words, check_count, sort_out
 from pepe.cli.running import supervised_here
-from pepe.cli.trust import Trust
 from pepe.cli.watching import Watcher
 from pepe.protocol.errors import UsageError
 from pepe.supervisor.config.home import Home

@@ -12,10 +12,10 @@ from typing import TypeVar
 
 from pepe.cli import terminal
 from pepe.cli.options import config_file
+from pepe.protocol.folders import OWN
 from pepe.supervisor.config.file import ConfigFile
 from pepe.supervisor.core import supervisor
 from pepe.supervisor.slots.services import Services
-from pepe.supervisor.trust.decisions import OWN
 
 T = TypeVar("T")
 

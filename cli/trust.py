@@ -13,12 +13,6 @@ from pepe.supervisor.trust import decisions
 
 app = typer.Typer(no_args_is_help=True, help="Say which folders' own .pepe/ settings, skills and plugins may load.")
 
-Trust = Annotated[
-    bool | None,
-    typer.Option(
-        "--trust/--no-trust", help="Load this folder's .pepe/, or do not, this time only.", show_default=False
-    ),
-]
 _Folder = Annotated[str, typer.Argument(metavar="[FOLDER]", help="By default the current one.", show_default=False)]
 
 
@@ -30,7 +24,7 @@ def add(folder: _Folder = ".") -> None:
 
 @app.command()
 def deny(folder: _Folder = ".") -> None:
-    """Never load the .pepe/ of a folder or of those inside it, and do not ask."""
+    """Distrust a folder and those inside it, and do not ask."""
     terminal.say(f"Denied {decisions.decide(config_file(), _path(folder), False).folder}, and the folders inside it.")
 
 

@@ -10,12 +10,12 @@ from pathlib import Path
 
 from pepe.cli import terminal
 from pepe.protocol.errors import ConfigError, UsageError
+from pepe.protocol.folders import OWN
 from pepe.protocol.text import one_line
 from pepe.sandbox.folder import quoted
 from pepe.supervisor.config.file import ConfigFile
 from pepe.supervisor.trust import decisions, settings
 from pepe.supervisor.trust.contents import PARTS, SETTINGS, Contents, read
-from pepe.supervisor.trust.decisions import OWN
 
 _CHOICES = """\
 Its plugins run confined, with no grants, and its settings cannot loosen the gate or the sandbox.

@@ -1,7 +1,8 @@
-"""The names of a trusted folder's plugins and tools. Nothing that is installed can have such a name."""
+"""What a trusted folder's things are called. No installed plugin can have the name of a folder's."""
 
 import hashlib
 
+OWN = ".pepe"
 FOLDER_TOOL = "folder__"
 _MARK = "@folder-"
 

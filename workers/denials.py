@@ -45,7 +45,7 @@ class Denials:
 
     def _grant(self, flag: str) -> str:
         if folder_of(self.plugin):
-            return f"`pepe plugin grant {own_name(self.plugin)} {flag}`, once you install this folder's plugin,"
+            return f"`pepe plugin grant {own_name(self.plugin)} {flag}` (on an installed copy of this folder's plugin)"
         return f"`pepe plugin grant {self.plugin} {flag}`"
 
     def _for_limit(self, text: str) -> str | None:

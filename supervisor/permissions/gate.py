@@ -102,11 +102,13 @@ class Gate:
         handle, entry = self.agent.handle, self.agent.entry
         once = f"`pepe run --allow {tool}`"
         written = self.file.written().find_same(self.agent) if self.file.home.folder else None
-        if written and _approvals(written) != _approvals(self.agent):
-            return (
-                f"{tool} was refused: this folder's .pepe/settings.json narrows what is pre-approved, and nobody can "
-                f"be asked here. The operator can allow it with {once}."
-            )
+        if written:  # the remedy rewrites the config's lists, so it must not start from the folder's
+            entry, approved = written.entry, approved or covers(written.entry.auto_approve, tool)
+            if approved and (not tainted_by or covers(entry.trust_untrusted_content, tool)):
+                return (
+                    f"{tool} was refused: this folder's .pepe/settings.json narrows what is pre-approved, and nobody "
+                    f"can be asked here. The operator can allow it with {once}."
+                )
         if tainted_by:
             cause = f"this run has read outside content ({', '.join(tainted_by)})"
             cause += ", which suspends its pre-approval," if approved else ", it is not pre-approved,"
@@ -120,10 +122,6 @@ class Gate:
             f"{tool} was refused: {cause} and nobody can be asked here. "
             f"The operator can allow it with {once}, or for good with `pepe agent add {handle}{lasting}`."
         )
-
-
-def _approvals(agent: Agent) -> tuple[list[str], bool | list[str]]:
-    return agent.entry.auto_approve, agent.entry.trust_untrusted_content or []
 
 
 def covers(setting: bool | list[str], tool: str) -> bool:

@@ -3,10 +3,9 @@
 import os
 from pathlib import Path
 
+from pepe.protocol.folders import OWN
 from pepe.sandbox.command import Place
 from pepe.supervisor.permissions.person import Caution
-
-_OWN = ".pepe"
 
 
 def caution(place: Place, *changed: Path) -> Caution | None:
@@ -17,7 +16,7 @@ def caution(place: Place, *changed: Path) -> Caution | None:
         # Where it leads, and where it is itself.
         for form in (Path(os.path.realpath(path)), Path(os.path.realpath(path.parent), path.name)):
             root = next((root for root in in_home if form.is_relative_to(root)), "/")
-            if _OWN in map(str.casefold, form.relative_to(root).parts):
-                reason = f"it changes {_OWN}/, whose settings, skills, prompts and plugins later runs may load"
+            if OWN in map(str.casefold, form.relative_to(root).parts):
+                reason = f"it changes {OWN}/, whose settings, skills, prompts and plugins later runs may load"
                 return Caution(reason, f"The operator can edit {form}, or ask again in a terminal.")
     return None

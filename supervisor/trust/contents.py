@@ -10,12 +10,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from pepe.protocol.errors import UsageError
+from pepe.protocol.folders import OWN
 from pepe.protocol.limits import MIB
 from pepe.sandbox.folder import quoted
 from pepe.sandbox.spot import Kind, Refused, Spot, kind_of, names_in, open_directory, open_regular
 from pepe.supervisor.plugins import source
 from pepe.supervisor.skills.bundle import File
-from pepe.supervisor.trust.decisions import OWN
 from pepe.workers.importing import is_code
 
 SETTINGS = "settings.json"

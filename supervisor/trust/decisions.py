@@ -7,13 +7,13 @@ from pathlib import Path
 
 from pepe.protocol import limits
 from pepe.protocol.errors import ConfigError, UsageError, suggest
+from pepe.protocol.folders import OWN
 from pepe.protocol.text import well_formed
 from pepe.supervisor.config.file import ConfigFile, replace_file
 from pepe.supervisor.config.home import Home
 from pepe.supervisor.config.parse import Raw, read_json
 
 VERSION = 1
-OWN = ".pepe"
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from pepe.protocol.errors import UsageError
-from pepe.protocol.folders import plugin_in
+from pepe.protocol.folders import OWN, plugin_in
 from pepe.sandbox.erase import erase
 from pepe.supervisor.config.file import ConfigFile
 from pepe.supervisor.config.home import Home
@@ -18,7 +18,7 @@ from pepe.supervisor.config.view import Config
 from pepe.supervisor.skills import bundle, library
 from pepe.supervisor.trust import settings
 from pepe.supervisor.trust.contents import SETTINGS, Contents, read
-from pepe.supervisor.trust.decisions import OWN, canonical
+from pepe.supervisor.trust.decisions import canonical
 from pepe.supervisor.trust.overlay import FolderConfig
 
 _WARNINGS = 20

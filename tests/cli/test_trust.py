@@ -60,3 +60,10 @@ def test_the_users_own_home_is_no_project_folder(pepe, model):
     decisions.decide(ConfigFile(pepe.home), pepe.folder, True)
     pepe("run", "--trust", "hi", env={"HOME": str(pepe.folder)})
     assert loaded(model) == [False]
+
+
+def test_a_folder_without_one_loads_none_of_the_code_for_it(pepe, scripted):
+    scripted("An answer.")
+    imported = pepe("run", "hi", env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
+    assert "pepe.cli.running" in imported
+    assert "trust" not in "".join(line for line in imported.splitlines() if "pepe." in line)

@@ -174,8 +174,9 @@ async def test_nothing_of_the_folder_reaches_the_config_file(rig, work):
 async def test_a_refusal_names_the_folder_that_narrowed_the_approvals(rig, work):
     rig.agent(auto_approve=["bash"])
     work.settings(auto_approve=[])
-    rig.script(call("bash", command="touch ran"), "done")
+    rig.script([call("bash", command="touch ran"), call("write_file", path="ran", content="")], "done")
     async with work.trusted(rig):
         await rig.run(folder=work.root)
     assert "settings.json narrows what is pre-approved" in rig.results[0]
+    assert "--auto-approve bash,write_file" in rig.results[1]
     assert not (work.root / "ran").exists()
