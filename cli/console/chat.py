@@ -25,6 +25,7 @@ Step = Callable[[], Awaitable[object]]
 
 _NAMED = re.compile(r"/([^\s/]+)(?:\s+|$)")
 _WORD = re.compile(r"[A-Za-z][\w:-]*")
+_PIPED_WORD = re.compile(r"[a-z]+")  # scripts count on any other line being sent
 _AS_MESSAGE = "To send it to the agent, start the line with a space."
 
 
@@ -165,7 +166,7 @@ class Chat:
         if (named := _NAMED.match(text)) and not commands.find(named[1]):
             if said := await self._with_prompts(lambda prompts: prompts.called(text)):
                 return said
-            if _WORD.fullmatch(named[1]):
+            if (_WORD if self.screen.live else _PIPED_WORD).fullmatch(named[1]):
                 known = [f"/{name}" for name in (*commands.COMMANDS, *await self.find_prompts())]
                 near = suggest(f"/{named[1]}", known) or " See /help."
                 raise UsageError(f"/{named[1][:80]} is not a command.{near} {_AS_MESSAGE}")

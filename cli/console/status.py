@@ -31,12 +31,13 @@ class Readings:
         self._stale = asyncio.Event()
         self._latest: Usage | None = None
         self._answered: Usage | None = None
+        self._spent, self._unsummed = Sums(), 0
         self._backends: dict[str, Future[Backend | None]] = {}
 
     def event(self, event: Event) -> None:
         # Triage, summaries and plugins call models too. Only the call just before a response measured the conversation.
         if isinstance(event, Usage):
-            self._latest = event
+            self._latest, self._unsummed = event, self._unsummed + 1
         elif isinstance(event, Assistant | ToolCall) and self._latest:
             self._answered, self._latest = self._latest, None
         elif isinstance(event, Compaction):
@@ -61,13 +62,16 @@ class Readings:
     async def read(self, talk: Conversation, request: TurnRequest) -> None:
         # With its agent or model removed, the next turn gives the reason. Until then the old line stands.
         with suppress(PepeError):
-            spent = await self._services.accounts.of_session(talk.session.agent_id, talk.session.key)
+            # Summing reads every call, so within a turn of a long session it waits for a hundredth more.
+            if self._unsummed * 100 >= self._spent.calls or not talk.running:
+                self._unsummed = 0
+                self._spent = await self._services.accounts.of_session(talk.session.agent_id, talk.session.key)
             config, agent = self._services.file.current(), talk.agent
             self.status = replace(
                 self.status,
                 agent=agent.handle,
                 session=talk.session.key,
-                cost=cost(spent, config),
+                cost=cost(self._spent, config),
                 sandbox=self._sandbox(config, agent, request),
             )
             connection, tokens = talk.gauge(request)

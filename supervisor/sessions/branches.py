@@ -53,10 +53,7 @@ def last_said(tree: Tree, leaf: int | None, *roles: Role) -> int | None:
 
 def retry_point(tree: Tree) -> tuple[int, Said]:
     """Where a retry goes on from, and the message that it answers. What a cut-off turn has done is not done again."""
-    leaf = tree.record.leaf
-    newest = next((entry for entry in reversed(tree.entries.values()) if entry.kind != Kind.STATE), None)
-    if newest and newest.kind == Kind.ENDING and _left_out(tree, newest):
-        leaf = newest.id
+    leaf = left_out(tree) or tree.record.leaf
     if leaf is None or (asked := last_said(tree, leaf, Role.USER)) is None:
         raise UsageError("There is no message to retry yet.")
     last = tree.shown(last_said(tree, leaf, Role.USER, Role.ASSISTANT) or asked)
@@ -65,14 +62,17 @@ def retry_point(tree: Tree) -> tuple[int, Said]:
     return asked if last.role is Role.ASSISTANT and not last.calls else leaf, said
 
 
-def _left_out(tree: Tree, ending: Entry) -> bool:
-    """Whether it ends a turn that failed before any reply, and began at the leaf."""
-    for entry in reversed(tree.path(ending.id)):
+def left_out(tree: Tree) -> int | None:
+    """The ending of the latest turn, if that began at the leaf and failed before any reply."""
+    newest = next((entry for entry in reversed(tree.entries.values()) if entry.kind != Kind.STATE), None)
+    if newest is None or newest.kind != Kind.ENDING or newest.data["cancelled"]:
+        return None
+    for entry in reversed(tree.path(newest.id)):
         if entry.data.get("role") == "assistant":
-            return False
+            break
         if entry.parent == tree.record.leaf:
-            return not ending.data["cancelled"]
-    return False
+            return newest.id
+    return None
 
 
 def copy(tree: Tree, leaf: int | None, into: Journal) -> None:

@@ -9,7 +9,7 @@ from pepe.protocol.errors import UsageError
 from pepe.supervisor.config.view import Agent
 from pepe.supervisor.privacy.vault import Vault
 
-_STORED = ("began_at", "triaged", "model", "chosen_model", "ended")
+_STORED = ("began_at", "triaged", "model", "chosen_model", "ended", "fixed_tokens")
 
 
 @dataclass
@@ -17,7 +17,7 @@ class SessionState:
     """That of one conversation: all the branches from one root.
 
     `model` is the connection that triage chose, and `chosen_model` the one that the user did. `ended` is set by an
-    agent that wants the next turn to start afresh.
+    agent that wants the next turn to start afresh. `fixed_tokens` is what the prompt and the tools took last.
     """
 
     agent_id: str | None = None
@@ -28,6 +28,7 @@ class SessionState:
     chosen_model: str | None = None
     vault: Vault = field(default_factory=Vault)
     ended: bool = False
+    fixed_tokens: int = 0
 
     def bind(self, agent: Agent) -> None:
         """A session is its first agent's for good, so that no grant or redacted value passes to another."""

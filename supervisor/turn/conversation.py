@@ -58,6 +58,7 @@ class Conversation:
         self._agent = agent
         self._queue = Queue(services.sessions, session.id)
         self._works = Works()
+        self._taken_back: int | None = None
         self._in_line = asyncio.Lock()
 
     @property
@@ -156,11 +157,15 @@ class Conversation:
             return await self._go_to(await self._tree(), entry)
 
     async def undo(self) -> Said:
+        """Take back the user's last message, with all that followed it."""
         async with self._idle():
             tree = await self._tree()
-            if (entry := branches.last_said(tree, tree.record.leaf, Role.USER, Role.SHELL)) is None:
+            if (failed := branches.left_out(tree)) == self._taken_back:
+                failed = None
+            if (entry := branches.last_said(tree, failed or tree.record.leaf, Role.USER, Role.SHELL)) is None:
                 raise UsageError("There is nothing to undo.")
-            said = await self._go_to(tree, entry)
+            self._taken_back = failed or self._taken_back
+            said = branches.said_in(tree, entry) if failed else await self._go_to(tree, entry)
         assert said
         return said
 
@@ -191,12 +196,12 @@ class Conversation:
             self.journal.save_state(anyway=True)
 
     def gauge(self, request: TurnRequest) -> tuple[Connection | None, int]:
-        """The model that a turn would ask first, unless model_select has its say, and the conversation's size."""
+        """The model that a turn would ask first, unless model_select has its say, and the request's size."""
         config, chain = self._services.file.current(), None
         with suppress(PepeError):
             chain = fixed_chain(config, self.agent, request.model or self.state.chosen_model, self.state.model)
             chain = chain or config.chain(self.agent)
-        return chain[0] if chain else None, estimate(self.messages)
+        return chain[0] if chain else None, estimate(self.messages) + self.state.fixed_tokens
 
     async def _drain(self, request: TurnRequest, emit: Emit) -> TurnResult | None:
         result = None

@@ -115,6 +115,7 @@ class Turn:
         reply = dataclasses.replace(reply, text=self.path.restored(reply.text))
         if tools:
             window.learn(messages, reply.input_tokens)
+            self.request.session.fixed_tokens = window.tool_tokens + estimate(messages[: prompt_length(messages)])
         if reply.text and stream and not live:
             reply = dataclasses.replace(reply, text=await self.hooks.text("outbound", reply.text))
             self.emit(AssistantDelta(reply.text))

@@ -76,6 +76,16 @@ async def test_a_message_that_failed_is_left_out_until_it_is_retried(rig, earlie
     assert said(model.requests[-1]) == [*earlier, "two"]
 
 
+async def test_undo_gives_a_failed_message_back_before_it_takes_an_answered_one(rig):
+    rig.script("A", AWAY)
+    talk = await rig.session()
+    await rig.send("one")
+    with pytest.raises(PepeError):
+        await rig.send("two")
+    assert ((await talk.undo()).text, len(talk.messages)) == ("two", 2)
+    assert ((await talk.undo()).text, len(talk.messages)) == ("one", 0)
+
+
 async def test_a_retry_goes_on_after_the_tools_that_have_run(rig):
     model = rig.script(call("bash", command="echo x >>ran"), AWAY, "A")
     with pytest.raises(PepeError):
