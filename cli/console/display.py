@@ -1,6 +1,7 @@
 """The terminal: finished lines go to its scrollback, and the live region is drawn again below them."""
 
 import os
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, TextIO
 
@@ -21,22 +22,24 @@ class Display(Vt100_Output):
         super().__init__(stream, self._measure, os.environ.get("TERM"), enable_bell=False, enable_cpr=False)
         self.drawing = False
         self._finished: list[str] = []
-        self._columns = 0
+        self._columns = self._height = 0
 
     def add(self, lines: str) -> None:
         """Lines for the scrollback, with no control sequences but our styles."""
         self._finished.append(lines + "\n")
 
-    def begin_frame(self, app: Application[Any]) -> None:
+    def begin_frame(self, app: Application[Any], arrange: Callable[[Size], int]) -> None:
+        """`arrange` gives the region's height. Left alone, prompt-toolkit would never let it shrink."""
         self.drawing = True
         self.write_raw(_BEGIN_FRAME)
-        columns = self.get_size().columns
+        size = self.get_size()
+        columns, height = size.columns, arrange(size)
         if columns < self._columns and _rewraps():
             self.cursor_up(_rows_gained(app, columns))
-        if self._finished or columns != self._columns:
+        if self._finished or columns != self._columns or height < self._height:
             app.renderer.erase()
             self._write_finished()
-        self._columns = columns
+        self._columns, self._height = columns, height
 
     def end_frame(self) -> None:
         self.drawing = False
@@ -56,6 +59,10 @@ class Display(Vt100_Output):
         # Erasing would switch it off for a moment, in which a paste would arrive as keys.
         if not self.drawing:
             super().disable_bracketed_paste()
+
+    def erase_down(self) -> None:
+        # From the second column, since tmux copies a screen that is erased from its corner into the scrollback.
+        self.write_raw("\x1b[C\x1b[J\r\x1b[K")
 
     def flush(self) -> None:
         if not self.drawing:

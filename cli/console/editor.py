@@ -28,7 +28,7 @@ class Editor:
         if not (text := printable(text)):
             return
         for mark, pasted in self._pastes.items():
-            text = text.replace(pasted.strip() or pasted, mark)
+            text = text.replace(pasted, mark)
         if len(text) > _EDITED_CHARACTERS:
             text = self._fold(self._unfold(text))
         draft = self.buffer.document

@@ -7,6 +7,9 @@ the editor, reads Shift+Enter as Enter, and takes quadratic time over a paste.
 import codecs
 import os
 import re
+import termios
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TextIO
 
 from prompt_toolkit.input.ansi_escape_sequences import ANSI_SEQUENCES
@@ -106,6 +109,17 @@ class Keyboard(Vt100Input):
         self._parser = KeyParser()
         self._decoder = codecs.getincrementaldecoder(stdin.encoding)("replace")
         self._gone = False
+        self._found = termios.tcgetattr(stdin)
+
+    @contextmanager
+    def cooked_mode(self) -> Iterator[None]:
+        """While suspended, the modes are the very ones that were found, and not a guess at them."""
+        raw = termios.tcgetattr(self.stdin)
+        termios.tcsetattr(self.stdin, termios.TCSANOW, self._found)
+        try:
+            yield
+        finally:
+            termios.tcsetattr(self.stdin, termios.TCSANOW, raw)
 
     def read_keys(self) -> list[KeyPress]:
         try:

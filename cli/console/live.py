@@ -10,7 +10,6 @@ from typing import Any
 import typer
 from prompt_toolkit.application import Application
 from prompt_toolkit.output import ColorDepth
-from prompt_toolkit.search import stop_search
 from prompt_toolkit.styles import Style
 
 from pepe.cli import asking, terminal
@@ -18,6 +17,7 @@ from pepe.cli.console import strays
 from pepe.cli.console.chat import Chat
 from pepe.cli.console.completion import Completions
 from pepe.cli.console.display import Display
+from pepe.cli.console.drawing.ink import FAINT, paint, styled
 from pepe.cli.console.drawing.transcript import Transcript
 from pepe.cli.console.editor import Editor
 from pepe.cli.console.history import KeptHistory
@@ -62,7 +62,7 @@ class LiveConsole:
     chat: Chat
 
     def __init__(self, home: Home) -> None:
-        colour = not os.environ.get("NO_COLOR")
+        self._colour = colour = not os.environ.get("NO_COLOR")
         self.display = Display(terminal.answers())
         self.transcript = Transcript(lambda: self.display.get_size().columns, self._print, colour)
         self.history = KeptHistory(home, terminal.warn)
@@ -89,7 +89,7 @@ class LiveConsole:
             output=self.display,
         )
         self._app.ttimeoutlen = ESCAPE_SECONDS
-        self._app.key_processor.before_key_press += lambda _: self.menu.typing() if self.menu else None
+        self._app.key_processor.before_key_press += self._before_key
         self.editor.buffer.on_text_changed += lambda _: self.completions.close()
         self.editor.buffer.on_cursor_position_changed += lambda _: self.completions.close()
 
@@ -157,10 +157,14 @@ class LiveConsole:
             return await self._show(Menu(heading, labels, current or 0, "cancel")) if labels else None
 
     async def approve(self, question: Question) -> Answer:
+        labels = asking.labels(question)
         async with self._one_menu:
             self.transcript.question(question)
-            picked = await self._ask(f"Allow {question.tool}?", asking.labels(question), "deny")
-        return Answer.DENY if picked is None else question.answers[picked]
+            picked = await self._ask(f"Allow {question.tool}?", labels, "deny")
+        answer = Answer.DENY if picked is None else question.answers[picked]
+        if picked is not None and answer is not Answer.DENY:  # a denial has a line of its own
+            self._print(paint(styled(f"  ✓ {labels[picked]}", FAINT), self._colour))
+        return answer
 
     async def choose(self, question: str, choices: Sequence[str]) -> str | None:
         async with self._one_menu:
@@ -181,8 +185,6 @@ class LiveConsole:
             self.changed()
 
     def _rested(self) -> None:
-        """A prompt takes the keys from here on, and its hint needs the last row."""
-        stop_search()
         self.completions.close()
         self.changed()
 
@@ -190,16 +192,21 @@ class LiveConsole:
         self.display.add(lines)
         self.changed()
 
+    def _before_key(self, _: object) -> None:
+        if self.menu:
+            self.menu.typing()
+            self.changed()
+
     def _before_frame(self, app: Application[int]) -> None:
-        self.display.begin_frame(app)
-        self._region.arrange(self.display.get_size())
+        self.display.begin_frame(app, self._region.arrange)
 
     def _after_frame(self, app: Application[int]) -> None:
         self.display.end_frame()
         loop = asyncio.get_running_loop()
         if self._tick:
             self._tick.cancel()
-        if self.menu:
+        # The Enter that ends a search of the history is no answer, so a prompt waits for it.
+        if self.menu and not app.layout.is_searching:
             self.menu.drawn()
         elif self.chat.busy:
             self._tick = loop.call_later(_SPIN_SECONDS, self.changed)

@@ -7,8 +7,8 @@ from prompt_toolkit.keys import Keys
 
 from pepe.cli.console.keyboard import ESCAPE
 
-# How long the keyboard must rest before a question takes keys, without a draft and with one.
-_REST_SECONDS, _DRAFTING_REST_SECONDS = 0.3, 1.0
+# How long the keyboard must rest before a question takes keys: usually, and when the user is writing.
+REST_SECONDS, WRITING_REST_SECONDS = 0.4, 1.0
 _PAGE = 10
 _MOVES: dict[str, int] = {
     **dict.fromkeys((Keys.Up, Keys.ControlP, Keys.BackTab), -1),
@@ -101,6 +101,7 @@ class Prompt(Menu):
         self._drafting, self._changed = drafting, changed
         self._rest: asyncio.TimerHandle | None = None
         self._digit = ""
+        self._typed = False
         self.answer.add_done_callback(lambda _: self.typing())
 
     @property
@@ -112,10 +113,11 @@ class Prompt(Menu):
 
     def drawn(self) -> None:
         if not self.ready and not self._rest:
-            seconds = _DRAFTING_REST_SECONDS if self._drafting() else _REST_SECONDS
+            seconds = WRITING_REST_SECONDS if self._typed or self._drafting() else REST_SECONDS
             self._rest = asyncio.get_running_loop().call_later(seconds, self._rested)
 
     def typing(self) -> None:
+        self._typed = True
         if self._rest:
             self._rest.cancel()
             self._rest = None

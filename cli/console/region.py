@@ -67,8 +67,8 @@ class Region:
         ]
         self.layout = Layout(HSplit(parts, align=VerticalAlign.TOP, window_too_small=self._editor), self._editor)
 
-    def arrange(self, size: Size) -> None:
-        """Share out the rows for the next frame. What the user acts on comes first, and the reply gets the rest."""
+    def arrange(self, size: Size) -> int:
+        """Share out the next frame's rows, and count them. What the user acts on comes first, and the reply last."""
         console, width = self._console, size.columns
         content = self._editor.content
         most = max(1, size.rows // (6 if console.menu else 3))
@@ -86,6 +86,7 @@ class Region:
             above.insert(0, [])
         tail = console.transcript.tail(room - len(above)) if len(above) < room else ""
         self._above = [*(to_formatted_text(ANSI(line)) for line in tail.split("\n") if tail), *above]
+        return len(self._above) + self._editor_rows + len(self._below) + 2
 
     def _footer(self, width: int, height: int) -> list[Row]:
         console = self._console

@@ -6,14 +6,15 @@ from prompt_toolkit.formatted_text import StyleAndTextTuples
 from prompt_toolkit.utils import get_cwidth
 
 from pepe.cli.console.completion import Completions
+from pepe.cli.console.drawing.ink import clean
 from pepe.cli.console.menu import Menu, Prompt
 from pepe.cli.console.screen import Status
-from pepe.protocol.text import one_line, printable
+from pepe.protocol.text import one_line
 from pepe.supervisor.sessions.queue import Delivery, Queued
 
 Row = StyleAndTextTuples
 
-DIM, ACCENT, CHOSEN, WARNING = "dim", "ansicyan", "ansicyan bold", "ansiyellow"
+DIM, ACCENT, CHOSEN, WARNING = "dim", "ansicyan", "ansicyan bold", "ansimagenta"
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 _GAP = " · "
 _QUEUED_ROWS = 3
@@ -21,7 +22,7 @@ _NEARLY_FULL = 0.8
 
 
 def _flat(text: str) -> str:
-    return printable(text).replace("\n", " ").replace("\t", " ")
+    return clean(text).replace("\n", " ").replace("\t", " ")
 
 
 def _head(text: str, width: int) -> str:
@@ -115,10 +116,10 @@ def completions(found: Completions, width: int, height: int) -> list[Row]:
     return [*rows, [(DIM, fit(f"  Tab completes{_GAP}↑↓ choose{more}", width))]]
 
 
-def menu(shown: Menu, width: int, height: int) -> list[Row]:
+def menu(shown: Menu, width: int, most: int) -> list[Row]:
     """A prompt's choices are wrapped, since the end of one may matter. The rows of a list are cut."""
     at, digits = shown.at or 0, len(str(len(shown.labels)))
-    room, height = width - digits - 4, max(1, height - 1)
+    room, height = width - digits - 4, max(1, most - 1)
     rows: list[Row] = []
     highlighted = 0
     for place in range(len(shown.rows)) if isinstance(shown, Prompt) else _around(at, len(shown.rows), height):
@@ -134,4 +135,4 @@ def menu(shown: Menu, width: int, height: int) -> list[Row]:
     after += f"  filter: {_flat(shown.filter)}" if shown.filter else ""
     heading: Row = [("bold", fit(shown.heading, max(12, width - get_cwidth(after)))), (DIM, after)]
     visible = [rows[row] for row in _around(highlighted, len(rows), height)]
-    return [heading, *(visible or [[(DIM, "  Nothing matches.")]])]
+    return [heading, *(visible or [[(DIM, "  Nothing matches.")]])][-max(1, most) :]

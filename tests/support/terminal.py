@@ -164,3 +164,15 @@ def terminal(pepe):
     yield terminal
     for one in started:
         one.close()
+
+
+@pytest.fixture
+def live_chat(terminal):
+    """Starts `pepe chat`, and waits for its editor."""
+
+    def live_chat(*arguments, **options):
+        console = terminal("chat", *arguments, **options)
+        console.holds("")
+        return console
+
+    return live_chat
