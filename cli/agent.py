@@ -6,8 +6,8 @@ import typer
 
 from pepe.cli import terminal
 from pepe.cli.agent_fields import key_of, report, shown, value_of
-from pepe.cli.options import AsJson, ForProject, NoContextFiles, config_file, current_folder
-from pepe.cli.running import supervised
+from pepe.cli.options import AsJson, ForProject, NoContextFiles, Trust, config_file, current_folder
+from pepe.cli.running import supervised, supervised_here
 from pepe.cli.watching import Watcher
 from pepe.protocol.errors import UsageError
 from pepe.supervisor import agents
@@ -175,10 +175,12 @@ def show(name: str, project: ForProject = None, as_json: AsJson = False) -> None
 
 
 @app.command("prompt")
-def prompt_(name: str, project: ForProject = None, no_context_files: NoContextFiles = False) -> None:
+def prompt_(
+    name: str, project: ForProject = None, no_context_files: NoContextFiles = False, trust: Trust = None
+) -> None:
     """Print the system message as `pepe run` would send it from this folder."""
     request = TurnRequest("", agent=name, project=project, folder=current_folder(), context_files=not no_context_files)
-    assembled = supervised(lambda services: preview(services, request, Watcher()))
+    assembled = supervised_here(lambda services: preview(services, request, Watcher()), trust, project)
     terminal.answer(assembled.system)
     terminal.say(f"\nEach user message is sent with its time:\n{assembled.time_note}")
 

@@ -14,7 +14,7 @@ from pepe.sandbox.folder import Entry, Folder, quoted
 from pepe.sandbox.reach import Reach
 from pepe.sandbox.spot import Kind, size_text
 from pepe.supervisor.permissions.person import Caution
-from pepe.supervisor.tools import prompt_files
+from pepe.supervisor.tools import folder_files, prompt_files
 from pepe.supervisor.tools.file_diffs import Change
 from pepe.supervisor.tools.file_edits import replace_once
 from pepe.supervisor.tools.file_pages import page
@@ -244,9 +244,9 @@ def _in_skills(ctx: FileContext, path: str) -> bool:
 
 
 def _prompt_caution(ctx: FileContext, *paths: str) -> Caution | None:
-    changed = (folder.root / relative for folder, relative in map(ctx.reach.resolve, paths))
+    changed = [folder.root / relative for folder, relative in map(ctx.reach.resolve, paths)]
     caution = prompt_files.caution(ctx.reach.place.workspace, *changed)
-    return caution if caution and not ctx.manages_itself else None
+    return caution if caution and not ctx.manages_itself else folder_files.caution(ctx.reach.place, *changed)
 
 
 def _check_agreed(ctx: FileContext, caution: Caution | None) -> None:

@@ -34,7 +34,8 @@ def skill(ctx: ToolContext, name: str) -> str:
 
 def instructions(found: library.Skill) -> str:
     document = parse(found.read())
-    heading = f"[The skill {found.name}, from skills/{found.entry}.{_supporting(found)}]"
+    root = ".pepe/skills" if found.of_folder else "skills"
+    heading = f"[The skill {found.name}, from {root}/{found.entry}.{_supporting(found)}]"
     return f"{heading}\n\n{document.body or document.description}"
 
 
@@ -68,6 +69,8 @@ def _supporting(found: library.Skill) -> str:
     if not names:
         return ""
     listed = ", ".join(map(quoted, names[:_LISTED])) + (" and more" if len(names) > _LISTED else "")
+    if found.of_folder:
+        return f" Its paths start at .pepe/skills/{found.name}/ in the working folder. It has {listed}."
     variable = "PEPE_PROJECT_SKILLS" if found.project else "PEPE_SKILLS"
     return (
         f" Its paths start at skills/{found.name}/ in file tools, and at ${variable}/{found.name}/ in commands, "

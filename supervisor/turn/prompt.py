@@ -60,6 +60,7 @@ async def system_prompt(turn: Turn) -> str:
         "\n".join(_peers(slots)) if "send_to_agent" in tools else None,
         _NUDGE if agent.entry.capability_nudge else None,
         _folders(slots, tools),
+        slots.caller.config.instructions,
         context,
         f"This conversation began on {began:%A %Y-%m-%d}. A note after each of the user's messages gives its time.",
     ]
