@@ -18,6 +18,7 @@ from pepe.cli.console.drawing.tables import table
 _DEEPEST = 12
 _LONGEST_HELD = 4000
 _MOST_ROWS_HELD = 200
+_MOST_COLUMNS = 100
 
 _QUOTE = re.compile(r" {0,3}> ?")
 _ITEM = re.compile(r" {0,3}([-+*]|[0-9]{1,9}[.)])(?: {1,4}(?=\S)|[ \t]|$)")
@@ -130,7 +131,7 @@ class Blocks:
             self._hold(rest.strip(), depth)
 
     def _hold(self, text: str, depth: int) -> None:
-        if not self._held or depth < len(self._containers) or (self._right is not None and "|" not in text):
+        if not self._held or depth < len(self._containers) or (self._right is not None and not _is_row(text)):
             self._leave(depth)
         elif self._right is None and self._held_size > _LONGEST_HELD:
             self._release()
@@ -145,8 +146,8 @@ class Blocks:
         """Whether the line makes a table's header or a heading of the line above."""
         if self._right is not None:
             return False
-        cells = _cells(rest) if "|" in rest else []
-        heads = bool(cells) and all(map(_ALIGNMENT.fullmatch, cells)) and "|" in self._held[-1]
+        cells = _cells(rest) if _is_row(rest) else []
+        heads = bool(cells) and all(map(_ALIGNMENT.fullmatch, cells)) and _is_row(self._held[-1])
         if not (heads or _UNDERLINE.match(rest)):
             return False
         above = self._held.pop()
@@ -186,7 +187,7 @@ class Blocks:
         if not held:
             return
         if self.skipping:
-            self._put([Text()])
+            self._put([])
         elif right is None:
             self._put(wrapped(inline("\n".join(held), self._colour), self._room))
         else:
@@ -198,6 +199,9 @@ class Blocks:
         return self.width - sum(len(container.marker) for container in self._containers)
 
     def _put(self, lines: list[Text], *, margins: bool = True) -> None:
+        if self.skipping:
+            self._containers = [_Container(each.marker, each.indent, True) for each in self._containers]
+            return
         if self._blanks and self._begun:
             self.drawn.append(Text.assemble(*(each.margin for each in self._containers if each.begun)))
             self.drawn[-1].rstrip()
@@ -219,6 +223,10 @@ def _dedented(line: str, columns: int) -> str:
         column += 4 - column % 4 if line[at] == "\t" else 1
         at += 1
     return " " * (column - columns) + line[at:]
+
+
+def _is_row(line: str) -> bool:
+    return 0 < line.count("|") <= _MOST_COLUMNS
 
 
 def _cells(row: str) -> list[str]:

@@ -12,6 +12,8 @@ from pepe.cli.console.drawing.ink import ACCENT, FAINT, STRONG, clean, styled
 # Past this, a paragraph is data and not prose, and the parser's worst cases grow faster than the text.
 _LONGEST_PARSED = 10_000
 _STYLES = {"em": "italic", "strong": STRONG, "s": "strike", "a": "underline"}
+# Lines are never joined, so a backslash at the end of one has no work to do but to be read.
+_BREAKS = {"softbreak": "\n", "hardbreak": "\\\n"}
 
 
 class _Parser(MarkdownIt):
@@ -60,14 +62,14 @@ def _drawn(tokens: Sequence[Token], colour: bool) -> Text:
             text.append(styled(mark + token.content + mark, ACCENT))
         else:
             # The parser has decoded references such as &#x202e; by now.
-            text.append("\n" if token.type.endswith("break") else clean(token.content))
+            text.append(_BREAKS.get(token.type) or clean(token.content))
         last = token.content[-1:]
     return text
 
 
 def _is_literal(token: Token, before: str) -> bool:
-    """As in __init__.py and 2*3*4, which CommonMark reads as emphasis."""
-    return token.markup == "__" or (before.isascii() and before.isalnum())
+    """As in __init__.py and 2*3*4, which CommonMark reads as emphasis. Some terminals cannot strike text out."""
+    return token.markup in ("__", "~~") or (before.isascii() and before.isalnum())
 
 
 def _target(token: Token, key: str, label: str) -> Text:

@@ -150,6 +150,7 @@ def test_a_string_of_several_lines_keeps_its_colour():
         ("![a cat](cat.png)", "[image: a cat] (cat.png)"),
         ("__init__.py, 2*3*4, a_b_c and **this**", "__init__.py, 2*3*4, a_b_c and this"),
         ("[bold red]x[/] :smile:", "[bold red]x[/] :smile:"),
+        ("make \\\nall ~~x~~", "make \\\nall ~~x~~"),
         ("7. a\n7. b\n-\n", "7. a\n7. b\n• "),
         ("    a\n\n\n    b", "    a\n\n\n    b"),
     ],
