@@ -16,6 +16,7 @@ NOUNS = (
     "setup",
     "run",
     "chat",
+    "serve",
     "session",
     "demo",
     "agent",

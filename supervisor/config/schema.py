@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
+from pepe.protocol import limits
 from pepe.sandbox.command import Backend
 from pepe.supervisor.config.values import (
     Count,
@@ -273,6 +274,17 @@ class SecretsEntry(Entry):
     expose_env: list[Text] = Field(default_factory=list)
 
 
+class ServerEntry(Entry):
+    host: Text = "127.0.0.1"
+    port: Annotated[Whole, Field(ge=0, le=65_535)] = 4000
+    max_turns: Count = 2000
+    max_turns_per_project: Count = 1000
+    max_connections: Count = 10_000
+    max_body_mb: Annotated[Whole, Field(ge=1, le=1024)] = limits.HTTP_BODY_BYTES // limits.MIB
+    client_timeout_ms: Milliseconds = 30_000
+    drain_ms: Milliseconds = 30_000
+
+
 class Document(SlotChoices):
     version: Count = VERSION
     default_model: str | None = None
@@ -291,4 +303,5 @@ class Document(SlotChoices):
     currency: Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,12}$")] = "USD"
     instant_answer_url: Annotated[str, AfterValidator(checked_base_url)] | None = None
     secrets: SecretsEntry = Field(default_factory=SecretsEntry.model_construct)
+    server: ServerEntry = Field(default_factory=ServerEntry.model_construct)
     workers: WorkersEntry = Field(default_factory=WorkersEntry.model_construct)

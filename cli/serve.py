@@ -1,0 +1,63 @@
+"""`pepe serve`"""
+
+import asyncio
+import logging
+import signal
+import socket
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+from pepe.cli import terminal
+from pepe.cli.options import config_file
+from pepe.supervisor.config.file import ConfigFile
+from pepe.supervisor.core import supervisor
+
+log = logging.getLogger("pepe.server")
+
+
+def command(
+    host: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Listen here. The default is 127.0.0.1.", show_default=False)
+    ] = None,
+    port: Annotated[
+        int | None, typer.Option(min=0, max=65_535, help="The default is 4000; 0 takes a free one.", show_default=False)
+    ] = None,
+) -> None:
+    """Serve the OpenAI-compatible API and the WebSocket until stopped."""
+    from pepe.supervisor.server.serving import listening
+
+    file = config_file()
+    settings = file.current().document.server
+    with listening(settings.host if host is None else host, settings.port if port is None else port) as sockets:
+        terminal.reserve_stdout()
+        asyncio.run(_serve(file, sockets))
+
+
+async def _serve(file: ConfigFile, sockets: Sequence[socket.socket]) -> None:
+    """The first signal drains, the second cuts the draining short, and the third ends the process at once."""
+    from pepe.supervisor.server.serving import drain, serving
+
+    loop, signals = asyncio.get_running_loop(), asyncio.Queue[None]()
+    stoppers = [number for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP) if _is_heard(number)]
+    for number in stoppers:
+        loop.add_signal_handler(number, signals.put_nowait, None)
+    async with supervisor(file, attended=False) as services, serving(services, sockets) as site:
+        for url in site.urls:
+            log.info("listening", extra={"url": url})
+            terminal.answer(f"Listening on {url}")
+        await signals.get()
+        waits = [asyncio.create_task(drain(site)), asyncio.create_task(signals.get())]
+        await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
+        for number in stoppers:
+            signal.signal(number, signal.SIG_DFL)
+        for wait in waits:
+            wait.cancel()
+        await asyncio.wait(waits)
+    log.info("stopped")
+
+
+def _is_heard(number: int) -> bool:
+    """One that the parent ignores, as under nohup, stays ignored."""
+    return signal.getsignal(number) is not signal.SIG_IGN

@@ -1,0 +1,1 @@
+"""`pepe serve`: the HTTP API and the WebSocket."""

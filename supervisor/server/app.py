@@ -1,0 +1,54 @@
+"""The routes, and what surrounds them all."""
+
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import JSONResponse, Response
+from starlette.routing import Route
+
+from pepe.supervisor.server.refusal import Refusal
+from pepe.supervisor.server.site import Site, site_of
+
+
+async def health(request: Request) -> Response:
+    draining = site_of(request).turns.draining
+    return JSONResponse({"status": "draining" if draining else "ok"}, 503 if draining else 200)
+
+
+def build(site: Site) -> Starlette:
+    app = Starlette(
+        routes=[
+            Route("/health", health),
+        ],
+        middleware=[],
+        exception_handlers={
+            Refusal: _refused,
+            HTTPException: _unrouted,
+            ClientDisconnect: _left,
+            Exception: _broke,
+        },
+    )
+    app.router.redirect_slashes = False
+    app.state.site = site
+    return app
+
+
+async def _refused(request: Request, error: Exception) -> Response:
+    assert isinstance(error, Refusal)
+    return error.response()
+
+
+async def _unrouted(request: Request, error: Exception) -> Response:
+    assert isinstance(error, HTTPException)
+    code = "method_not_allowed" if error.status_code == 405 else "unknown_url"
+    refusal = Refusal(error.status_code, code, f"There is no {request.method} {request.scope['path'][:200]} here.")
+    refusal.headers |= error.headers or {}
+    return refusal.response()
+
+
+async def _left(request: Request, error: Exception) -> Response:
+    return Response(status_code=499)
+
+
+async def _broke(request: Request, error: Exception) -> Response:
+    return Refusal(500, "internal_error", "Pepe met an internal error. Its log has the cause.").response()

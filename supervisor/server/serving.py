@@ -1,0 +1,105 @@
+"""A server's life: listening, and draining when it is told to stop."""
+
+import asyncio
+import logging
+import resource
+import socket
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
+
+import uvicorn
+
+from pepe.protocol.errors import PepeError, UsageError
+from pepe.protocol.limits import MIB
+from pepe.supervisor.server import app
+from pepe.supervisor.server.connections import Lobby
+from pepe.supervisor.server.site import Site
+from pepe.supervisor.slots.services import Services
+
+_BACKLOG = 4096
+_MOST_FILES = 65_536
+_FILES_A_CONNECTION = 3
+_LAST_WORDS_SECONDS = 2
+
+log = logging.getLogger("pepe.server")
+
+
+class _Uvicorn(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield
+
+
+@contextmanager
+def listening(host: str, port: int) -> Iterator[list[socket.socket]]:
+    """A socket for each of the host's addresses. Port 0 takes a free one."""
+    try:
+        found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
+    except (socket.gaierror, UnicodeError) as error:
+        raise UsageError(f"{host!r} is no address of this machine: {error}. Try 127.0.0.1, or 0.0.0.0.") from None
+    with ExitStack() as stack:
+        sockets: list[socket.socket] = []
+        for family, address in dict.fromkeys((family, address[0]) for family, *_, address in found):
+            try:
+                made = socket.create_server((str(address), port), family=family, backlog=_BACKLOG)
+            except OSError as error:
+                reason = str(error.strerror).partition(" (")[0]
+                raise PepeError(f"Cannot listen on {address}, port {port}: {reason}. See --host and --port.") from None
+            sockets.append(stack.enter_context(made))
+            port = made.getsockname()[1]
+        yield sockets
+
+
+@asynccontextmanager
+async def serving(services: Services, sockets: Sequence[socket.socket]) -> AsyncIterator[Site]:
+    """It answers until the block ends, and then stops the turns that are left. `drain` lets them finish first."""
+    site = Site(services, tuple(made.getsockname()[:2] for made in sockets))
+    limits = services.file.current().document.server
+    lobby = Lobby(lambda: services.file.current().document.server, _raise_file_limit() // _FILES_A_CONNECTION)
+    server = _Uvicorn(
+        uvicorn.Config(
+            app.build(site),
+            http=lobby.protocol(),
+            ws="websockets-sansio",
+            ws_max_size=limits.max_body_mb * MIB,
+            ws_per_message_deflate=False,
+            lifespan="off",
+            log_config=None,
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            backlog=_BACKLOG,
+            timeout_keep_alive=75,
+            timeout_graceful_shutdown=_LAST_WORDS_SECONDS,
+        )
+    )
+    running = asyncio.create_task(server.serve(list(sockets)))
+    try:
+        yield site
+    finally:
+        site.turns.draining = True
+        if cut := site.turns.cancel():
+            log.warning("turns were cancelled", extra={"count": cut})
+        await site.turns.finished()
+        site.closing.set()
+        server.should_exit = True
+        await running
+        await asyncio.gather(*server.server_state.tasks, return_exceptions=True)
+
+
+async def drain(site: Site) -> None:
+    """Refuse new turns, and wait a while for those that run. Meanwhile /health says so."""
+    site.turns.draining = True
+    log.info("draining", extra={"turns": site.turns.running.total})
+    with suppress(TimeoutError):
+        async with asyncio.timeout(site.services.file.current().document.server.drain_ms / 1000):
+            await site.turns.finished()
+
+
+def _raise_file_limit() -> int:
+    """The usual limit is 1,024, and a conversation takes one for its client, its model and its session's lock."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):
+        wanted = _MOST_FILES if hard == resource.RLIM_INFINITY else min(hard, _MOST_FILES)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
+    return resource.getrlimit(resource.RLIMIT_NOFILE)[0]

@@ -1,0 +1,35 @@
+"""A real server on loopback: in the test's process, or as the installed command."""
+
+import httpx
+import pytest
+
+from pepe.supervisor.server.serving import listening, serving
+
+
+class Served:
+    def __init__(self, site, client):
+        self.site = site
+        self.client = client
+        self.url = site.urls[0]
+
+    async def ask(self, text="go", *, headers=None, **fields):
+        body = {"model": "assistant", "messages": [{"role": "user", "content": text}], **fields}
+        return await self.client.post("/v1/chat/completions", json=body, headers=headers)
+
+
+@pytest.fixture
+async def served(rig):
+    with listening("127.0.0.1", 0) as sockets:
+        async with (
+            serving(rig.services, sockets) as site,
+            httpx.AsyncClient(base_url=site.urls[0], trust_env=False, timeout=60, verify=False) as client,
+        ):
+            yield Served(site, client)
+
+
+def start_server(pepe, *arguments, **options):
+    """Returns the process and its URL."""
+    process = pepe.start("serve", "--port", "0", *arguments, **options)
+    line = process.stdout.readline()
+    assert line.startswith("Listening on "), process.communicate()
+    return process, line.split()[-1]
