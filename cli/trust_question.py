@@ -108,7 +108,15 @@ def _keyboard() -> Iterator[int | None]:
         with suppress(OSError):
             descriptor = os.dup(0) if os.isatty(0) else os.open("/dev/tty", os.O_RDONLY)
     try:
-        yield descriptor
+        yield None if descriptor is None or _in_background(descriptor) else descriptor
     finally:
         if descriptor is not None:
             os.close(descriptor)
+
+
+def _in_background(keyboard: int) -> bool:
+    """As after `&`, or under `timeout`. To touch the keyboard from there would stop the process."""
+    try:
+        return os.tcgetpgrp(keyboard) != os.getpgrp()
+    except OSError:  # not the controlling terminal, so no job control applies
+        return False

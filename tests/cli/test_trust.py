@@ -1,3 +1,9 @@
+import fcntl
+import os
+import pty
+import signal
+import termios
+
 import pytest
 
 from pepe.supervisor.config.file import ConfigFile
@@ -54,6 +60,23 @@ def test_a_person_is_told_what_would_load_and_asked(pepe, model, terminal, keys,
     assert screen.ended() == 0
     assert loaded(model) == [loads]
     assert [decision.trusted for decision in decisions.stored(pepe.home)] == kept
+
+
+def test_a_background_job_is_not_asked(pepe, model):
+    def in_background():
+        fcntl.ioctl(0, termios.TIOCSCTTY, 0)
+        if child := os.fork():
+            _, status = os.waitpid(child, os.WUNTRACED)
+            if os.WIFSTOPPED(status):
+                os.kill(child, signal.SIGKILL)
+            os._exit(int(status != 0))
+        os.setpgid(0, 0)
+
+    ours, theirs = pty.openpty()
+    with open(ours, "rb", buffering=0) as screen, open(theirs, "rb"):
+        assert pepe.start("run", "hi", stdin=theirs, stdout=theirs, stderr=theirs, preexec_fn=in_background).wait() == 0
+        assert b"skipped until you trust it" in screen.read(4096)
+    assert loaded(model) == [False]
 
 
 def test_the_users_own_home_is_no_project_folder(pepe, model):
