@@ -52,12 +52,12 @@ def command(
     ] = False,
 ) -> None:
     """Take one prompt through an agent. @FILE attaches a file, and piped input is added to the prompt."""
-    check_count(words or [])
+    check_count(words or [], as_customer)
     piped, folder = _piped_input(), current_folder()
 
     async def work(services: Services) -> None:
-        given = await asyncio.to_thread(sort_out, services.file.current(), project, words or [], folder)
-        said = await asyncio.to_thread(_message, given, piped, folder, services.file.home)
+        given = await asyncio.to_thread(sort_out, services.file.current(), project, words or [], folder, as_customer)
+        said = await asyncio.to_thread(_message, given, piped, folder, services.file.home, as_customer)
         request = TurnRequest(
             "",
             given.agent,
@@ -78,10 +78,10 @@ def command(
     supervised_here(work, trust, project)
 
 
-def _message(words: Words, piped: str, folder: Path | None, home: Home) -> Said:
-    """Piped input is often someone else's text, so it calls no template and attaches no file."""
+def _message(words: Words, piped: str, folder: Path | None, home: Home, as_customer: bool) -> Said:
+    """Piped input and a customer's prompt are someone else's text, so they call no template and attach no file."""
     said = Said(words.prompt)
-    if words.files or "@" in words.prompt or words.prompt.lstrip().startswith("/"):
+    if not as_customer and (words.files or "@" in words.prompt or words.prompt.lstrip().startswith("/")):
         from pepe.supervisor.context.attachments import attach
         from pepe.supervisor.context.templates import expand_call
 

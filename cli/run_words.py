@@ -15,15 +15,16 @@ class Words:
     files: tuple[str, ...]
 
 
-def check_count(words: list[str]) -> None:
-    if sum(not _is_marked(word) for word in words) > 2:
+def check_count(words: list[str], literal: bool) -> None:
+    if sum(literal or not _is_marked(word) for word in words) > 2:
         raise UsageError('Put the prompt in quotes: pepe run [AGENT] "your prompt"')
 
 
-def sort_out(config: Config, project: str | None, words: list[str], folder: Path | None) -> Words:
+def sort_out(config: Config, project: str | None, words: list[str], folder: Path | None, literal: bool) -> Words:
+    """If `literal`, no word is a file."""
     owner = config.project(project) if project is not None else None
-    plain = [word for word in words if not _is_marked(word)]
-    marked = [word for word in words if _is_marked(word)]
+    plain = [word for word in words if literal or not _is_marked(word)]
+    marked = [word for word in words if word not in plain]
     named = len(plain) == 2 or (len(plain) == 1 and config.find_agent(plain[0], owner) is not None)
     prompt = "".join(plain[named:])
     # A prompt can start with @ too: "@bob", "@a.py is slow".

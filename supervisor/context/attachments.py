@@ -87,7 +87,10 @@ class _Message:
         elif os.path.isdir(path):
             self._note(f"{quoted(mention.name)} is a folder, so only its name is sent.")
         else:
-            self._add(path)
+            try:
+                self._add(path)
+            except UsageError as error:
+                raise UsageError(f"{error} Where @ is meant as text, write \\@.") from error
 
     def add_from_template(self, mention: Mention) -> None:
         path = mention.path(self._folder)

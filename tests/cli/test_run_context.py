@@ -30,7 +30,7 @@ def test_arguments_are_sorted_out(home, tmp_path, words, expected):
     (tmp_path / "src").mkdir()
     for name in ("a.py", "my notes"):
         (tmp_path / name).touch()
-    assert sort_out(ConfigFile(home).current(), None, words, tmp_path) == Words(*expected)
+    assert sort_out(ConfigFile(home).current(), None, words, tmp_path, False) == Words(*expected)
 
 
 def test_files_and_images_reach_the_model(pepe, scripted):
@@ -55,6 +55,13 @@ def test_a_template_is_called_and_piped_input_stays_text(pepe, scripted, tmp_pat
     assert untimed(model.requests[0]["messages"][-1]["content"]) == (
         f'Review @a.py and @../private.txt\n\n<file name="{pepe.folder}/a.py">\na\n</file>\n\n@b.py'
     )
+
+
+def test_a_customers_prompt_names_no_file(pepe, scripted):
+    model = scripted("ok")
+    (pepe.folder / "a.py").write_text("A")
+    pepe("run", "--as-customer", "@a.py")
+    assert untimed(model.requests[0]["messages"][-1]["content"]) == "@a.py"
 
 
 def test_a_folders_template_needs_trust_and_its_instructions_do_not(pepe, scripted):
