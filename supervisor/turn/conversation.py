@@ -11,6 +11,7 @@ from pepe.protocol.messages import Message
 from pepe.protocol.text import well_formed
 from pepe.sandbox.tasks import to_the_end
 from pepe.supervisor.config.view import Agent, Connection
+from pepe.supervisor.context.quoting import defused
 from pepe.supervisor.models.tokens import estimate
 from pepe.supervisor.sessions import branches, lock, stored
 from pepe.supervisor.sessions.aborting import Aborted as Aborted
@@ -117,7 +118,7 @@ class Conversation:
             arguments = {"command": command, "timeout_ms": _COMMAND_MS}
             result = await call_tool(self._services, self._own(request), "bash", arguments, emit)
         if keep:
-            text = well_formed(f"I ran this command myself:\n$ {command}\n{result.output}")
+            text = well_formed(f"I ran this command myself:\n$ {command}\n{defused(result.output)}")
             async with self._turn_to_write(emit):
                 self._own(request)
                 mark = {"command": well_formed(command), "failed": result.error}
