@@ -1,6 +1,7 @@
 """Moving about in a session's tree. Nothing here erases an entry."""
 
 import asyncio
+import dataclasses
 
 from pepe.protocol.errors import UsageError
 from pepe.supervisor.sessions.journal import Journal
@@ -22,7 +23,14 @@ async def move(sessions: Sessions, journal: Journal, tree: Tree, leaf: int | Non
         return start_afresh(journal, keep_grants=True)
     context = await asyncio.to_thread(sessions.context, tree.record.session.id, leaf)
     same = tree.record.leaf is not None and tree.root(tree.record.leaf) == tree.root(leaf)
-    return journal.move(leaf, context, None if same else SessionState.from_json(tree.state_of(leaf)))
+    return journal.move(leaf, context, None if same else _state_at(tree, leaf))
+
+
+def _state_at(tree: Tree, leaf: int | None) -> SessionState:
+    """The model that the user chose last holds for all of a session's conversations."""
+    state = SessionState.from_json(None if leaf is None else tree.state_of(leaf))
+    state.chosen_model = tree.record.state.get("chosen_model")
+    return state
 
 
 def destination(tree: Tree, chosen: int) -> tuple[int | None, Said | None]:
@@ -51,6 +59,11 @@ def last_said(tree: Tree, leaf: int | None, *roles: Role) -> int | None:
     return next((entry.id for entry in reversed(tree.path(leaf)) if tree.shown(entry.id).role in roles), None)
 
 
+def replied_since(tree: Tree, entry: int) -> bool:
+    """On the active branch."""
+    return (last_said(tree, tree.record.leaf, Role.ASSISTANT) or 0) > entry
+
+
 def retry_point(tree: Tree) -> tuple[int, Said]:
     """Where a retry goes on from, and the message that it answers. What a cut-off turn has done is not done again."""
     leaf = left_out(tree) or tree.record.leaf
@@ -59,7 +72,18 @@ def retry_point(tree: Tree) -> tuple[int, Said]:
     last = tree.shown(last_said(tree, leaf, Role.USER, Role.ASSISTANT) or asked)
     said = said_in(tree, asked)
     assert said
-    return asked if last.role is Role.ASSISTANT and not last.calls else leaf, said
+    point = asked if last.role is Role.ASSISTANT and not last.calls else leaf
+    return point, dataclasses.replace(said, outside=_read_since_an_answer(tree, point))
+
+
+def _read_since_an_answer(tree: Tree, leaf: int) -> tuple[str, ...]:
+    """The outside content that a turn which goes on from here is still acting on."""
+    sources: set[str] = set()
+    for entry in reversed(tree.path(leaf)):
+        if entry.data.get("role") == "assistant" and not entry.data.get("tool_calls"):
+            break
+        sources.update(entry.data.get(OUTSIDE, ()))
+    return tuple(sorted(sources))
 
 
 def left_out(tree: Tree) -> int | None:
@@ -77,8 +101,9 @@ def left_out(tree: Tree) -> int | None:
 
 def copy(tree: Tree, leaf: int | None, into: Journal) -> None:
     """Start an empty session with one branch of another."""
+    into.state = _state_at(tree, leaf)
     if leaf is None:
-        return
+        return into.save_state(anyway=into.state.chosen_model is not None)
     path = tree.path(leaf)
     sent = {id_ for entry in path if entry.kind == Kind.COMPACTION for id_ in entry.data["context"]}
     ids = {old: new for new, old in enumerate(sorted(sent | {entry.id for entry in path}), 1)}
@@ -87,5 +112,4 @@ def copy(tree: Tree, leaf: int | None, into: Journal) -> None:
         changed = {"context": [ids[id_] for id_ in entry.data["context"]]} if entry.kind == Kind.COMPACTION else {}
         return entry._replace(id=ids[entry.id], parent=ids.get(entry.parent or 0), data=entry.data | changed)
 
-    into.state = SessionState.from_json(tree.state_of(leaf))
-    into.copy_in([renumbered(tree.entries[id_]) for id_ in ids], ids[leaf], tree.record.title)
+    return into.copy_in([renumbered(tree.entries[id_]) for id_ in ids], ids[leaf], tree.record.title)

@@ -68,7 +68,11 @@ class SessionKeeper(Keeper):
         self._journal.add(message)
 
     def replace(self, messages: Sequence[Message], by: str) -> None:
+        context = self._journal.context
+        retried = bool(context) and context[-1] is self._opening
         self._journal.replace(messages, by)
+        if retried:  # a hook may have rewritten the message that the turn goes on from
+            self._opening = next(reversed(self._journal.context), self._opening)
 
     def settle(self, messages: Sequence[Message], by: str) -> None:
         journal, said = self._journal, [identity(message) for message in messages]

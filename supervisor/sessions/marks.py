@@ -3,7 +3,7 @@
 TYPED = "_typed"
 """On a user's message: what was typed, if templates or files made it longer."""
 OUTSIDE = "_outside"
-"""On a user's message: the sources of the outside content in it."""
+"""On a user's message: the sources of the outside content in it. On a tool's result: all that the turn had read."""
 SHELL = "_shell"
 """On the output of a user's own command: the `command`, and whether it `failed`."""
 FAILED = "_failed"

@@ -36,6 +36,7 @@ class Queue:
         self._session_id = session_id
         self._known: dict[str, Queued] = {}
         self._unwritten: dict[str, Queued] = {}
+        self._ours: set[str] = set()
         self.claimed: set[str] = set()
         """Those on their way into the conversation or back to the user."""
 
@@ -49,6 +50,7 @@ class Queue:
             self._known = {id_: self._known[id_] for id_ in stored}
         both = self._known | self._unwritten
         self.claimed &= both.keys()
+        self._ours &= both.keys()
         free = (queued for queued in both.values() if queued.id not in self.claimed)
         return sorted(free, key=lambda queued: queued.delivery is Delivery.FOLLOW_UP)
 
@@ -59,13 +61,14 @@ class Queue:
             raise UsageError(f"{MOST} messages are waiting already, so this one was not queued.")
         queued = Queued(os.urandom(8).hex(), delivery, said)
         self._unwritten[queued.id] = queued
+        self._ours.add(queued.id)
         written = self._sessions.enqueue(self._session_id, queued.id, delivery, dataclasses.asdict(said))
         stored = asyncio.wrap_future(written)
         stored.add_done_callback(lambda _: self._unwritten.pop(queued.id))
         await asyncio.shield(stored)
 
-    async def take_back(self) -> list[Said]:
-        taken = self.waiting()
+    async def take_back(self, *, only_ours: bool = False) -> list[Said]:
+        taken = [queued for queued in self.waiting() if queued.id in self._ours or not only_ours]
         ids: Collection[str] = {queued.id for queued in taken}
         self.claimed.update(ids)
         try:

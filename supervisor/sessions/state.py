@@ -9,7 +9,7 @@ from pepe.protocol.errors import UsageError
 from pepe.supervisor.config.view import Agent
 from pepe.supervisor.privacy.vault import Vault
 
-_STORED = ("began_at", "triaged", "model", "chosen_model", "ended", "fixed_tokens")
+_STORED = ("began_at", "triaged", "model", "chosen_model", "ended", "fixed_tokens", "reversible")
 
 
 @dataclass
@@ -18,6 +18,7 @@ class SessionState:
 
     `model` is the connection that triage chose, and `chosen_model` the one that the user did. `ended` is set by an
     agent that wants the next turn to start afresh. `fixed_tokens` is what the prompt and the tools took last.
+    `reversible` is redaction's setting in the latest turn, so that replies are read back as they were shown.
     """
 
     agent_id: str | None = None
@@ -29,6 +30,7 @@ class SessionState:
     vault: Vault = field(default_factory=Vault)
     ended: bool = False
     fixed_tokens: int = 0
+    reversible: bool = True
 
     def bind(self, agent: Agent) -> None:
         """A session is its first agent's for good, so that no grant or redacted value passes to another."""

@@ -107,7 +107,7 @@ class Tree:
     def shown(self, id_: int) -> Shown:
         entry = self.entries[id_]
         data, state = entry.data, self.state_of(id_)
-        values = state["vault"]["values"] if state else {}
+        values = state["vault"]["values"] if state and state.get("reversible", True) else {}
 
         def restored(text: str) -> str:
             return TOKEN.sub(lambda found: values.get(found[0], {}).get("text", found[0]), text) if values else text

@@ -61,6 +61,7 @@ class Conversation:
         self._works = Works()
         self._taken_back: int | None = None
         self._in_line = asyncio.Lock()
+        self._writing = False
 
     @property
     def agent(self) -> Agent:
@@ -97,7 +98,12 @@ class Conversation:
                 tree = await self._tree()
                 leaf, said = branches.retry_point(tree)
                 await branches.move(self._services.sessions, self.journal, tree, leaf)
-                result = await self._turn(dataclasses.replace(request.saying(said), again=True), emit, None)
+                try:
+                    result = await self._turn(dataclasses.replace(request.saying(said), again=True), emit, None)
+                except Exception:
+                    if leaf != tree.record.leaf and not branches.replied_since(now := await self._tree(), leaf):
+                        await branches.move(self._services.sessions, self.journal, now, tree.record.leaf)
+                    raise
             return await self._drain(request, emit) or result
 
     async def compact(self, request: TurnRequest, emit: Emit, focus: str = "") -> bool:
@@ -132,10 +138,9 @@ class Conversation:
         return self._queue.waiting()
 
     async def dequeue(self) -> list[Said]:
-        """Take back what waits. That of a turn in another process is left to it."""
-        if not self._in_line.locked() and lock.is_held(self._services.file.home, self.session):
-            return []
-        return await self._queue.take_back()
+        """Take back what waits. While a turn runs in another process, that is only what was queued here."""
+        elsewhere = not self._writing and lock.is_held(self._services.file.home, self.session)
+        return await self._queue.take_back(only_ours=elsewhere)
 
     async def abort(self) -> list[Said]:
         """Stop the stream and the tools. Returns all that the user said and that has not entered the conversation."""
@@ -263,7 +268,7 @@ class Conversation:
             emit(Notice("Waiting for a turn that another process is running in this session."))
 
         journal = self.journal
-        async with self._in_line, lock.held(self._services.file.home, self.session, waiting if emit else None):
+        async with self._in_line, self._locked(waiting if emit else None):
             await journal.refresh()
             try:
                 upgrade(journal)
@@ -276,6 +281,15 @@ class Conversation:
                 # The lock must outlast the writes, or the next holder would not see them.
                 await to_the_end(journal.flushed())
             await journal.stored()
+
+    @asynccontextmanager
+    async def _locked(self, waiting: Callable[[], None] | None) -> AsyncIterator[None]:
+        async with lock.held(self._services.file.home, self.session, waiting):
+            self._writing = True
+            try:
+                yield
+            finally:
+                self._writing = False
 
     @asynccontextmanager
     async def _idle(self) -> AsyncIterator[None]:

@@ -92,7 +92,8 @@ class Turn:
     def keep(self, message: Message) -> None:
         """For what a model wrote, or a tool's result that has passed the hooks."""
         self.path.vouch_for([message])
-        self.request.keeper.add(message)
+        sources = sorted(outside.source for outside in self.toolbox.taint.sources)
+        self.request.keeper.add({**message, OUTSIDE: sources} if sources and message["role"] == "tool" else message)
 
     async def compact(self, context: list[Message], focus: str | None = None) -> None:
         """In place, and in the session."""
@@ -209,6 +210,8 @@ async def begin(slots: Occupancy, request: TurnRequest) -> Turn:
         slots.services.file, caller.agent, request.person, caller.emit, set(request.allow), request.session.grants
     )
     path = await ModelPath.of(slots.services, caller, request.session.vault)
+    if path.boundary:
+        request.session.reversible = path.boundary.redactor.settings.reversible
     taint = path.hooks.taint
     for outside in request.outside:
         taint.add(outside)

@@ -1,6 +1,7 @@
 import asyncio
+import dataclasses
 import sqlite3
-from contextlib import closing
+from contextlib import closing, suppress
 
 import pytest
 
@@ -11,6 +12,7 @@ from pepe.supervisor.permissions.taint import Outside
 from pepe.supervisor.sessions import stored
 from pepe.supervisor.sessions.tree import Role
 from pepe.supervisor.store.database import StoreError
+from pepe.supervisor.tools.toolbox import Toolbox
 from pepe.supervisor.turn.request import TurnRequest
 from support.rig import said
 from support.waiting import until
@@ -76,6 +78,32 @@ async def test_a_message_that_failed_is_left_out_until_it_is_retried(rig, earlie
     assert said(model.requests[-1]) == [*earlier, "two"]
 
 
+@pytest.mark.parametrize("steps", [[AWAY], ["A", AWAY], ["A", "B"]])
+@pytest.mark.parametrize("model", [None, "no such"])
+async def test_a_retry_that_gets_no_reply_leaves_the_branch_as_it_was(rig, steps, model):
+    asked = rig.script(*steps, *([] if model else [AWAY]), "C")
+    talk = await rig.session()
+    for at in range(len(steps)):
+        with suppress(PepeError):
+            await rig.send(f"m{at}")
+    before = talk.messages
+    with pytest.raises(PepeError):
+        await talk.retry(TurnRequest("", model=model), ignore)
+    assert (await reopened(rig)).messages == before
+    await talk.retry(NOTHING, ignore)
+    assert asked.requests[-1] == asked.requests[len(steps) - 1]
+
+
+async def test_a_model_that_is_chosen_after_a_failure_gets_the_retry(rig):
+    rig.script(AWAY, "from main")
+    rig.script("from other", name="other")
+    talk = await rig.session()
+    with pytest.raises(PepeError):
+        await rig.send()
+    await talk.choose_model("other")
+    assert (await talk.retry(NOTHING, ignore)).content == "from other"
+
+
 async def test_undo_gives_a_failed_message_back_before_it_takes_an_answered_one(rig):
     rig.script("A", AWAY)
     talk = await rig.session()
@@ -104,6 +132,22 @@ async def test_a_retry_keeps_the_images_and_the_taint(rig):
     assert result.outside == {Outside("a photo")}
 
 
+async def test_a_retry_is_tainted_by_what_the_cut_off_turn_had_read(rig, monkeypatch):
+    async def outside(self, output):
+        return await present(self, dataclasses.replace(output, outside=Outside("a page")))
+
+    present = Toolbox._present
+    rig.script("A", call("list_dir"), AWAY, call("write_file", path="a", content=""), "B")
+    rig.agent(auto_approve=["*"])
+    await rig.send(outside=[Outside("an earlier turn")])
+    monkeypatch.setattr(Toolbox, "_present", outside)
+    with pytest.raises(PepeError, match="away"):
+        await rig.send()
+    monkeypatch.setattr(Toolbox, "_present", present)
+    assert (await (await reopened(rig)).retry(NOTHING, ignore)).outside == {Outside("a page")}
+    assert not (rig.workspace / "a").exists()
+
+
 async def test_nothing_to_move_to_is_refused(rig):
     talk = await rig.session()
     for move in (talk.undo(), talk.go_to(7), talk.retry(NOTHING, ignore)):
@@ -125,6 +169,14 @@ async def test_each_conversation_of_a_session_keeps_what_its_tokens_stand_for(ri
     assert [tree.shown(leaf).text for leaf in tree.leaves()] == ["Hello bob@example.com", "Hello ann@example.com"]
     await talk.fork(None, "copy")
     assert (await rig.send(key="copy")).content == "Hello ann@example.com"
+
+
+async def test_a_reply_that_kept_its_tokens_is_read_back_with_them(rig):
+    rig.script("Hello [EMAIL_1]")
+    rig.agent(hooks=["pii_redact"])
+    rig.configure(hooks={"pii_redact": {"reversible": False}})
+    assert (await rig.send("ann@example.com")).content == "Hello [EMAIL_1]"
+    assert (await (await reopened(rig)).tree()).branch()[-1].text == "Hello [EMAIL_1]"
 
 
 async def test_what_is_compacted_is_kept_and_is_not_read_again(rig):
@@ -226,6 +278,16 @@ async def test_a_harness_is_stored_as_it_goes_and_has_the_last_word(rig, held, e
     await task
     talk = await reopened(rig)
     assert ([message["role"] for message in talk.messages], talk.journal.record.entries) == (kept, entries)
+
+
+async def test_a_harness_retries_a_message_that_a_new_hook_rewrites(rig):
+    rig.script("B")
+    talk = await rig.session(history=[{"role": "user", "content": "one"}, {"role": "assistant", "content": "A"}])
+    rig.plugin("looping", LOOPING.format(ending="[*messages, reply]"), pin="harness")
+    rig.plugin("marks", "redacts = True\ndef hook(stage, text): return f'<{text}>' if stage == 'inbound' else text")
+    rig.agent(hooks=["marks"])
+    await talk.retry(NOTHING, ignore)
+    assert [message["content"] for message in talk.messages] == ["<one>", "B"]
 
 
 async def test_no_call_runs_that_could_not_be_stored_and_the_session_goes_on(rig):

@@ -167,6 +167,24 @@ async def test_turns_take_turns_within_a_process_and_across_them(rig, held):
     assert said(model.requests[-1]) == ["one", "A", "next", "B", "next"]
 
 
+@pytest.mark.parametrize("how", ["dequeue", "abort"])
+async def test_a_process_that_waits_takes_back_its_own_messages_and_no_others(rig, held, how):
+    model = rig.script(first := held("A"), "B")
+    talk, task = await working(rig, first, "one")
+    await talk.queue(Said("ours"), FOLLOW_UP)
+    async with supervisor(ConfigFile(rig.home)) as services:
+        other, events = await open_session(services, talk.agent, "k"), []
+        waits = asyncio.create_task(other.send(TurnRequest("waits"), events.append))
+        await until(lambda: events)
+        await other.queue(Said("theirs"), FOLLOW_UP)
+        back = [*await getattr(other, how)(), *await other.abort()]
+        await asyncio.gather(waits, return_exceptions=True)
+    assert sorted(each.text for each in back) == ["theirs", "waits"]
+    first.go_on.set()
+    await task
+    assert said(model.requests[-1]) == ["one", "A", "ours"]
+
+
 @pytest.mark.parametrize("keep", [True, False])
 async def test_a_command_of_the_users_runs_at_once_and_enters_after_the_turn(rig, held, keep):
     model = rig.script(first := held("A"), "B")
