@@ -71,7 +71,8 @@ class Chat:
         return commands.completions(self, text)
 
     async def start(self) -> None:
-        await self.arrive(self.talk, "/help lists the commands; /exit or Ctrl-D leaves.")
+        hint = "/help lists the commands; /exit or Ctrl-D leaves."
+        await self.arrive(self.talk, hint + await asyncio.to_thread(self.seat.context_line))
         if self.screen.live:
             self._own(self.readings.follow(lambda: (self.talk, self.request)))
 
@@ -173,7 +174,9 @@ class Chat:
         return await self._with_prompts(lambda prompts: prompts.attached(text))
 
     async def _with_prompts(self, use: Callable[[Prompts], T]) -> T:
-        prompts = Prompts(self.services.file.home, self.talk.agent.project, self.seat.flags.folder)
+        prompts = Prompts(
+            self.services.file.home, self.talk.agent.project, self.seat.flags.folder, not self.screen.live
+        )
         found = await asyncio.to_thread(use, prompts)
         for note in prompts.notes:
             self.screen.note(note)

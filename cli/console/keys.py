@@ -1,6 +1,7 @@
 """What each key does. The rest of the editing keys are prompt-toolkit's, which are those of readline."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING
 
 from prompt_toolkit.filters import Condition, Filter, has_selection, is_searching
@@ -48,6 +49,10 @@ def bindings(console: "LiveConsole") -> KeyBindings:
     for key, when, action in table:
         keys.add(key, filter=when, save_before=lambda event: not event.is_repeat)(_handler(action))
     keys.add(Keys.Any, filter=choosing, eager=True)(act.choose)
+    for digit in "123456789":
+        keys.add(digit, filter=Condition(partial(act.menu_takes, digit)) & ~is_searching, eager=True)(act.choose)
+    # Many end a digit with Enter, which must not send what the answer has put in the editor.
+    keys.add(Keys.Enter, filter=Condition(lambda: console.after_digit), eager=True)(lambda _: None)
     return keys
 
 
@@ -94,6 +99,9 @@ class _Actions:
         else:
             self._console.leave(INTERRUPTED)
 
+    def menu_takes(self, key: str) -> bool:
+        return bool(self._console.menu and self._console.menu.takes(key))
+
     def choose(self, event: KeyPressEvent) -> None:
         menu, press = self._console.menu, event.key_sequence[0]
         assert menu
@@ -109,3 +117,5 @@ class _Actions:
                 self._console.editor.paste(press.data)
             else:
                 event.key_processor.feed(press, first=True)
+        else:
+            self._console.digit_answered = menu.answer.done() and press.data.isdigit()

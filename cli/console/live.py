@@ -4,6 +4,7 @@ import asyncio
 import os
 import signal
 import sys
+import time
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -23,7 +24,7 @@ from pepe.cli.console.editor import Editor
 from pepe.cli.console.history import KeptHistory
 from pepe.cli.console.keyboard import ESCAPE_SECONDS, Keyboard
 from pepe.cli.console.keys import bindings
-from pepe.cli.console.menu import Menu, Prompt
+from pepe.cli.console.menu import REST_SECONDS, Menu, Prompt
 from pepe.cli.console.region import Region
 from pepe.cli.console.screen import Screen
 from pepe.protocol.events import Event
@@ -71,6 +72,9 @@ class LiveConsole:
             self.editor.buffer, lambda text: self.chat.completions(text), lambda: self.chat.folder, self.changed
         )
         self.menu: Menu | None = None
+        # Whether the last key was a digit that answered a menu, and whether this key comes hard upon such a one.
+        self.digit_answered = self.after_digit = False
+        self._last_key = 0.0
         self._one_menu = asyncio.Lock()
         self._tick: asyncio.TimerHandle | None = None
         self._region = Region(self)
@@ -193,8 +197,11 @@ class LiveConsole:
         self.changed()
 
     def _before_key(self, _: object) -> None:
+        now = time.monotonic()
+        pause, self._last_key = now - self._last_key, now
+        self.after_digit, self.digit_answered = self.digit_answered and pause < REST_SECONDS, False
         if self.menu:
-            self.menu.typing()
+            self.menu.typing(pause)
             self.changed()
 
     def _before_frame(self, app: Application[int]) -> None:

@@ -38,8 +38,12 @@ class Menu:
     def drawn(self) -> None:
         """The menu is on the screen."""
 
-    def typing(self) -> None:
-        """A key is about to be handled, by the menu if it is ready and else by the editor."""
+    def typing(self, pause: float) -> None:
+        """A key is about to be handled, `pause` seconds after the one before it."""
+
+    def takes(self, key: str) -> bool:
+        """Whether the key goes to `press`, and not straight to the editor."""
+        return self.ready and not self.answer.done()
 
     def press(self, key: str) -> str | None:
         """None if the menu used the key. Else it is the editor's, after the text that is returned."""
@@ -86,6 +90,9 @@ class Prompt(Menu):
 
     It takes keys only once the keyboard has rested. Since a writer also rests, beside a draft no single key answers:
     nothing is highlighted, a digit only highlights, and if more text follows the digit was text too.
+
+    A digit that comes before the rest may be a quick answer or the start of some text, so it highlights, and what
+    comes next decides.
     """
 
     def __init__(
@@ -101,30 +108,49 @@ class Prompt(Menu):
         self._drafting, self._changed = drafting, changed
         self._rest: asyncio.TimerHandle | None = None
         self._digit = ""
-        self._typed = False
-        self.answer.add_done_callback(lambda _: self.typing())
+        self._typed = self._early = self._in_mid_flow = False
+        self._keys: int | None = None  # since it was first drawn
+        self.answer.add_done_callback(lambda _: self._restless())
 
     @property
     def hint(self) -> str:
         if not self.ready:
             return "Keys go to your draft until you pause" if self._drafting() else ""
+        if self._early:
+            return f"Enter answers {self._digit} · type on, and it goes to your draft"
         how = "or ↑↓, then Enter" if self._drafting() else "or ↑↓ Enter"
         return f"Esc to {self.escape} · 1-{len(self.labels)} {how} · Ctrl-C aborts the turn"
 
     def drawn(self) -> None:
-        if not self.ready and not self._rest:
+        self._keys = self._keys or 0
+        if (self._early or not self.ready) and not self._rest:
             seconds = WRITING_REST_SECONDS if self._typed or self._drafting() else REST_SECONDS
             self._rest = asyncio.get_running_loop().call_later(seconds, self._rested)
 
-    def typing(self) -> None:
+    def typing(self, pause: float) -> None:
         self._typed = True
-        if self._rest:
-            self._rest.cancel()
-            self._rest = None
+        self._restless()
+        if self._keys is not None:
+            self._keys += 1
+        if not self.ready:
+            self._in_mid_flow = self._drafting() and pause < WRITING_REST_SECONDS
+
+    def takes(self, key: str) -> bool:
+        if self.ready or self.answer.done():
+            return super().takes(key)
+        return bool(self._keys) and self._numbered(key) is not None and (self._keys == 1 or not self._drafting())
 
     def press(self, key: str) -> str | None:
-        digit, self._digit = self._digit, ""
-        if self._steer(key):
+        if not self.ready:
+            self.ready = self._early = True
+            self.at, self._digit = self._numbered(key), key
+            return None
+        if self._early and key == Keys.Enter and self._in_mid_flow:
+            # This may end a message as well as an answer, so it does neither, and the hint asks for another.
+            self._in_mid_flow = False
+            return None
+        digit, early, self._digit, self._early = self._digit, self._early, "", False
+        if (key == Keys.Enter or not early) and self._steer(key):
             return None
         if digit or (number := self._numbered(key)) is None:
             self.ready, self.at = False, None
@@ -135,6 +161,15 @@ class Prompt(Menu):
             self.close(number)
         return None
 
+    def _restless(self) -> None:
+        if self._rest:
+            self._rest.cancel()
+            self._rest = None
+
     def _rested(self) -> None:
-        self.ready, self.at = True, None if self._drafting() else 0
+        if not self._early:
+            self.ready, self.at = True, None if self._drafting() else 0
+        elif not self._drafting():
+            self.close(self.at)
+        self._early = False
         self._changed()

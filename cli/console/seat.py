@@ -5,6 +5,7 @@ from pathlib import Path
 
 from pepe.protocol.text import well_formed
 from pepe.supervisor.config.view import Agent, Config, Scope
+from pepe.supervisor.context.instructions import context_files
 from pepe.supervisor.slots.services import Services
 from pepe.supervisor.store.sessions import Record
 from pepe.supervisor.turn.conversation import Conversation
@@ -30,12 +31,21 @@ class Seat:
     @property
     def request(self) -> TurnRequest:
         """What was allowed to one agent is not allowed to the next."""
-        return self.flags if self.talk.session.agent_id == self._first else TurnRequest("", folder=self.flags.folder)
+        if self.talk.session.agent_id == self._first:
+            return self.flags
+        return TurnRequest("", folder=self.flags.folder, context_files=self.flags.context_files)
 
     def move(self, talk: Conversation) -> None:
         self.talk.entered = None
         self.talk = talk
         self.visited[talk.session.agent_id] = talk.session.key
+
+    def context_line(self) -> str:
+        """A further line for the banner, if any context files join the prompt. Blocking."""
+        folder = self.flags.folder
+        files = context_files(self.services.file.home, folder) if folder and self.flags.context_files else []
+        names = (file.path.name if file.path.parent == folder else str(file.path) for file in files)
+        return f"\nContext files: {', '.join(names)}" if files else ""
 
     def farewell(self) -> str | None:
         """How to come back, if there is anything to come back to."""

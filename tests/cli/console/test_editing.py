@@ -163,3 +163,36 @@ def test_the_status_line_fits_every_width_and_keeps_what_matters(model):
         assert get_cwidth(line) <= width
         assert line.isprintable()
         assert width < 40 or re.search(f"{model[:4]}.*50%.*0.0123 USD.*docker", line)
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize(
+    ("draft", "pause", "after", "outcome"),
+    [
+        (False, 0, [], 1),
+        (False, 0, [Keys.Enter], 1),
+        (False, 9, ["."], "2"),
+        (True, 9, [Keys.Enter], 1),
+        (True, 9, [], None),
+        (True, 9, [Keys.Tab], "2"),
+        (True, 0, [Keys.Enter], None),
+        (True, 0, [Keys.Enter, "x"], "2"),
+        (True, 0, [Keys.Enter, Keys.Enter], 1),
+    ],
+)
+async def test_what_follows_a_digit_before_the_rest_decides_what_it_was(monkeypatch, draft, pause, after, outcome):
+    """The outcome is the answer, or the text that goes to the draft."""
+    monkeypatch.setattr("pepe.cli.console.menu.WRITING_REST_SECONDS", 0.001)
+    rested = asyncio.Event()
+    prompt = Prompt("Allow?", ["Allow", "Deny"], "deny", lambda: draft, rested.set)
+    prompt.typing(pause)
+    assert not prompt.takes("2"), "nobody has seen the menu"
+    prompt.drawn()
+    for key in ["2", *after]:
+        prompt.typing(pause)
+        assert prompt.takes(key)
+        text = prompt.press(key)
+    if not after:
+        prompt.drawn()
+        await rested.wait()
+    assert (prompt.answer.result() if prompt.answer.done() else text) == outcome

@@ -157,7 +157,9 @@ def test_commands_templates_arguments_and_paths_are_completed(pepe, scripted, li
     (pepe.home.make(pepe.home.root / "prompts") / "review.md").write_text("Review $1")
     (pepe.folder / "my notes").mkdir()
     (pepe.folder / "my notes" / "plan.txt").write_text("The plan is simple.")
+    (pepe.folder / "AGENTS.md").write_text("Be brief.")
     console = live_chat()
+    console.shows("Context files: AGENTS.md")
     console.press("/mod", TAB, "ma", TAB)
     console.holds("/model main")
     console.press(ctrl("u"), "/rev", DOWN, ENTER)
@@ -184,7 +186,7 @@ def test_a_permission_menu_shows_the_whole_command_and_takes_digits_arrows_and_e
         console.shows(f"│ touch {name}")
         console.answer(*keys)
     console.shows("2. Coffee")
-    console.answer("2")
+    console.press("2", ENTER)  # with no wait for the rest
     console.shows("Done.")
     assert {path.name for path in pepe.folder.iterdir()} == {"x" * 200, "entered"}
     assert results(model.requests[-1])[-1] == "The user chose: Coffee"
