@@ -26,7 +26,8 @@ async def pick(chat: "Chat", heading: str, labels: Sequence[str], current: int |
 async def _pick_name(chat: "Chat", heading: str, options: Sequence[tuple[str, str]], now: str, usage: str) -> str:
     """Empty if none is chosen."""
     current = next((at for at, (name, _) in enumerate(options) if name == now), None)
-    labels = [f"{name}  {remark}".rstrip() for name, remark in options]
+    column = min(24, max((len(name) for name, _ in options), default=0))
+    labels = [f"{name:{column}}  {remark}".rstrip() for name, remark in options]
     picked = await pick(chat, heading, labels, current, usage)
     return "" if picked is None else options[picked][0]
 

@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from pepe.cli.console.status import cost
 from pepe.supervisor.store.ledger import Sums
 from pepe.supervisor.usage import money
 
@@ -29,4 +30,4 @@ async def usage(chat: "Chat", argument: str) -> None:
 
 def _cells(sums: Sums) -> list[str]:
     counts = sums.calls, sums.input_tokens, sums.cached_tokens, sums.output_tokens
-    return [*(f"{count:,}" for count in counts), money.rounded(sums.billable_cost)]
+    return [*(f"{count:,}" for count in counts), cost(sums)]

@@ -71,7 +71,7 @@ class Readings:
                 self.status,
                 agent=agent.handle,
                 session=talk.session.key,
-                cost=cost(self._spent, config),
+                cost=cost(self._spent, config.document.currency),
                 sandbox=self._sandbox(config, agent, request),
             )
             connection, tokens = talk.gauge(request)
@@ -111,7 +111,7 @@ class Readings:
         return found
 
 
-def cost(spent: Sums, config: Config) -> str:
+def cost(spent: Sums, unit: str = "") -> str:
     if spent.unpriced_calls and not spent.billable_cost:
         return "unpriced"
-    return f"{money.rounded(spent.billable_cost)}{'+' if spent.unpriced_calls else ''} {config.document.currency}"
+    return f"{money.rounded(spent.billable_cost)}{'+' if spent.unpriced_calls else ''} {unit}".rstrip()

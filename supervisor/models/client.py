@@ -20,7 +20,7 @@ from pepe.supervisor.models.errors import ContextOverflow, ModelError
 from pepe.supervisor.models.faults import Fault, Kind
 from pepe.supervisor.models.listing import Offered, read_listing
 from pepe.supervisor.models.meter import Attempt, Meter
-from pepe.supervisor.models.recovery import REMEDIES, Patience, Rests
+from pepe.supervisor.models.recovery import REMEDIES, RESTING, Patience, Rests
 from pepe.supervisor.models.reply import Reply
 from pepe.supervisor.models.request import Request
 from pepe.supervisor.models.stream import read_into
@@ -62,7 +62,7 @@ class Models:
             raise ConfigError("No model is configured. Add one with `pepe setup`.")
         order = self._rests.order(chain)
         if order[0] is not chain[0]:
-            emit(Failover(chain[0].name, order[0].name, "it failed a moment ago"))
+            emit(Failover(chain[0].name, order[0].name, RESTING))
         try:
             return await self._walk(
                 order, Request(messages, tools, stream_text, temperature, max_tokens, meter, retry), emit

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pepe.supervisor.config.view import Connection
 from pepe.supervisor.models.faults import Fault, Kind
 
+RESTING = "it failed a moment ago"
 _LONGEST_REST_SECONDS = 300
 
 

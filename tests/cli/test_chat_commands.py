@@ -336,6 +336,12 @@ async def test_the_status_names_the_sandbox_that_is_in_force(rig, sit, backend, 
     assert chat.status.sandbox == shown
 
 
+async def test_usage_does_not_call_unpriced_calls_free(sit):
+    chat = await sit("An answer")
+    await chat.do("one", "/usage")
+    assert [row[-1] for row in chat.screen.rows] == ["unpriced", "unpriced"]
+
+
 async def test_export(sit, folder):
     chat = await sit("An answer")
     await chat.do("/export", "one", "/export", '/export "my notes.md"')

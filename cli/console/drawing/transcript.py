@@ -11,6 +11,7 @@ from pepe.cli.console.drawing.replay import replay
 from pepe.cli.watching import LINES, is_tool_error, streamed_as
 from pepe.protocol import events
 from pepe.protocol.text import one_line
+from pepe.supervisor.models.recovery import RESTING
 from pepe.supervisor.permissions.person import Question
 from pepe.supervisor.sessions.tree import Shown
 
@@ -38,6 +39,7 @@ class Transcript:
         self._call: events.ToolCall | None = None
         self._denied = False
         self._asked = False
+        self._detour: tuple[str, str] | None = None
         # What the last lines belonged to. A blank line goes between those of different owners.
         self._owner: object = None
 
@@ -50,7 +52,9 @@ class Transcript:
             case events.Assistant():
                 self._answer(event.text)
             case events.RunStarted():
-                self.activity = _THINKING
+                self.activity, self._detour = _THINKING, None
+            case events.Failover() if event.reason == RESTING and (event.from_, event.to) == self._detour:
+                pass  # each step of the turn goes the same way round
             case events.Done() | events.Error():
                 self._end(event)
             case events.ToolCall() | events.ToolDenied() | events.FileChanged() | events.ToolResult():
@@ -159,6 +163,8 @@ class Transcript:
         return diffs.asked_for(name, calls.parsed(arguments) or {}, width) if withheld else diffs.diff(change, width)
 
     def _report(self, event: events.Event) -> None:
+        if isinstance(event, events.Failover):
+            self._detour = event.from_, event.to
         if isinstance(event, events.Failover | events.Retry):
             self._void("The reply above broke off, and is discarded.")
             self.activity = "Retrying" if self.activity else ""

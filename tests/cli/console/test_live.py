@@ -259,3 +259,12 @@ def test_a_long_list_scrolls_and_filters(pepe, scripted, live_chat):
     console.press(ENTER)
     console.until(lambda: len(model.requests) == 31)
     assert yours(model.requests[-1]) == ["message 0x", "message 1x", "message 2x"]
+
+    # The Enter that ends a digit is no key of the editor's.
+    idle(console)
+    console.enter("/fork")
+    console.shows("Esc to cancel")
+    console.paste("draft")
+    console.press("1", ENTER)
+    console.holds("message 0x\n\ndraft")
+    assert len(model.requests) == 31

@@ -7,6 +7,7 @@ import pytest
 from rich.cells import cell_len
 
 from pepe.protocol import events as e
+from pepe.supervisor.models.recovery import RESTING
 from pepe.supervisor.permissions.person import Answer, Caution, Question
 from pepe.supervisor.sessions.tree import Role, Shown, ShownCall
 from pepe.supervisor.tools.file_diffs import compared
@@ -36,6 +37,12 @@ def test_voided_deltas_are_marked_and_their_open_fence_ends(voiding):
     assert page.lines[4].endswith("HTTP 500")
     assert page.lines[5:] == ["", "• whole"]
     assert "discarded" not in Page().reply("Kept.").events(voiding).text
+
+
+def test_a_resting_connection_takes_one_line_a_turn():
+    begun, resting = e.RunStarted("r", "a", "p"), e.Failover("a", "b", RESTING)
+    page = Page().events(begun, e.Failover("a", "b", "HTTP 500"), resting, begun, resting, resting)
+    assert [line.rpartition(": ")[2] for line in page.lines] == ["HTTP 500", RESTING]
 
 
 def test_an_aborted_reply_keeps_what_came():
