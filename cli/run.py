@@ -87,7 +87,7 @@ def _message(words: Words, piped: str, folder: Path | None, home: Home, as_custo
 
         expanded = expand_call(words.prompt, home, home.folder and home.folder / "prompts", _note)
         text, typed = (words.prompt, None) if expanded is None else (expanded, words.prompt)
-        said = attach(text, folder, home, typed=typed, files=words.files, note=_note)
+        said = attach(text, folder, home, typed=typed, files=words.files, scripted=True, note=_note)
     if not (text := _joined(said.text, piped)):
         agent = f"{words.agent} " if words.agent else ""
         raise UsageError(f'There is no prompt. Give one, or pipe it in: pepe run {agent}"…"')

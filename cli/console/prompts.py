@@ -20,6 +20,7 @@ class Prompts:
     home: Home
     project: Project
     folder: Path | None
+    scripted: bool
     notes: list[str] = field(default_factory=list)
 
     def described(self) -> dict[str, str]:
@@ -47,7 +48,7 @@ class Prompts:
             return Said(text, typed=typed)
         from pepe.supervisor.context.attachments import attach
 
-        return attach(text, self.folder, self.home, typed=typed, note=self.notes.append)
+        return attach(text, self.folder, self.home, typed=typed, scripted=self.scripted, note=self.notes.append)
 
     def _with_skill(self, name: str, arguments: str) -> Said:
         from pepe.supervisor.tools.skills import instructions

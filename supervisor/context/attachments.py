@@ -41,24 +41,31 @@ def attach(
     *,
     typed: str | None = None,
     files: Sequence[str] = (),
+    scripted: bool = False,
     note: Callable[[str], None] = lambda _: None,
 ) -> Said:
     """The message with the files that it names. Blocking; raises UsageError.
 
     If `text` came from a template, `typed` must be the line that called it: only what the user wrote there can name a
-    file outside the folder. `files` must all exist. `note` is told what the user should know, which stops nothing.
+    file outside the folder, and not even that if a `scripted` command may have put a stranger's text there.
+    `files` must all exist. `note` is told what the user should know, which stops nothing.
     """
     message = _Message(folder, home, note)
     for name in files:
         message.add_required(name)
     own = mentions(text if typed is None else typed)
     for mention in own:
-        message.add_mentioned(mention)
+        if scripted:
+            message.add_if_offered(
+                mention, "outside the live console, a prompt", "give `pepe run` an @FILE argument of its own"
+            )
+        else:
+            message.add_mentioned(mention)
     if typed is not None:
         taken = {mention.name for mention in own}
         for mention in mentions(text):
             if mention.name.removeprefix("@") not in taken:
-                message.add_from_template(mention)
+                message.add_if_offered(mention, "a template", "name it yourself with @")
     whole = "\n\n".join(filter(None, (text, *message.blocks.values())))
     shown = " ".join(filter(None, (*(f"@{name}" for name in files), text if typed is None else typed)))
     return Said(whole, tuple(message.images), None if shown == whole else shown)
@@ -92,14 +99,14 @@ class _Message:
             except UsageError as error:
                 raise UsageError(f"{error} Where @ is meant as text, write \\@.") from error
 
-    def add_from_template(self, mention: Mention) -> None:
+    def add_if_offered(self, mention: Mention, author: str, remedy: str) -> None:
         path = mention.path(self._folder)
         if self._offered(path or located(mention.name, self._folder)):
             self.add_mentioned(mention)
         elif path or self._worth_a_note(mention):
             self._note(
-                f"{quoted(mention.name)} is not attached: a template can attach only what is in the agent's working "
-                "folder. To send it, name it yourself with @."
+                f"{quoted(mention.name)} is not attached: {author} can attach only what is in the agent's working "
+                f"folder. To send it, {remedy}."
             )
 
     def _worth_a_note(self, mention: Mention) -> bool:

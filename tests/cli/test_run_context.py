@@ -95,3 +95,12 @@ def test_a_backup_takes_instructions_and_templates(pepe, tmp_path):
     with tarfile.open(pepe.folder / "saved.tgz") as archive:
         assert archive.extractfile("home/AGENTS.md").read() == b"Be brief."
         assert archive.extractfile("home/prompts/review.md").read() == b"Review."
+
+
+def test_text_that_a_script_passes_on_attaches_nothing_from_outside_the_folder(pepe, scripted):
+    model = scripted("A", "B", "C")
+    (pepe.folder.parent / "private.txt").write_text("THE SECRET")
+    assert "argument of its own" in pepe("run", "see @../private.txt").stderr
+    pepe("chat", stdin="see @../private.txt")
+    pepe("run", "@../private.txt", "see")
+    assert ["THE SECRET" in str(body) for body in model.requests] == [False, False, True]
