@@ -37,6 +37,7 @@ _FOLDERS = (
     "(MEMORY.md, USER.md, people.md), and shared/ is the folder that this project's agents share."
 )
 _SHELL = "In commands, those two are $PEPE_WORKSPACE and $PEPE_SHARED."
+_FROM_CLIENT = "The application that calls you adds what follows. Where it conflicts with the above, the above holds."
 _FILE_TOOLS = {"read_file", "write_file", "edit_file", "move_file", "list_dir"}
 _COMMAND_TOOLS = {"bash", "run_script"}
 _DESCRIBED_PEERS = 30
@@ -64,7 +65,11 @@ async def system_prompt(turn: Turn) -> str:
         context,
         f"This conversation began on {began:%A %Y-%m-%d}. A note after each of the user's messages gives its time.",
     ]
-    return await turn.hooks.text("system", "\n\n".join(filter(None, parts)))
+    prompt = await turn.hooks.text("system", "\n\n".join(filter(None, parts)))
+    if added := turn.request.instructions:
+        # A client wrote them, so the hooks see them as they see its messages.
+        prompt += f"\n\n{_FROM_CLIENT}\n\n{await turn.hooks.text('inbound', added)}"
+    return prompt
 
 
 def _from_disk(slots: Occupancy, tools: Collection[str]) -> tuple[dict[str, str], str, list[str]]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from pathlib import Path
 
+from pepe.protocol.errors import PepeError, UsageError
 from pepe.protocol.messages import Message
 from pepe.supervisor.permissions.person import Person
 from pepe.supervisor.permissions.taint import Outside
@@ -12,6 +13,15 @@ from pepe.supervisor.sessions.keeping import Keeper
 from pepe.supervisor.sessions.relay import Relay
 from pepe.supervisor.sessions.said import Said
 from pepe.supervisor.sessions.state import SessionState
+
+
+class EmptyPrompt(UsageError):
+    def __init__(self) -> None:
+        super().__init__("The prompt is empty.")
+
+
+class TurnTimeout(PepeError):
+    """The builtin loop has passed the harness slot's time limit."""
 
 
 class Stop(StrEnum):
@@ -27,6 +37,14 @@ class TurnRequest:
     project: str | None = None
     history: Sequence[Message] = ()
     """Earlier messages, without a system prompt."""
+    foreign_history: bool = False
+    """A client wrote the history, so no hook has seen it."""
+    instructions: str = ""
+    """A client's own, for this turn alone. They follow the agent's prompt."""
+    temperature: float | None = None
+    """In place of the agent's."""
+    max_tokens: int | None = None
+    """For each of the model's replies. The connection's own limit still holds."""
     model: str | None = None
     """Exactly this connection: no fallbacks, and model_select is not asked."""
     folder: Path | None = None
@@ -70,3 +88,5 @@ class TurnResult:
     stop: Stop
     messages: list[Message]
     outside: frozenset[Outside]
+    truncated: bool = False
+    """The model's last reply ended at a limit on its tokens."""

@@ -19,7 +19,7 @@ from pepe.supervisor.slots.services import Services
 from pepe.supervisor.tools.registry import listed_by
 from pepe.supervisor.turn.loop import run_loop
 from pepe.supervisor.turn.prompt import system_prompt
-from pepe.supervisor.turn.request import Stop, TurnRequest, TurnResult
+from pepe.supervisor.turn.request import EmptyPrompt, Stop, TurnRequest, TurnResult, TurnTimeout
 from pepe.supervisor.turn.state import Turn, begin, caller_for, occupancy
 from pepe.supervisor.turn.trace import Recorder
 from pepe.supervisor.turn.triage import triage
@@ -50,7 +50,7 @@ async def _recorded(
     config = services.file.current()
     agent = config.agent(request.agent, request.project)
     if not (request.prompt.strip() or request.images):
-        raise UsageError("The prompt is empty.")
+        raise EmptyPrompt
     check_options(config, agent, request)
     request.session.bind(agent)
     services.secrets.learn_from(config)
@@ -75,7 +75,8 @@ async def _recorded(
             error.args = (services.secrets.mask(reason),)
         raise
     await recorder.finish(Done(content, stop))
-    return TurnResult(recorder.run_id, content, stop, messages[prompt_length(messages) :], turn.toolbox.taint.sources)
+    said = messages[prompt_length(messages) :]
+    return TurnResult(recorder.run_id, content, stop, said, turn.toolbox.taint.sources, turn.truncated)
 
 
 def check_options(config: Config, agent: Agent, request: TurnRequest) -> None:
@@ -100,7 +101,12 @@ async def _admit(turn: Turn) -> None:
 
 async def _so_far(turn: Turn) -> list[Message]:
     """The system prompt and the history, which a hook that was enabled meanwhile has now seen."""
-    prompt, history = await system_prompt(turn), await turn.path.cleaned(turn.request.history)
+    prompt = await system_prompt(turn)
+    if turn.request.foreign_history:
+        history = await turn.hooks.messages(turn.request.history)
+        turn.path.vouch_for(history)
+    else:
+        history = await turn.path.cleaned(turn.request.history)
     if redacting := turn.hooks.redacting.enabled:
         turn.request.keeper.replace(history, ", ".join(redacting))
     return [{"role": "system", "content": prompt}, *history]
@@ -125,6 +131,6 @@ async def _run(turn: Turn) -> Outcome:
             content, stop = await run_loop(turn, messages)
     except TimeoutError:
         remedy = "`pepe slot timeout harness 2h` raises it"
-        raise PepeError(f"The turn was stopped at its limit of {choice.timeout_ms.value} ms; {remedy}.") from None
+        raise TurnTimeout(f"The turn was stopped at its limit of {choice.timeout_ms.value} ms; {remedy}.") from None
     slots.services.plugins.health.answered((BUILTIN, HARNESS.name, slots.caller.agent.project.id), elapsed_ms(began))
     return content, stop, messages

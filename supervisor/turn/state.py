@@ -16,7 +16,7 @@ from pepe.protocol.text import well_formed
 from pepe.sandbox.command import Place
 from pepe.sandbox.reach import why_not_offered
 from pepe.supervisor.config.view import Agent, Config, Connection
-from pepe.supervisor.models.errors import ContextOverflow, ModelError
+from pepe.supervisor.models.errors import ContextOverflow
 from pepe.supervisor.models.reply import Call, Reply
 from pepe.supervisor.models.tokens import estimate, estimate_tools
 from pepe.supervisor.permissions.gate import Gate
@@ -50,6 +50,7 @@ class Turn:
     toolbox: Toolbox
     path: ModelPath
     last_said: str | None = None
+    truncated: bool = False
     _window: Window | None = None
 
     @property
@@ -105,14 +106,17 @@ class Turn:
         """The reply's `text` is what the user is shown. Its `message` stays as the model wrote it."""
         await self.request.keeper.stored()
         window, live = await self.window(), stream and not self.hooks.rewrite_text
+        temperature = self.request.temperature
         reply = await self.path.complete(
             Purpose.TURN,
             window.chain,
             clock.with_times(messages),
             tools=self.toolbox.specs if tools else (),
             stream=live,
-            temperature=self.slots.caller.agent.entry.temperature,
+            temperature=self.slots.caller.agent.entry.temperature if temperature is None else temperature,
+            max_tokens=self.request.max_tokens,
         )
+        self.truncated = reply.truncated
         reply = dataclasses.replace(reply, text=self.path.restored(reply.text))
         if tools:
             window.learn(messages, reply.input_tokens)
@@ -139,7 +143,7 @@ class Turn:
                     await self.compact(context)
                 if estimate(context) >= size:
                     advice = "Nothing more can be compacted: shorten the prompt, or use fewer tools or a larger model."
-                    raise ModelError(error.connection, error.reason, advice) from error
+                    raise ContextOverflow(error.connection, error.reason, advice) from error
                 retries -= 1
 
     async def run_tools(self, calls: Sequence[Call], keep: Keep | None = None) -> list[ToolResult]:
