@@ -15,6 +15,7 @@ from pepe.cli.console.status import Readings
 from pepe.protocol.errors import PepeError, UsageError, suggest
 from pepe.protocol.events import Event, ToolCall, ToolResult
 from pepe.protocol.text import one_line
+from pepe.supervisor.sessions.audience import Entered, News
 from pepe.supervisor.sessions.queue import Delivery, Queued
 from pepe.supervisor.sessions.said import Said
 from pepe.supervisor.turn.conversation import Aborted, Conversation
@@ -44,6 +45,7 @@ class Chat:
         self._shells: set[asyncio.Task[None]] = set()
         self._unstored: Said | None = None
         self._aborting = False
+        self._unsubscribe: Callable[[], None] = lambda: None
         # What waits for a `!` command, which takes nothing from the session's queue.
         self._held: list[tuple[Queued, Step]] = []
 
@@ -136,7 +138,8 @@ class Chat:
     async def arrive(self, talk: Conversation, remark: str = "", *, fork_of: str = "") -> None:
         """Make this session the one that is talked in."""
         self.seat.move(talk)
-        talk.entered = self._entered
+        self._unsubscribe()
+        self._unsubscribe = talk.subscribe(self._hear)
         earlier = f", resumed after {len(talk.messages)} messages" if talk.messages else ""
         origin = f", forked from {fork_of}" if fork_of else earlier
         self.screen.note(f"{talk.agent.handle}, session {talk.session.key}{origin}. {remark}".rstrip())
@@ -258,10 +261,11 @@ class Chat:
             self.screen.offer("\n\n".join(texts))
         return bool(texts)
 
-    def _entered(self, said: Said) -> None:
-        self._unstored = None
-        self.screen.said(said.shown)
-        self.screen.changed()
+    def _hear(self, news: News) -> None:
+        if isinstance(news, Entered):
+            self._unstored = None
+            self.screen.said(news.said.shown)
+            self.screen.changed()
 
     def _next(self, step: Step, text: str = "") -> None:
         async def in_order() -> None:

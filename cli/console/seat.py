@@ -36,7 +36,6 @@ class Seat:
         return TurnRequest("", folder=self.flags.folder, context_files=self.flags.context_files)
 
     def move(self, talk: Conversation) -> None:
-        self.talk.entered = None
         self.talk = talk
         self.visited[talk.session.agent_id] = talk.session.key
 

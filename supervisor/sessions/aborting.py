@@ -16,12 +16,13 @@ class Aborted(PepeError):
 
 @dataclass(eq=False)
 class Work:
-    """`unsent` is its prompt, until that has entered the conversation."""
+    """`unsent` is its prompt, until that has entered the conversation. `answered` is about its latest turn."""
 
     scope: asyncio.Timeout
     takes_queue: bool
     unsent: Said | None
     aborted: bool = False
+    answered: bool = False
     over: asyncio.Event = field(default_factory=asyncio.Event)
 
 

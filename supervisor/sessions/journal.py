@@ -14,8 +14,9 @@ from pepe.supervisor.sessions import summaries
 from pepe.supervisor.sessions.marks import FAILED, INTERRUPTED, PASSED, PASSING, SHELL, TYPED
 from pepe.supervisor.sessions.state import SessionState
 from pepe.supervisor.sessions.tree import unanswered
+from pepe.supervisor.sessions.unstored import Store
 from pepe.supervisor.store.database import StoreError, Written
-from pepe.supervisor.store.sessions import Entry, Kind, Record, Session, Sessions
+from pepe.supervisor.store.sessions import Entry, Kind, Record, Session
 
 _TITLE = 1000
 
@@ -26,7 +27,7 @@ class Journal:
     `context` is what the model is sent: the active branch, less what compaction has replaced. Nothing older is held.
     """
 
-    def __init__(self, sessions: Sessions, session: Session) -> None:
+    def __init__(self, sessions: Store, session: Session) -> None:
         self._sessions = sessions
         self.record = Record(session, None, {})
         self.state = SessionState()

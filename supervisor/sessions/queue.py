@@ -3,13 +3,12 @@
 import asyncio
 import dataclasses
 import os
-from collections.abc import Collection
 from dataclasses import dataclass
 from enum import StrEnum
 
 from pepe.protocol.errors import UsageError
 from pepe.supervisor.sessions.said import Said
-from pepe.supervisor.store.sessions import Sessions
+from pepe.supervisor.sessions.unstored import Store
 
 MOST = 100
 
@@ -31,7 +30,7 @@ class Queued:
 class Queue:
     """What this process does to it shows at once, before the store has it."""
 
-    def __init__(self, sessions: Sessions, session_id: str) -> None:
+    def __init__(self, sessions: Store, session_id: str) -> None:
         self._sessions = sessions
         self._session_id = session_id
         self._known: dict[str, Queued] = {}
@@ -68,13 +67,25 @@ class Queue:
         await asyncio.shield(stored)
 
     async def take_back(self, *, only_ours: bool = False) -> list[Said]:
-        taken = [queued for queued in self.waiting() if queued.id in self._ours or not only_ours]
-        ids: Collection[str] = {queued.id for queued in taken}
-        self.claimed.update(ids)
-        try:
-            if taken:
-                await asyncio.wrap_future(self._sessions.dequeue(ids))
-        except Exception:
-            self.claimed.difference_update(ids)
-            raise
-        return [queued.said for queued in taken]
+        taken, removal = self._take(only_ours)
+        if removal:
+            await asyncio.shield(removal)
+        return taken
+
+    def take_back_now(self, *, only_ours: bool = False) -> list[Said]:
+        """Without waiting for the store. If that cannot remove them, they also wait again."""
+        return self._take(only_ours)[0]
+
+    def _take(self, only_ours: bool) -> tuple[list[Said], "asyncio.Future[object] | None"]:
+        taken = {queued.id: queued.said for queued in self.waiting() if queued.id in self._ours or not only_ours}
+        if not taken:
+            return [], None
+
+        def settle(removal: "asyncio.Future[object]") -> None:
+            if removal.exception():
+                self.claimed.difference_update(taken)
+
+        removal: asyncio.Future[object] = asyncio.wrap_future(self._sessions.dequeue(taken))
+        self.claimed.update(taken)
+        removal.add_done_callback(settle)
+        return list(taken.values()), removal

@@ -2,11 +2,12 @@
 
 import asyncio
 import dataclasses
+import functools
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 
 from pepe.protocol.errors import PepeError, UsageError
-from pepe.protocol.events import Emit, Event, Notice, ToolResult
+from pepe.protocol.events import Done, Emit, Event, Notice, ToolResult
 from pepe.protocol.messages import Message
 from pepe.protocol.text import well_formed
 from pepe.sandbox.tasks import to_the_end
@@ -16,6 +17,7 @@ from pepe.supervisor.models.tokens import estimate
 from pepe.supervisor.sessions import branches, lock, stored
 from pepe.supervisor.sessions.aborting import Aborted as Aborted
 from pepe.supervisor.sessions.aborting import Work, Works
+from pepe.supervisor.sessions.audience import Audience, Ended, Entered, Failed, Listener
 from pepe.supervisor.sessions.journal import Journal
 from pepe.supervisor.sessions.keeping import Keeper, SessionKeeper
 from pepe.supervisor.sessions.marks import SHELL
@@ -24,7 +26,8 @@ from pepe.supervisor.sessions.said import Said
 from pepe.supervisor.sessions.state import SessionState
 from pepe.supervisor.sessions.stored import new_key as new_key
 from pepe.supervisor.sessions.tree import Role, Tree
-from pepe.supervisor.sessions.upgrade import upgrade
+from pepe.supervisor.sessions.unstored import Store, Unstored
+from pepe.supervisor.sessions.writing import Writer
 from pepe.supervisor.slots.services import Services
 from pepe.supervisor.store.sessions import Session
 from pepe.supervisor.turn.by_hand import call_tool
@@ -49,19 +52,19 @@ async def open_session(services: Services, agent: Agent, key: str) -> "Conversat
 
 
 class Conversation:
-    """`entered` is given each of the user's messages as it is stored."""
+    """With `kept=False` it ends with this object: it has turns and queues, and no tree to go back in."""
 
-    def __init__(self, services: Services, agent: Agent, session: Session) -> None:
+    def __init__(self, services: Services, agent: Agent, session: Session, *, kept: bool = True) -> None:
+        store: Store = services.sessions if kept else Unstored()
         self.session = session
-        self.entered: Callable[[Said], None] | None = None
-        self.journal = Journal(services.sessions, session)
+        self.journal = Journal(store, session)
         self._services = services
         self._agent = agent
-        self._queue = Queue(services.sessions, session.id)
+        self._queue = Queue(store, session.id)
+        self._writer = Writer(self.journal, services.file.home if kept else None)
         self._works = Works()
+        self._audience = Audience()
         self._taken_back: int | None = None
-        self._in_line = asyncio.Lock()
-        self._writing = False
 
     @property
     def agent(self) -> Agent:
@@ -83,39 +86,44 @@ class Conversation:
         """In this process. While it is, whatever is queued will be taken, or handed back."""
         return self._works.running
 
+    def subscribe(self, listener: Listener) -> Callable[[], None]:
+        """Returns what ends it. A turn's news ends with `Done` or `Failed`, once the turn has let go of the session."""
+        return self._audience.subscribe(listener)
+
     async def send(self, request: TurnRequest, emit: Emit) -> TurnResult:
         """A turn for the prompt, and then one for each message that is queued. Returns the last."""
-        async with self._works.begin(request.said) as work:
+        async with self._working(request.said) as work:
             async with self._turn_to_write(emit):
                 result = await self._turn(request, emit, request.said, work)
-            return await self._drain(request, emit) or result
+            return await self._drain(request, emit, work) or result
 
     async def retry(self, request: TurnRequest, emit: Emit) -> TurnResult:
         """Go on with a turn that was cut off, or else answer the last message anew, on a branch of its own."""
         self._refuse_if_running()
-        async with self._works.begin():
+        async with self._working() as work:
             async with self._turn_to_write():
                 tree = await self._tree()
                 leaf, said = branches.retry_point(tree)
                 await branches.move(self._services.sessions, self.journal, tree, leaf)
                 try:
-                    result = await self._turn(dataclasses.replace(request.saying(said), again=True), emit, None)
+                    again = dataclasses.replace(request.saying(said), again=True)
+                    result = await self._turn(again, emit, None, work)
                 except Exception:
                     if leaf != tree.record.leaf and not branches.replied_since(now := await self._tree(), leaf):
                         await branches.move(self._services.sessions, self.journal, now, tree.record.leaf)
                     raise
-            return await self._drain(request, emit) or result
+            return await self._drain(request, emit, work) or result
 
     async def compact(self, request: TurnRequest, emit: Emit, focus: str = "") -> bool:
         """Whether anything changed. `focus` is what the summary should dwell on."""
         self._refuse_if_running()
-        async with self._works.begin():
+        async with self._working() as work:
             async with self._turn_to_write():
                 leaf, keeper = self.journal.record.leaf, SessionKeeper(self.journal, self._queue, None, _nobody)
                 if self.messages:
                     await run_compaction(self._services, self._own(request, keeper), focus, emit)
                 changed = self.journal.record.leaf != leaf
-            await self._drain(request, emit)
+            await self._drain(request, emit, work)
             return changed
 
     async def shell(self, request: TurnRequest, command: str, emit: Emit, *, keep: bool) -> ToolResult:
@@ -139,17 +147,14 @@ class Conversation:
 
     async def dequeue(self) -> list[Said]:
         """Take back what waits. While a turn runs in another process, that is only what was queued here."""
-        elsewhere = not self._writing and lock.is_held(self._services.file.home, self.session)
-        return await self._queue.take_back(only_ours=elsewhere)
+        return await self._queue.take_back(only_ours=self._writer.elsewhere)
 
     async def abort(self) -> list[Said]:
         """Stop the stream and the tools. Returns all that the user said and that has not entered the conversation."""
         return [*await self._works.abort(), *await self.dequeue()]
 
     async def refresh(self) -> None:
-        if not self._in_line.locked():
-            async with self._in_line:
-                await self.journal.refresh()
+        await self._writer.refresh()
 
     async def tree(self) -> Tree:
         await self.refresh()
@@ -209,25 +214,24 @@ class Conversation:
             chain = chain or config.chain(self.agent)
         return chain[0] if chain else None, estimate(self.messages) + self.state.fixed_tokens
 
-    async def _drain(self, request: TurnRequest, emit: Emit) -> TurnResult | None:
+    async def _drain(self, request: TurnRequest, emit: Emit, work: Work) -> TurnResult | None:
         result = None
         while self._queue.waiting():
             async with self._turn_to_write(emit):
                 for first in self._queue.waiting()[:1]:
-                    result = await self._turn(request.saying(first.said), emit, first)
+                    result = await self._turn(request.saying(first.said), emit, first, work)
         return result
 
-    async def _turn(
-        self, request: TurnRequest, emit: Emit, pending: Said | Queued | None, work: Work | None = None
-    ) -> TurnResult:
+    async def _turn(self, request: TurnRequest, emit: Emit, pending: Said | Queued | None, work: Work) -> TurnResult:
         def entered(said: Said) -> None:
-            if work:
-                work.unsent = None
-            (self.entered or _nobody)(said)
+            work.unsent = None
+            self._audience.tell(Entered(said))
 
         def follow(event: Event) -> None:
             keeper.observe(event)
             emit(event)
+            work.answered = isinstance(event, Done)
+            (self._audience.hold if work.answered else self._audience.tell)(event)
 
         keeper = SessionKeeper(self.journal, self._queue, pending, entered)
         try:
@@ -239,6 +243,7 @@ class Conversation:
             if not self.messages:  # the verdict was on a message that is not kept
                 self.state.triaged, self.state.model = False, None
             if self.state.ended:
+                self._audience.hold(Ended())
                 branches.start_afresh(self.journal)
             try:
                 await to_the_end(self.journal.flushed())
@@ -260,6 +265,19 @@ class Conversation:
         )
 
     @asynccontextmanager
+    async def _working(self, unsent: Said | None = None) -> AsyncIterator[Work]:
+        def take_back() -> list[Said]:
+            return [] if self.running else self._queue.take_back_now(only_ours=self._writer.elsewhere)
+
+        try:
+            async with self._works.begin(unsent) as work:
+                yield work
+        except BaseException as error:
+            if not (work.answered and isinstance(error, Aborted | asyncio.CancelledError)):
+                self._audience.tell(Failed(error, work.unsent, functools.cache(take_back)))
+            raise
+
+    @asynccontextmanager
     async def _turn_to_write(self, emit: Emit | None = None) -> AsyncIterator[None]:
         """With `emit` this waits for a turn elsewhere. Without, it raises Busy."""
 
@@ -267,29 +285,14 @@ class Conversation:
             assert emit
             emit(Notice("Waiting for a turn that another process is running in this session."))
 
-        journal = self.journal
-        async with self._in_line, self._locked(waiting if emit else None):
-            await journal.refresh()
-            try:
-                upgrade(journal)
-                journal.close_calls()
-                if journal.state.ended:
-                    branches.start_afresh(journal)
+        began = False
+        try:
+            async with self._writer.turn(waiting if emit else None):
+                began = True
                 yield
-            finally:
-                journal.save_state()
-                # The lock must outlast the writes, or the next holder would not see them.
-                await to_the_end(journal.flushed())
-            await journal.stored()
-
-    @asynccontextmanager
-    async def _locked(self, waiting: Callable[[], None] | None) -> AsyncIterator[None]:
-        async with lock.held(self._services.file.home, self.session, waiting):
-            self._writing = True
-            try:
-                yield
-            finally:
-                self._writing = False
+        finally:
+            if began:
+                self._audience.release()
 
     @asynccontextmanager
     async def _idle(self) -> AsyncIterator[None]:
