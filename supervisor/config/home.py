@@ -69,6 +69,10 @@ class Home:
         return self.root / "data" / "history.jsonl"
 
     @property
+    def revoked_tokens(self) -> Path:
+        return self.root / "revoked-tokens"
+
+    @property
     def locks(self) -> Path:
         return self.root / "data" / "locks"
 

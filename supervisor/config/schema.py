@@ -21,9 +21,11 @@ from pepe.supervisor.config.values import (
     Timeouts,
     Whole,
     checked_base_url,
+    checked_digest,
     checked_endpoint,
     checked_fetch_host,
     checked_network,
+    checked_origin,
     checked_pack,
     checked_pattern,
     checked_pattern_name,
@@ -274,14 +276,29 @@ class SecretsEntry(Entry):
     expose_env: list[Text] = Field(default_factory=list)
 
 
+class TokenEntry(Entry):
+    """`project` and `agent` are ids."""
+
+    hash: Annotated[str, AfterValidator(checked_digest)]
+    prefix: str = ""
+    project: Name | None = None
+    agent: Name | None = None
+    label: str = ""
+    created: str | None = None
+
+
 class ServerEntry(Entry):
     host: Text = "127.0.0.1"
     port: Annotated[Whole, Field(ge=0, le=65_535)] = 4000
+    require_token: bool = False
+    hosts: list[Annotated[str, AfterValidator(checked_fetch_host)]] = Field(default_factory=list)
+    origins: list[Annotated[str, AfterValidator(checked_origin)]] = Field(default_factory=list)
     max_turns: Count = 2000
     max_turns_per_project: Count = 1000
     max_connections: Count = 10_000
     max_body_mb: Annotated[Whole, Field(ge=1, le=1024)] = limits.HTTP_BODY_BYTES // limits.MIB
     client_timeout_ms: Milliseconds = 30_000
+    socket_idle_ms: Milliseconds = 300_000
     drain_ms: Milliseconds = 30_000
 
 
@@ -303,5 +320,6 @@ class Document(SlotChoices):
     currency: Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,12}$")] = "USD"
     instant_answer_url: Annotated[str, AfterValidator(checked_base_url)] | None = None
     secrets: SecretsEntry = Field(default_factory=SecretsEntry.model_construct)
+    api_tokens: Annotated[dict[Name, TokenEntry], NullsDropped] = Field(default_factory=dict)
     server: ServerEntry = Field(default_factory=ServerEntry.model_construct)
     workers: WorkersEntry = Field(default_factory=WorkersEntry.model_construct)

@@ -21,6 +21,8 @@ from pepe.supervisor.config.schema import PluginTerms
 from pepe.supervisor.config.view import Config
 
 MASK = "[secret]"
+API_TOKEN = re.compile(r"pepe_(?=[\w-]{0,31}[A-Z])[\w-]{32}", re.ASCII)
+"""We hold only their hashes, so tokens are known by shape. The capital sets them apart from names, as of metrics."""
 _VARIABLE = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)\}")
 _OUR_FILE = re.compile(r"file:(secrets/(?:model\.[\w.-]+\.[0-9a-f]{8}|plugin\.[\w-]+\.[0-9a-f]{8}\.[\w-]+))")
 _SECRET_NAME = re.compile("auth|key|token|secret|cookie|sig|code", re.IGNORECASE)
@@ -136,7 +138,7 @@ class Secrets:
     def mask(self, text: str) -> str:
         for secret in self._known:
             text = text.replace(secret, MASK)
-        return text
+        return API_TOKEN.sub(MASK, text)
 
     def _learn_field(self, written: str, resolved: str) -> None:
         self.learn(resolved.removeprefix("Bearer "))

@@ -67,6 +67,21 @@ def checked_fetch_host(value: str) -> str:
     return value
 
 
+def checked_origin(value: str) -> str:
+    """As a browser writes it, since origins are compared as text."""
+    origin = value.strip().lower().removesuffix("/")
+    found = re.fullmatch(r"([a-z][a-z0-9+.-]*)://(?:[a-z0-9_.-]+|\[[0-9a-f:.]+\])(:[0-9]{1,5})?", origin)
+    if not found:
+        raise ValueError("write a scheme and a host in ASCII, such as https://app.example.com, with no path or '*'")
+    return origin.removesuffix(found[2]) if found.groups() in (("http", ":80"), ("https", ":443")) else origin
+
+
+def checked_digest(value: str) -> str:
+    if not re.fullmatch("[0-9a-fA-F]{64}", value):
+        raise ValueError("write the token's SHA-256 in hex, or make a token with `pepe token add`")
+    return value.lower()
+
+
 def without_nulls(value: Any) -> Any:
     return {key: item for key, item in value.items() if item is not None} if isinstance(value, dict) else value
 

@@ -2,12 +2,15 @@
 
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
+from starlette.middleware import Middleware
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response
-from starlette.routing import Route
+from starlette.routing import Route, WebSocketRoute
 
+from pepe.supervisor.server.access import Access
 from pepe.supervisor.server.refusal import Refusal
 from pepe.supervisor.server.site import Site, site_of
+from pepe.supervisor.server.websocket.route import connect
 
 
 async def health(request: Request) -> Response:
@@ -19,8 +22,9 @@ def build(site: Site) -> Starlette:
     app = Starlette(
         routes=[
             Route("/health", health),
+            WebSocketRoute("/socket/websocket", connect),
         ],
-        middleware=[],
+        middleware=[Middleware(Access)],
         exception_handlers={
             Refusal: _refused,
             HTTPException: _unrouted,

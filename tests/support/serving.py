@@ -1,12 +1,25 @@
-"""A real server on loopback: in the test's process, or as the installed command."""
+"""A real server on loopback: in the test's process, or as the installed command.
+
+The configs of `rig` and `scripted` run commands on the host, which ends open access, so clients need a token.
+`served.client` sends TOKEN. Any other client takes `served.token` (as `api_key`, or in `?token=`) or `served.headers`.
+Before `start_server`, add `api_tokens=TOKENS` to the config and send HEADERS, or choose a sandbox without a network.
+"""
 
 import httpx
 import pytest
 
 from pepe.supervisor.server.serving import listening, serving
+from pepe.supervisor.tokens.ring import digest
+
+TOKEN = "pepe_" + "Test" * 8
+TOKENS = {"test": {"hash": digest(TOKEN)}}
+HEADERS = {"Authorization": f"Bearer {TOKEN}"}
 
 
 class Served:
+    token = TOKEN
+    headers = HEADERS
+
     def __init__(self, site, client):
         self.site = site
         self.client = client
@@ -19,10 +32,13 @@ class Served:
 
 @pytest.fixture
 async def served(rig):
+    rig.configure(api_tokens=TOKENS)
     with listening("127.0.0.1", 0) as sockets:
         async with (
             serving(rig.services, sockets) as site,
-            httpx.AsyncClient(base_url=site.urls[0], trust_env=False, timeout=60, verify=False) as client,
+            httpx.AsyncClient(
+                base_url=site.urls[0], headers=HEADERS, trust_env=False, timeout=60, verify=False
+            ) as client,
         ):
             yield Served(site, client)
 

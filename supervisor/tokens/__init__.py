@@ -1,0 +1,1 @@
+"""API tokens, and when the server may do without one."""
