@@ -1,7 +1,7 @@
 """One agent's message to another."""
 
 from pepe.protocol.errors import PepeError, ToolError, suggest
-from pepe.protocol.events import Event, Hop, RunStarted, Tainted
+from pepe.protocol.events import Event, Hop, RunStarted, Tainted, Usage
 from pepe.protocol.text import one_line
 from pepe.supervisor.config.view import Agent
 from pepe.supervisor.management.authority import acting
@@ -29,6 +29,7 @@ async def send_to_agent(ctx: ToolContext, to: str, message: str) -> Output:
         source="agent",
         outside=ctx.taint.sources,
         relay=_onward(ctx, sender, peer),
+        peer_usage=ctx.peer_usage,
     )
     read: list[str] = []
 
@@ -37,6 +38,8 @@ async def send_to_agent(ctx: ToolContext, to: str, message: str) -> Output:
             ctx.slots.caller.emit(Hop(peer.handle, event.run_id))
         elif isinstance(event, Tainted):
             read.append(event.source)
+        elif isinstance(event, Usage):
+            ctx.peer_usage(event)
 
     try:
         result = await run_turn(ctx.slots.services, request, follow)

@@ -8,6 +8,7 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route, WebSocketRoute
 
 from pepe.supervisor.server.access import Access
+from pepe.supervisor.server import chat
 from pepe.supervisor.server.refusal import Refusal
 from pepe.supervisor.server.site import Site, site_of
 from pepe.supervisor.server.websocket.route import connect
@@ -22,6 +23,7 @@ def build(site: Site) -> Starlette:
     app = Starlette(
         routes=[
             Route("/health", health),
+            *chat.ROUTES,
             WebSocketRoute("/socket/websocket", connect),
         ],
         middleware=[Middleware(Access)],

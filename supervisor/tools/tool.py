@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Protocol, TypeVar
 
+from pepe.protocol.events import Emit, ignore
 from pepe.protocol.signature import Signature
 from pepe.protocol.tools import ToolSpec
 from pepe.sandbox.command import Place
@@ -49,6 +50,7 @@ class ToolContext:
     result_limit: int = RESULT_CHARACTERS
     agreed: Caution | None = None
     redacted: bool = False
+    peer_usage: Emit = ignore
     changes: list[Change] = field(default_factory=list)
     _environment: tuple[Place, dict[str, str]] | None = None
 

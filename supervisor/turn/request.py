@@ -6,6 +6,7 @@ from enum import StrEnum
 from pathlib import Path
 
 from pepe.protocol.errors import PepeError, UsageError
+from pepe.protocol.events import Emit, ignore
 from pepe.protocol.messages import Message
 from pepe.supervisor.permissions.person import Person
 from pepe.supervisor.permissions.taint import Outside
@@ -63,6 +64,8 @@ class TurnRequest:
     outside: Collection[Outside] = ()
     """Outside content that the prompt carries."""
     relay: Relay = field(default_factory=Relay)
+    peer_usage: Emit = ignore
+    """Is given the `usage` events of the agents that this turn messages, and of theirs."""
     images: Sequence[str] = ()
     """URLs, `data:` ones too, that go with the prompt."""
     typed: str | None = None

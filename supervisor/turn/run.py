@@ -17,6 +17,7 @@ from pepe.supervisor.slots.exchanges import prompt_length
 from pepe.supervisor.slots.occupancy import elapsed_ms
 from pepe.supervisor.slots.services import Services
 from pepe.supervisor.tools.registry import listed_by
+from pepe.supervisor.turn.foreign import heard
 from pepe.supervisor.turn.loop import run_loop
 from pepe.supervisor.turn.prompt import system_prompt
 from pepe.supervisor.turn.request import EmptyPrompt, Stop, TurnRequest, TurnResult, TurnTimeout
@@ -102,11 +103,7 @@ async def _admit(turn: Turn) -> None:
 async def _so_far(turn: Turn) -> list[Message]:
     """The system prompt and the history, which a hook that was enabled meanwhile has now seen."""
     prompt = await system_prompt(turn)
-    if turn.request.foreign_history:
-        history = await turn.hooks.messages(turn.request.history)
-        turn.path.vouch_for(history)
-    else:
-        history = await turn.path.cleaned(turn.request.history)
+    history = await (heard(turn) if turn.request.foreign_history else turn.path.cleaned(turn.request.history))
     if redacting := turn.hooks.redacting.enabled:
         turn.request.keeper.replace(history, ", ".join(redacting))
     return [{"role": "system", "content": prompt}, *history]

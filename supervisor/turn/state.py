@@ -75,7 +75,8 @@ class Turn:
             if all(outside.source != source for outside in self.toolbox.taint.sources):
                 self.toolbox.taint.add(Outside(source))
         text = await self.hooks.text("inbound", given := well_formed(said.text))
-        images = [{"type": "image_url", "image_url": {"url": url}} for url in said.images]
+        urls = [url if url.startswith("data:") else await self.hooks.text("inbound", url) for url in said.images]
+        images = [{"type": "image_url", "image_url": {"url": url}} for url in urls]
         message = {
             "role": "user",
             "content": [{"type": "text", "text": text}, *images] if images else text,
@@ -219,7 +220,7 @@ async def begin(slots: Occupancy, request: TurnRequest) -> Turn:
     taint = path.hooks.taint
     for outside in request.outside:
         taint.add(outside)
-    ctx = ToolContext(slots, request.person, taint, request.session, request.relay, redacted=path.hooks.redact)
+    ctx = ToolContext(slots, request.person, taint, request.session, request.relay, redacted=path.hooks.redact, peer_usage=request.peer_usage)
     rewrite = partial(path.hooks.text, "tool_result")
     toolbox = Toolbox(tools, ctx, gate, taint, rewrite, path.arguments_for, request.keeper.stored)
     return Turn(request, slots, toolbox, path)
