@@ -13,6 +13,10 @@ from pepe.supervisor.sessions.unstored import Store
 MOST = 100
 
 
+class QueueFull(UsageError):
+    """There is room again once a turn has taken a message."""
+
+
 class Delivery(StrEnum):
     STEER = "steer"
     """After the current response and all its tool calls."""
@@ -57,7 +61,7 @@ class Queue:
         if not (said.text.strip() or said.images):
             raise UsageError("The message is empty.")
         if len(self.waiting()) >= MOST:
-            raise UsageError(f"{MOST} messages are waiting already, so this one was not queued.")
+            raise QueueFull(f"{MOST} messages are waiting already, so this one was not queued.")
         queued = Queued(os.urandom(8).hex(), delivery, said)
         self._unwritten[queued.id] = queued
         self._ours.add(queued.id)

@@ -149,6 +149,10 @@ class Conversation:
         """Take back what waits. While a turn runs in another process, that is only what was queued here."""
         return await self._queue.take_back(only_ours=self._writer.elsewhere)
 
+    def left_over(self) -> list[Said]:
+        """Take back what a failed turn or a crash left in the queue. Nothing, if a turn that will take it runs."""
+        return [] if self.running else self._queue.take_back_now(only_ours=self._writer.elsewhere)
+
     async def abort(self) -> list[Said]:
         """Stop the stream and the tools. Returns all that the user said and that has not entered the conversation."""
         return [*await self._works.abort(), *await self.dequeue()]
@@ -266,15 +270,12 @@ class Conversation:
 
     @asynccontextmanager
     async def _working(self, unsent: Said | None = None) -> AsyncIterator[Work]:
-        def take_back() -> list[Said]:
-            return [] if self.running else self._queue.take_back_now(only_ours=self._writer.elsewhere)
-
         try:
             async with self._works.begin(unsent) as work:
                 yield work
         except BaseException as error:
             if not (work.answered and isinstance(error, Aborted | asyncio.CancelledError)):
-                self._audience.tell(Failed(error, work.unsent, functools.cache(take_back)))
+                self._audience.tell(Failed(error, work.unsent, functools.cache(self.left_over)))
             raise
 
     @asynccontextmanager
