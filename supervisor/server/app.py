@@ -9,6 +9,7 @@ from starlette.routing import Route, WebSocketRoute
 
 from pepe.supervisor.server.access import Access
 from pepe.supervisor.server import chat
+from pepe.supervisor.server.openapi import openapi
 from pepe.supervisor.server.refusal import Refusal
 from pepe.supervisor.server.site import Site, site_of
 from pepe.supervisor.server.websocket.route import connect
@@ -24,6 +25,7 @@ def build(site: Site) -> Starlette:
         routes=[
             Route("/health", health),
             *chat.ROUTES,
+            Route("/openapi.json", openapi),
             WebSocketRoute("/socket/websocket", connect),
         ],
         middleware=[Middleware(Access)],

@@ -6,7 +6,6 @@ on, and the run's trace has them all.
 
 import asyncio
 import errno
-import sqlite3
 from typing import Any
 
 from pepe.protocol.errors import ConfigError, UsageError
@@ -78,8 +77,6 @@ def refusal_for(error: BaseException, run_id: str | None = None, *, acted: bool 
 def _is_full_disk(error: BaseException | None) -> bool:
     while error:
         if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
-            return True
-        if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_FULL:
             return True
         error = error.__cause__
     return False
