@@ -1,7 +1,7 @@
 """All of a supervisor's workers: started on need, reused while their spec holds, killed at the deadline."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,6 +9,7 @@ from typing import Any
 from pepe.protocol.description import Description
 from pepe.protocol.failures import PluginFailure, Reason
 from pepe.protocol.wire import Phase
+from pepe.sandbox.shares import may_take
 from pepe.workers.background import Background
 from pepe.workers.launcher import Launcher
 from pepe.workers.spec import Call, Spec
@@ -107,7 +108,7 @@ class Pool:
         """Have a worker start, if there is none, without waiting for it."""
         await self.launcher()
         group = self._group(spec)
-        if not group.workers and len(self._group_of) < spec.limits.max_total:
+        if not group.workers and self._has_room(spec):
             self._start(group)
 
     async def ready(self, spec: Spec) -> None:
@@ -190,10 +191,10 @@ class Pool:
         while not self._closed and len(group.starting) < len(group.waiting):
             if len(group.workers) >= limits.max_per_plugin:
                 return
-            if len(self._group_of) >= limits.max_total:
+            if not self._has_room(group.spec):
                 # Whichever worker ends next makes room for this group.
                 self._held_back[group] = None
-                if self._idle_since:
+                if self._idle_since and self._has_room(group.spec, self._idle_since):
                     next(iter(self._idle_since)).end(_retired("another plugin needed its place"))
                 return
             try:
@@ -201,6 +202,12 @@ class Pool:
             except PluginFailure as failure:
                 if waiter := group.next_waiting():
                     waiter.set_exception(failure)
+
+    def _has_room(self, spec: Spec, without: Container[Worker] = ()) -> bool:
+        """Whether its project could start a worker, if these were ended."""
+        projects = [worker.spec.project_id for worker in self._group_of if worker not in without]
+        total = spec.limits.max_total
+        return may_take(projects.count(spec.project_id), total - len(projects), total)
 
     def _start(self, group: _Group) -> None:
         if not self._launchers or self._launchers[-1].failure or not self._launchers[-1].ready.is_set():
@@ -247,7 +254,9 @@ class Pool:
     def _release(self, group: _Group, worker: Worker) -> None:
         if worker.ended:
             return
-        starved = any(other.waiting and not other.workers for other in self._held_back)
+        starved = any(
+            other.waiting and not other.workers and self._has_room(other.spec, (worker,)) for other in self._held_back
+        )
         if worker.spec is not group.spec and worker.spec != group.spec:
             worker.end(_retired("its code or settings changed"))
         elif starved and worker.calls:

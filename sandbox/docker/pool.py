@@ -15,6 +15,7 @@ from pepe.sandbox.docker.engine import Engine
 from pepe.sandbox.docker.owner import Owner
 from pepe.sandbox.docker.pull import pull
 from pepe.sandbox.docker.spec import Spec
+from pepe.sandbox.shares import Places
 from pepe.sandbox.tasks import in_thread, to_the_end
 
 
@@ -34,7 +35,7 @@ class Pool:
         self._caps = caps or Caps()
         self._live: dict[str, Container] = {}
         self._idle_since: dict[Container, float] = {}
-        self._room = asyncio.Semaphore(self._caps.total)
+        self._room = Places(self._caps.total)
         self._room_in: WeakValueDictionary[tuple[str, Path], asyncio.Semaphore] = WeakValueDictionary()
         self._pulling: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._tidier: asyncio.Task[None] | None = None
@@ -72,7 +73,7 @@ class Pool:
             try:
                 async with asyncio.timeout(timeout_ms / 1000):
                     await held.enter_async_context(in_folder)
-                    await held.enter_async_context(self._room)
+                    await held.enter_async_context(self._room.taken(spec.place.shared))  # that folder is the project's
             except TimeoutError:
                 raise SandboxError(
                     f"The command did not run: the sandbox stayed busy with others ({self._caps.per_folder} at once "

@@ -1,11 +1,13 @@
 """How much the server takes on at once. Past a limit it refuses; nothing waits for room."""
 
 import asyncio
+import contextvars
 from collections import Counter
 from collections.abc import Coroutine
 from typing import Any, TypeVar
 
 from pepe.supervisor.config.view import Config, Project
+from pepe.supervisor.server import threads
 from pepe.supervisor.server.refusal import Refusal
 
 T = TypeVar("T")
@@ -66,7 +68,9 @@ class Turns:
                 task.exception()
 
         self.running.change(project.id, 1)
-        self._tasks.add(task := asyncio.create_task(turn))
+        context = contextvars.copy_context()
+        context.run(threads.tenant.set, project.id)
+        self._tasks.add(task := asyncio.create_task(turn, context=context))
         task.add_done_callback(ended)
         return task
 

@@ -137,3 +137,15 @@ async def test_a_sweep_takes_only_the_containers_of_this_installs_dead_owners(do
             live.release(clean=True)
             for name in containers_of(home.root):
                 engine.remove(name)
+
+
+async def test_a_project_whose_commands_take_every_container_they_can_leaves_one_for_another(capped):
+    shell = capped(total=10, per_folder=20)
+    held = [await shell.held(str(number)) for number in range(9)]
+    with pytest.raises(SandboxError, match=r"did not run.*busy"):
+        await shell("true", timeout_ms=50)
+    shell.place = replace(shell.place, agent_id="a_other", shared=shell.place.home)
+    assert await shell.output("echo ran") == "ran\n"
+    for number in range(9):
+        shell.release(str(number))
+    await asyncio.gather(*held)
