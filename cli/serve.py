@@ -26,6 +26,13 @@ def command(
     ] = None,
 ) -> None:
     """Serve the OpenAI-compatible API and the WebSocket until stopped."""
+    from pepe.supervisor.server.logs import logging_to_stderr
+
+    with logging_to_stderr():
+        _listen(host, port)
+
+
+def _listen(host: str | None, port: int | None) -> None:
     from pepe.supervisor.server.serving import listening
 
     file = config_file()
@@ -37,13 +44,17 @@ def command(
 
 async def _serve(file: ConfigFile, sockets: Sequence[socket.socket]) -> None:
     """The first signal drains, the second cuts the draining short, and the third ends the process at once."""
+    from pepe.supervisor.retention.upkeep import upkeep
     from pepe.supervisor.server.serving import drain, serving
+    from pepe.supervisor.tokens.describing import access_notes
 
     loop, signals = asyncio.get_running_loop(), asyncio.Queue[None]()
     stoppers = [number for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP) if _is_heard(number)]
     for number in stoppers:
         loop.add_signal_handler(number, signals.put_nowait, None)
-    async with supervisor(file, attended=False) as services, serving(services, sockets) as site:
+    async with supervisor(file, attended=False) as services, upkeep(services), serving(services, sockets) as site:
+        for level, text in access_notes(file.home, file.current(), [host for host, _ in site.addresses]):
+            log.log(logging.INFO if level == "ok" else logging.WARNING, text)
         for url in site.urls:
             log.info("listening", extra={"url": url})
             terminal.answer(f"Listening on {url}")

@@ -18,9 +18,11 @@ from pepe.supervisor.config.view import Agent, Config, Scope
 from pepe.supervisor.permissions.gate import FREE, covers
 from pepe.supervisor.plugins import source
 from pepe.supervisor.plugins.enabling import hooks_of, is_hook, observers_of, unfit
+from pepe.supervisor.retention import health as storage
 from pepe.supervisor.slots.pins import pinned_in
 from pepe.supervisor.slots.services import Services
 from pepe.supervisor.slots.status import status, tripped
+from pepe.supervisor.tokens.describing import access_notes
 from pepe.supervisor.tools.registry import all_tools, expanded, listed_by
 from pepe.supervisor.usage import health
 
@@ -246,6 +248,16 @@ async def _sandbox(services: Services, config: Config) -> AsyncIterator[Found]:
                 yield level, f"for {scope}: {text}" if scope.project else text
 
 
+async def _access(services: Services, config: Config) -> AsyncIterator[Found]:
+    for level, text in access_notes(services.file.home, config, [config.document.server.host]):
+        yield Level(level), f"pepe serve: {text}"
+
+
+async def _storage(services: Services, config: Config) -> AsyncIterator[Found]:
+    for level, text in await asyncio.to_thread(list, storage.findings(services, config.document.retention)):
+        yield Level(level), text
+
+
 _CHECKS = {
     "models": _models,
     "secrets": _secrets,
@@ -256,4 +268,6 @@ _CHECKS = {
     "slots": _slots,
     "confinement": _confinement,
     "sandbox": _sandbox,
+    "storage": _storage,
+    "access": _access,
 }

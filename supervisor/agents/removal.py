@@ -15,6 +15,7 @@ from pepe.supervisor.config.moves import keep
 from pepe.supervisor.config.parse import Raw
 from pepe.supervisor.config.secrets import forget_key_files, secret_fields
 from pepe.supervisor.config.view import NO_DEFAULT, Scope, split_handle
+from pepe.supervisor.tokens.changes import drop_tokens
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,7 @@ def remove_agent(file: ConfigFile, name: str, *, project: str | None = None, gua
             warnings.append(f"Now there is no default agent. Choose one: pepe agent {verb} NAME{flag}")
         entries = {"agents": {agent.key: draft.raw["agents"].pop(agent.key)}}
         retire(draft, agent)
+        warnings += drop_tokens(draft, home, agent)
         workspace = home.workspace(agent.project.name, agent.name)
         parts = {"workspace": workspace, "home": home.command_home(agent.id)}
         parts |= _plugin_data(home, f"{agent.project.id}.{agent.id}")
@@ -75,6 +77,7 @@ def remove_project(file: ConfigFile, name: str, *, force: bool = False, guard: G
             raise UsageError(f"Project {project.name} still has connections: {listed}. With --force they go too.")
         entries = {"projects": {project.name: draft.raw["projects"].pop(project.name)}, "agents": gone}
         retire(draft, project)
+        revoked = drop_tokens(draft, home, project)
         homes = [agent.id for agent in agents or filter(None, [config.stand_in(project)])]
         parts = {"files": home.project(project.name), **{f"homes/{id_}": home.command_home(id_) for id_ in homes}}
         parts |= _plugin_data(home, project.id) | _plugin_data(home, f"{project.id}.*")
@@ -82,7 +85,7 @@ def remove_project(file: ConfigFile, name: str, *, force: bool = False, guard: G
         follow_files(draft.raw, home, home.project(project.name), kept / "files")
     forget_key_files(home, (value for _, value in secret_fields(config)), draft.raw)
     warnings = [f"Its model connections went with it: {', '.join(connections)}."] if connections else []
-    return Removed(project.name, kept, warnings)
+    return Removed(project.name, kept, [*warnings, *revoked])
 
 
 def _forget(draft: Draft, keys: tuple[str, ...], goes: Callable[[Mention, str], bool]) -> None:

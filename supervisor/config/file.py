@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from pepe.protocol import limits
+from pepe.protocol.encoding import decode
 from pepe.protocol.errors import ConfigError
 from pepe.supervisor.config.home import Home
 from pepe.supervisor.config.parse import Raw, read_json, unknown_keys, validate
@@ -59,7 +60,10 @@ class Draft:
 
 
 class ConfigFile:
-    """`overlay` lays a trusted folder's settings over what `current` gives. A draft never has them."""
+    """`overlay` lays a trusted folder's settings over what `current` gives. A draft never has them.
+
+    `broken` is the file's text while the last good config stands in for it, and otherwise empty.
+    """
 
     def __init__(
         self,
@@ -68,6 +72,7 @@ class ConfigFile:
         overlay: Callable[[Config], Config] = lambda config: config,
     ) -> None:
         self.home = home
+        self.broken = ""
         self._warn = warn
         self._overlay = overlay
         self._overlaid: tuple[Config, Config] | None = None
@@ -89,10 +94,12 @@ class ConfigFile:
             try:
                 if self._stamp and not stamp:
                     raise ConfigError(f"{self.home.config} is gone.")
-                self._good = self._load(self._read())
+                self._good, self.broken = self._load(self._read()), ""
             except ConfigError as error:
                 if self._good is None:
                     raise
+                with suppress(OSError), open(self.home.config, "rb") as file:
+                    self.broken = decode(file.read(limits.CONFIG_BYTES))
                 self._warn(f"{error} The last good config stays in force.")
             self._stamp = stamp
         return self._good

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 
-from pepe.supervisor.config.secrets import MASK
+from pepe.supervisor.config.secrets import API_TOKEN, MASK
 
 Span = tuple[int, int]
 
@@ -59,6 +59,7 @@ class Mask:
         if not text:
             return text
         spans = [*_private_keys(text), *(found.span() for found in _SHAPES.finditer(text))]
+        spans += (found.span() for found in API_TOKEN.finditer(text))
         spans += (found.span(1) for found in _URL_PASSWORD.finditer(text))
         for secret in self._secrets:
             if secret.anchor in text:

@@ -21,6 +21,7 @@ _HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([a-z0-9_.-]+))(?::[0-9]{1,5})?")
 _OF_A_PROXY = re.compile(
     r"forwarded|via|cdn-loop|x-forwarded-.*|x-original-.*|x-envoy-.*|tailscale-.*|.*-(?:real|client|connecting)-ip"
 )
+_OF_TOKENS = re.compile(r'"api_tokens"|"require_token"\s*:\s*true')
 _NEW_TOKEN = "The operator makes one with `pepe token add`"
 _SHOWN_CHARACTERS = 100
 
@@ -72,8 +73,12 @@ def _terms(token: ring.Token) -> tuple[str | None, ...]:
 
 
 def _check_open(site: Site) -> None:
-    if closed := closure(site.services.file.current(), (host for host, _ in site.addresses)):
+    file = site.services.file
+    if closed := closure(file.current(), (host for host, _ in site.addresses)):
         raise _needs_token(f"{closed.cause}{' (see `pepe doctor`)' if closed.detail else ''}")
+    # The file may have broken after its first token was made, and before we had read that.
+    if _OF_TOKENS.search(file.broken):
+        raise _needs_token("its config is broken, and may ask for one (see `pepe doctor`)")
 
 
 def _check_listed(connection: HTTPConnection, server: ServerEntry) -> None:

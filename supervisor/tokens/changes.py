@@ -1,5 +1,6 @@
 """Making and revoking tokens. No chat tool is given these."""
 
+import os
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -68,6 +69,8 @@ def revoke_token(file: ConfigFile, reference: str, *, guard: Guard = unguarded) 
     """By its id, or by the token itself. It takes effect even where the config cannot be written."""
     reference = reference.strip()
     try:
+        if not os.path.exists(file.home.config):
+            raise ConfigError(f"{file.home.config} does not exist.")
         config = ConfigFile(file.home).written()
     except ConfigError as error:
         raise ConfigError(f"{error} {_revoke_unseen(file, reference, guard)}") from None
@@ -88,9 +91,9 @@ def revoke_token(file: ConfigFile, reference: str, *, guard: Guard = unguarded) 
 
 def drop_tokens(draft: Draft, home: Home, owner: Agent | Project) -> list[str]:
     """Those of an agent or a project that is being removed. Returns warnings."""
-    owned = {owner.id, *(agent.id for agent in draft.before.agents_of(owner))} if isinstance(owner, Project) else None
-    entries = draft.before.document.api_tokens
-    ids = [id_ for id_, entry in entries.items() if {entry.project, entry.agent} & (owned or {owner.id})]
+    inside = draft.before.agents_of(owner) if isinstance(owner, Project) else []
+    going = {owner.id, *(agent.id for agent in inside)}
+    ids = [id_ for id_, entry in draft.before.document.api_tokens.items() if {entry.project, entry.agent} & going]
     if not ids:
         return []
     draft.steps.append(_noted_once_written(home, ids))
@@ -111,8 +114,12 @@ def _drop(draft: Draft, ids: list[str]) -> list[str]:
 def _note(home: Home, ids: list[str]) -> bool:
     """Outside the config, for a server that is on its last good one, and for the day an old copy is put back."""
     with suppress(OSError, ConfigError):
+        folder, owner = home.make(home.revoked_tokens), home.root.stat()
         for id_ in ids:
-            (home.make(home.revoked_tokens) / id_).touch(0o600)
+            os.close(os.open(folder / id_, os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK, 0o600))
+        if os.geteuid() == 0:  # under sudo, or the owner's server could not look into it
+            for path in (folder, *(folder / id_ for id_ in ids)):
+                os.lchown(path, owner.st_uid, owner.st_gid)
         return True
     return False
 
@@ -127,7 +134,8 @@ def _revoke_unseen(file: ConfigFile, reference: str, guard: Guard) -> str:
     """With no config to look it up in. Returns what came of it."""
     if guard is not unguarded:
         guard(file.written())
-    if NAME.fullmatch(reference) and not API_TOKEN.search(reference) and _note(file.home, [reference]):
+    is_id = NAME.fullmatch(reference) and not reference.startswith("pepe_")
+    if is_id and file.home.root.is_dir() and _note(file.home, [reference]):
         return (
             f"Servers now refuse any token with the id {reference}, but that id could not be checked."
             " Mend the config, then run this again."
