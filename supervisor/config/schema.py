@@ -300,6 +300,16 @@ class ServerEntry(Entry):
     client_timeout_ms: Milliseconds = 30_000
     socket_idle_ms: Milliseconds = 300_000
     drain_ms: Milliseconds = 30_000
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+
+
+class RetentionEntry(Entry):
+    traces_days: Count | None = None
+    traces_mb: Count = 10_240
+    logs_days: Count | None = None
+    logs_mb: Count = 256
+    results_days: Count | None = None
+    sessions_days: Count | None = None
 
 
 class Document(SlotChoices):
@@ -321,5 +331,6 @@ class Document(SlotChoices):
     instant_answer_url: Annotated[str, AfterValidator(checked_base_url)] | None = None
     secrets: SecretsEntry = Field(default_factory=SecretsEntry.model_construct)
     api_tokens: Annotated[dict[Name, TokenEntry], NullsDropped] = Field(default_factory=dict)
+    retention: RetentionEntry = Field(default_factory=RetentionEntry.model_construct)
     server: ServerEntry = Field(default_factory=ServerEntry.model_construct)
     workers: WorkersEntry = Field(default_factory=WorkersEntry.model_construct)

@@ -15,6 +15,7 @@ from pepe.supervisor.plugins.catalog import Catalog
 from pepe.supervisor.plugins.observers import Observers
 from pepe.supervisor.plugins.requests import Caller
 from pepe.supervisor.store.sessions import Sessions
+from pepe.supervisor.store.space import Space
 from pepe.supervisor.store.traces import Traces
 from pepe.supervisor.usage.accounts import Accounts
 from pepe.supervisor.web.personas import Personas
@@ -37,6 +38,7 @@ class Services:
     observers: Observers
     traces: Traces
     sessions: Sessions
+    space: Space
     accounts: Accounts
     personas: Personas
     builtin_tools: Mapping[str, "Tool"]

@@ -1,6 +1,7 @@
 """SQLite in WAL mode. Reads never wait for a lock; writes go in order through one thread."""
 
 import asyncio
+import errno
 import queue
 import sqlite3
 import threading
@@ -12,9 +13,12 @@ from pathlib import Path
 from typing import Any
 
 from pepe.protocol.errors import PepeError
+from pepe.protocol.limits import MIB
 from pepe.supervisor.store.migrations import MIGRATIONS
+from pepe.supervisor.store.reserve import FLOOR_BYTES, Reserve
 
 _LOCK_WAIT_SECONDS = 30
+LOG_BYTES = 8 * MIB
 
 Transaction = sqlite3.Connection
 Change = Callable[[Transaction], Any]
@@ -25,11 +29,22 @@ class StoreError(PepeError):
     """The database cannot be read or written."""
 
 
+class DiskFull(StoreError):
+    def __init__(self, path: Path) -> None:
+        super().__init__(f"The disk that holds {path} is full. Free some space, or see `pepe prune --help`.")
+        self.__cause__ = OSError(errno.ENOSPC, "No space left on device")
+
+
 class Database:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._readers: dict[int, sqlite3.Connection] = {}
+        self.reserve = Reserve(path)
+        self._failing = False
         try:
+            # Even to be read, the database needs room for its log's index.
+            if self.reserve.free_bytes() < MIB:
+                self.reserve.spend()
             # Made here, so that the file and its journal are private from the start.
             with suppress(FileExistsError):
                 path.touch(0o600, exist_ok=False)
@@ -61,6 +76,19 @@ class Database:
     def write(self, sql: str, *values: Any) -> Written:
         return self.submit(lambda transaction: transaction.execute(sql, values).rowcount)
 
+    def reusable_bytes(self) -> int:
+        return int(self.read("PRAGMA freelist_count")[0][0] * self.read("PRAGMA page_size")[0][0])
+
+    def check_room(self) -> bool:
+        """Whether a write is sure to fit. While a server keeps a reserve, raises DiskFull below the floor."""
+        try:
+            free, reserved = self.reserve.free_bytes(), self.reserve.size()
+        except OSError as error:
+            raise self._error(error) from error
+        if free < FLOOR_BYTES and reserved is not None and free + self.reusable_bytes() < FLOOR_BYTES:
+            raise DiskFull(self._path)
+        return free >= FLOOR_BYTES and reserved != 0 and not self._failing
+
     async def close(self) -> None:
         """Returns when all that was queued is written."""
         self._changes.put(None)
@@ -75,6 +103,7 @@ class Database:
         try:
             connection.execute("PRAGMA synchronous = NORMAL")
             connection.execute("PRAGMA foreign_keys = ON")
+            connection.execute(f"PRAGMA journal_size_limit = {LOG_BYTES}")
         except sqlite3.Error:
             connection.close()
             raise
@@ -86,10 +115,12 @@ class Database:
         deadline = time.monotonic() + _LOCK_WAIT_SECONDS
         while True:
             try:
+                # So that pruning can shrink the file. It takes effect only in one that is still empty.
+                connection.execute("PRAGMA auto_vacuum = INCREMENTAL")
                 connection.execute("PRAGMA journal_mode = WAL")
                 break
             except sqlite3.OperationalError as error:
-                # This pragma does not wait for another process that is doing the same.
+                # These pragmas do not wait for another process that is doing the same.
                 if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
                     raise
                 time.sleep(0.01)
@@ -128,15 +159,34 @@ class Database:
             began = self._writer.in_transaction
             with suppress(sqlite3.Error):
                 self._writer.execute("ROLLBACK")
+            if _lacks_room(error) and self.reserve.spend():
+                self._commit(batch)
+                return
             for item in batch:
                 # One bad change must not take its neighbours with it.
                 if began and len(batch) > 1:
                     self._commit([item])
                 else:
+                    self._failing = True
                     item[1].set_exception(self._error(error))
         else:
+            self._failing = False
             for (_, written), result in zip(batch, results, strict=True):
                 written.set_result(result)
 
     def _error(self, error: Exception) -> StoreError:
+        full = _code(error) == sqlite3.SQLITE_FULL or getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
+        with suppress(OSError):
+            full = full or (_lacks_room(error) and self.reserve.free_bytes() < MIB)
+        if full:
+            return DiskFull(self._path)
         return StoreError(f"Cannot use the database {self._path}: {error}. Check the file and the disk's free space.")
+
+
+def _code(error: Exception) -> int:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF
+
+
+def _lacks_room(error: Exception) -> bool:
+    """SQLite reports a quota, and no room for its log's index, as errors of I/O."""
+    return _code(error) in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)

@@ -88,5 +88,7 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
         )""",
         "CREATE INDEX session_queue_in_order ON session_queue (session_id, position)",
         "CREATE INDEX ledger_by_session ON ledger (agent_id, session_key) WHERE session_key IS NOT NULL",
+        "ALTER TABLE traces ADD COLUMN bytes BIGINT",
+        "CREATE INDEX traces_by_size ON traces (bytes)",
     ),
 )

@@ -136,13 +136,7 @@ class Sessions:
 
     def remove(self, session_id: str) -> Written:
         """Its entries and its queue too, overwritten in the file."""
-
-        def change(transaction: Transaction) -> None:
-            transaction.execute("PRAGMA secure_delete = ON")
-            transaction.execute("DELETE FROM session_queue WHERE session_id = ?", (session_id,))
-            transaction.execute("DELETE FROM sessions WHERE id = ?", (session_id,))
-
-        return self._database.submit(change)
+        return self._database.submit(lambda transaction: erase(transaction, session_id))
 
     def queued_ids(self, session_id: str) -> list[str]:
         sql = "SELECT id FROM session_queue WHERE session_id = ? ORDER BY position"
@@ -163,6 +157,12 @@ class Sessions:
     def dequeue(self, ids: Collection[str]) -> Written:
         rows = [(id_,) for id_ in ids]
         return self._database.submit(lambda change: change.executemany("DELETE FROM session_queue WHERE id = ?", rows))
+
+
+def erase(transaction: Transaction, session_id: str) -> None:
+    transaction.execute("PRAGMA secure_delete = ON")
+    transaction.execute("DELETE FROM session_queue WHERE session_id = ?", (session_id,))
+    transaction.execute("DELETE FROM sessions WHERE id = ?", (session_id,))
 
 
 def _record(row: Sequence[Any]) -> Record:

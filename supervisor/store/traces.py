@@ -1,5 +1,6 @@
 """Stored runs and their events."""
 
+import asyncio
 import json
 from dataclasses import astuple, dataclass
 from typing import Any
@@ -26,21 +27,53 @@ class Trace:
     reason: str | None = None
 
 
+@dataclass
+class _Run:
+    last: Written | None = None
+    failure: BaseException | None = None
+
+    def note(self, done: Written) -> None:
+        self.failure = self.failure or done.exception()
+
+
 class Traces:
     def __init__(self, database: Database) -> None:
         self._database = database
+        self._running: dict[str, _Run] = {}
 
     def begin(self, trace: Trace) -> Written:
-        return self._database.write(f"INSERT INTO traces ({_COLUMNS}) VALUES ({', '.join('?' * 11)})", *astuple(trace))
+        self._running[trace.id] = _Run()
+        return self._write(trace.id, f"INSERT INTO traces ({_COLUMNS}) VALUES ({', '.join('?' * 11)})", *astuple(trace))
 
     def add(self, trace_id: str, position: int, at_ms: float, event: dict[str, Any]) -> Written:
-        return self._database.write(
-            "INSERT INTO trace_events VALUES (?, ?, ?, ?)", trace_id, position, at_ms, json.dumps(event)
-        )
+        sql = "INSERT INTO trace_events VALUES (?, ?, ?, ?)"
+        return self._write(trace_id, sql, trace_id, position, at_ms, json.dumps(event))
 
     def finish(self, trace_id: str, ms: float, outcome: str, reason: str | None) -> Written:
         sql = "UPDATE traces SET ms = ?, outcome = ?, reason = ? WHERE id = ?"
+        self._running.pop(trace_id, None)
         return self._database.write(sql, ms, outcome, reason, trace_id)
+
+    def is_running(self, trace_id: str) -> bool:
+        """In this process."""
+        return trace_id in self._running
+
+    async def stored(self, trace_id: str) -> None:
+        """Before a run acts. Raises StoreError if some of its trace is lost. It waits only if the disk is in doubt."""
+        sound, run = self._database.check_room(), self._running.get(trace_id)
+        if run is None:
+            return
+        if run.last and not sound:
+            await asyncio.wrap_future(run.last)
+        if run.failure:
+            raise run.failure
+
+    def _write(self, trace_id: str, sql: str, *values: Any) -> Written:
+        written = self._database.write(sql, *values)
+        if run := self._running.get(trace_id):
+            run.last = written
+            written.add_done_callback(run.note)
+        return written
 
     def latest(self, limit: int, *, project_id: str | None = None, agent_id: str | None = None) -> list[Trace]:
         filters = {name: value for name, value in (("project_id", project_id), ("agent_id", agent_id)) if value}

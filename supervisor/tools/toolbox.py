@@ -64,6 +64,7 @@ class Toolbox:
             self.ctx.result_limit = max(min(room // (len(calls) - position), RESULT_CHARACTERS), _SHORTEST_LIMIT)
             try:
                 await self.stored()
+                await self.ctx.slots.services.traces.stored(self.ctx.slots.caller.run_id)
                 try:
                     run = await self._admit(call, taint)
                     if_cancelled = "Cancelled; the outcome is unknown."

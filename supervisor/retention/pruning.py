@@ -1,0 +1,148 @@
+"""One pass over a home. Each change is small and is awaited, so a turn's writes wait for one of them at most."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from pepe.protocol.limits import MIB
+from pepe.sandbox.tasks import in_thread
+from pepe.supervisor.config.schema import RetentionEntry
+from pepe.supervisor.retention import files
+from pepe.supervisor.sessions import lock
+from pepe.supervisor.slots.services import Services
+from pepe.supervisor.store.database import StoreError, Written
+from pepe.supervisor.store.space import Idle, Stored
+
+DAY = 86_400
+BATCH_BYTES = MIB
+# No turn lasts longer than a day, though its machine may have slept.
+_ABANDONED_AFTER = 7 * DAY
+_LOCKS_KEPT = 3600
+
+
+class Postponed(StoreError):
+    def __init__(self) -> None:
+        super().__init__("Pruning stopped, since a long reader such as a backup has the database. Try again after it.")
+
+
+@dataclass
+class Taken:
+    count: int = 0
+    bytes: int = 0
+
+    def add(self, sizes: Iterable[int]) -> None:
+        for size in sizes:
+            self.count += 1
+            self.bytes += size
+
+
+@dataclass
+class Pruned:
+    traces: Taken = field(default_factory=Taken)
+    logs: Taken = field(default_factory=Taken)
+    results: Taken = field(default_factory=Taken)
+    sessions: int = 0
+
+
+async def prune(services: Services, settings: RetentionEntry, *, dry_run: bool = False) -> Pruned:
+    return await _Pass(services, settings, dry_run).run()
+
+
+class _Pass:
+    def __init__(self, services: Services, settings: RetentionEntry, dry_run: bool) -> None:
+        self._services = services
+        self._space = services.space
+        self._home = services.file.home
+        self._settings = settings
+        self._dry_run = dry_run
+        self._now = time.time()
+        self._pruned = Pruned()
+
+    async def run(self) -> Pruned:
+        """Files go first, since that needs no space, and all that frees space comes before what takes some."""
+        config, settings, pruned, space = self._services.file.current(), self._settings, self._pruned, self._space
+        logs = files.prune_logs(self._home, self._before(settings.logs_days), settings.logs_mb * MIB, self._dry_run)
+        await in_thread(lambda: pruned.logs.add(logs))
+        if settings.results_days:
+            results = files.prune_results(self._home, config, self._before(settings.results_days), self._dry_run)
+            await in_thread(lambda: pruned.results.add(results))
+        await self._traces()
+        await self._shrink()
+        if settings.sessions_days:
+            await self._sessions(self._before(settings.sessions_days))
+            await self._shrink()
+        if self._dry_run:
+            return pruned
+        await in_thread(lambda: files.prune_locks(self._home, self._now - _LOCKS_KEPT))
+        with suppress(StoreError):  # neither is worth the last of a disk
+            space.check_room()
+            await asyncio.wrap_future(space.remove_holds(int((self._now - DAY) * 1e6)))
+            while traces := await in_thread(space.unmeasured):
+                await self._written(space.note_sizes(traces))
+        return pruned
+
+    def _before(self, days: int | None) -> float:
+        return self._now - days * DAY if days else float("-inf")
+
+    async def _written(self, written: Written) -> Any:
+        result = await asyncio.wrap_future(written)
+        if not await in_thread(self._space.checkpoint):
+            raise Postponed
+        return result
+
+    async def _shrink(self) -> None:
+        while not self._dry_run and await self._written(self._space.shrink()):
+            pass
+
+    async def _traces(self) -> None:
+        batch: list[Stored] = []
+        size = 0
+        async for trace in self._due_traces():
+            if size + trace.size > BATCH_BYTES:
+                await self._remove(batch)
+                batch, size = [], 0
+            batch.append(trace)
+            size += trace.size
+        await self._remove(batch)
+
+    async def _due_traces(self) -> AsyncIterator[Stored]:
+        excess = await in_thread(self._space.trace_bytes) - self._settings.traces_mb * MIB
+        before = self._before(self._settings.traces_days)
+        last: Stored | None = None
+
+        def following() -> list[Stored]:
+            return self._space.oldest_traces(last, self._now - _ABANDONED_AFTER)
+
+        while page := await in_thread(following):
+            for last in page:
+                if excess <= 0 and last.started_at >= before:
+                    return
+                if not self._services.traces.is_running(last.id):
+                    excess -= last.size
+                    yield last
+
+    async def _remove(self, batch: Sequence[Stored]) -> None:
+        if batch and not self._dry_run:
+            while batch[0].size > BATCH_BYTES and await self._written(self._space.shorten_trace(batch[0].id)):
+                pass
+            await self._written(self._space.remove_traces([trace.id for trace in batch]))
+        self._pruned.traces.add(trace.size for trace in batch)
+
+    async def _sessions(self, before: float) -> None:
+        last: Idle | None = None
+
+        def following() -> list[Idle]:
+            return self._space.idle_sessions(last, before)
+
+        while page := await in_thread(following):
+            for last in page:
+                with suppress(lock.Busy):
+                    async with lock.held(self._home, last.session):
+                        if self._dry_run:
+                            self._pruned.sessions += 1
+                        elif await self._written(self._space.remove_session(last.session.id, before)):
+                            lock.path_of(self._home, last.session).unlink(missing_ok=True)
+                            self._pruned.sessions += 1
