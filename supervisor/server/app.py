@@ -10,9 +10,11 @@ from starlette.routing import Route, WebSocketRoute
 from pepe.supervisor.server.access import Access
 from pepe.supervisor.server import chat
 from pepe.supervisor.server.openapi import openapi
+from pepe.supervisor.server.metrics import metrics
 from pepe.supervisor.server.refusal import Refusal
+from pepe.supervisor.server.request_log import RequestLog
 from pepe.supervisor.server.site import Site, site_of
-from pepe.supervisor.server.websocket.route import connect
+from pepe.supervisor.server.websocket.route import Sockets
 
 
 async def health(request: Request) -> Response:
@@ -24,11 +26,12 @@ def build(site: Site) -> Starlette:
     app = Starlette(
         routes=[
             Route("/health", health),
+            Route("/metrics", metrics),
             *chat.ROUTES,
             Route("/openapi.json", openapi),
-            WebSocketRoute("/socket/websocket", connect),
+            WebSocketRoute("/socket/websocket", Sockets().connect),
         ],
-        middleware=[Middleware(Access)],
+        middleware=[Middleware(RequestLog), Middleware(Access)],
         exception_handlers={
             Refusal: _refused,
             HTTPException: _unrouted,

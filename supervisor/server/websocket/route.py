@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import resource
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -10,6 +11,7 @@ from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from pepe.protocol.errors import PepeError
 from pepe.supervisor.config.view import Config
+from pepe.supervisor.server.admission import Shares
 from pepe.supervisor.server.failures import refusal_for
 from pepe.supervisor.server.outlet import Outlet
 from pepe.supervisor.server.passes import pass_of
@@ -26,9 +28,25 @@ _GOING_AWAY, _POLICY, _BROKEN, _RESTART, _TRY_LATER = 1001, 1008, 1011, 1012, 10
 log = logging.getLogger("pepe.server")
 
 
-async def connect(websocket: WebSocket) -> None:
-    await websocket.accept()
-    await Socket(websocket).run()
+class Sockets:
+    """Those of one server. A socket is never closed to make room, so they must leave some for HTTP and each other."""
+
+    def __init__(self) -> None:
+        self._open = Shares()
+
+    async def connect(self, websocket: WebSocket) -> None:
+        tenant, limits = pass_of(websocket).tenant, site_of(websocket).services.file.current().document.server
+        most = min(limits.max_connections * 3, resource.getrlimit(resource.RLIMIT_NOFILE)[0]) // 4
+        if not self._open.has_room(tenant, 1, most):
+            said = "The server has all the sockets it can. Try again."
+            await websocket.send_denial_response(Refusal(429, "too_many_connections", said, retry_after=1).response())
+            return
+        self._open.change(tenant, 1)
+        try:
+            await websocket.accept()
+            await Socket(websocket).run()
+        finally:
+            self._open.change(tenant, -1)
 
 
 class Socket:
@@ -146,7 +164,7 @@ class Socket:
             for channel in list(self._channels.values()):
                 self._drop(channel, "phx_error", told(refusal))
             self._outlet.close()
-            fields = {"close_code": code, "reason": refusal.code, "token_label": self._pass.label}
+            fields = {"close_code": code, "reason": refusal.code, "token": self._pass.label}
             log.log(logging.DEBUG if code == _RESTART else logging.INFO, "a socket was closed", extra=fields)
 
     def _admitted(self) -> bool:

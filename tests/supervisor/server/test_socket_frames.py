@@ -1,3 +1,4 @@
+import asyncio
 import json
 
 import pytest
@@ -133,6 +134,26 @@ async def test_a_client_that_does_not_read_is_closed_and_holds_up_no_turn(rig, s
         await other.push("reset")
     slow.socket.transport.resume_reading()
     assert await slow.closed() == (1013, "slow_reader")
+
+
+async def test_pings_whose_pongs_are_never_read_end_the_connection(joined):
+    client = await joined()
+    client.socket.transport.pause_reading()
+    client.socket.transport.write(Frame(Opcode.PING, b"x" * 125).serialize(mask=True) * 200_000)
+    await asyncio.wait_for(client.socket.wait_closed(), 15)  # before any keepalive would end it
+    assert client.socket.close_code == 1006
+
+
+async def test_one_tenants_sockets_leave_room_for_anothers_and_for_http(rig, served, dial):
+    rig.configure(server={"max_connections": 27})
+    other = add_token(rig.services.file).secret
+    for _ in range(18):
+        await dial()
+    with pytest.raises(InvalidStatus) as refused:
+        await dial()
+    assert (refused.value.response.status_code, refused.value.response.headers["Retry-After"]) == (429, "1")
+    assert "code" not in await (await dial(other)).push("phx_join")
+    assert (await served.client.get("/health")).status_code == 200
 
 
 async def test_a_flood_of_frames_is_answered_in_order(dial):
