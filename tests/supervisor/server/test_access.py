@@ -15,6 +15,7 @@ from pepe.supervisor.server.passes import Pass
 from pepe.supervisor.server.refusal import Refusal
 from pepe.supervisor.tokens.changes import add_token, revoke_token
 
+pytestmark = pytest.mark.anyio
 PAGE = "http://localhost:3000"
 LET_IN = (404, "unknown_url")
 
