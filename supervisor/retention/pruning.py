@@ -126,6 +126,7 @@ class _Pass:
 
     async def _remove(self, batch: Sequence[Stored]) -> None:
         if batch and not self._dry_run:
+            await in_thread(self._space.make_room)
             while batch[0].size > BATCH_BYTES and await self._written(self._space.shorten_trace(batch[0].id)):
                 pass
             await self._written(self._space.remove_traces([trace.id for trace in batch]))
@@ -138,6 +139,8 @@ class _Pass:
             return self._space.idle_sessions(last, before)
 
         while page := await in_thread(following):
+            if not self._dry_run:
+                await in_thread(self._space.make_room)
             for last in page:
                 with suppress(lock.Busy):
                     async with lock.held(self._home, last.session):

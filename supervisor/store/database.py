@@ -15,7 +15,7 @@ from typing import Any
 from pepe.protocol.errors import PepeError
 from pepe.protocol.limits import MIB
 from pepe.supervisor.store.migrations import MIGRATIONS
-from pepe.supervisor.store.reserve import FLOOR_BYTES, Reserve
+from pepe.supervisor.store.reserve import FLOOR_BYTES, RESERVE_BYTES, Reserve
 
 _LOCK_WAIT_SECONDS = 30
 LOG_BYTES = 8 * MIB
@@ -87,7 +87,7 @@ class Database:
             raise self._error(error) from error
         if free < FLOOR_BYTES and reserved is not None and free + self.reusable_bytes() < FLOOR_BYTES:
             raise DiskFull(self._path)
-        return free >= FLOOR_BYTES and reserved != 0 and not self._failing
+        return free >= FLOOR_BYTES and reserved in (None, RESERVE_BYTES) and not self._failing
 
     async def close(self) -> None:
         """Returns when all that was queued is written."""

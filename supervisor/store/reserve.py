@@ -7,13 +7,15 @@ from pathlib import Path
 
 from pepe.protocol.limits import MIB
 
-RESERVE_BYTES = 16 * MIB
-FLOOR_BYTES = 32 * MIB
+RESERVE_BYTES = 32 * MIB
+FOR_PRUNING_BYTES = 24 * MIB
+"""No other write gets these. What the others put in the log takes as much again once it is copied to the file."""
+FLOOR_BYTES = 48 * MIB
 """With less room than this, a server starts no model call and no tool. What the reserve frees stays below it."""
 
 
 class Reserve:
-    """A file that is there while a server runs, and empty once spent. So every process sees the same state."""
+    """A file that is there while a server runs, and shorter once spent. So every process sees the same state."""
 
     def __init__(self, database: Path) -> None:
         self._folder = database.parent
@@ -34,7 +36,8 @@ class Reserve:
         with suppress(OSError):
             self._path.parent.mkdir(mode=0o700, exist_ok=True)
             self._path.touch(0o600)
-        if self.size() == RESERVE_BYTES or self.free_bytes() < FLOOR_BYTES + RESERVE_BYTES:
+        before = self.size() or 0
+        if before == RESERVE_BYTES or self.free_bytes() + before < FLOOR_BYTES + RESERVE_BYTES:
             return
         try:
             with self._path.open("r+b", buffering=0) as file:
@@ -43,13 +46,13 @@ class Reserve:
                 else:
                     file.write(os.urandom(RESERVE_BYTES))
         except OSError:
-            self.spend()
+            self.spend(leaving=before)
 
-    def spend(self) -> bool:
+    def spend(self, leaving: int = FOR_PRUNING_BYTES) -> bool:
         """Whether that freed anything."""
         with suppress(OSError):
-            if self.size():
-                os.truncate(self._path, 0)
+            if (self.size() or 0) > leaving:
+                os.truncate(self._path, leaving)
                 return True
         return False
 

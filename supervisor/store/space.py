@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from pepe.supervisor.store.database import Database, Transaction, Written
+from pepe.supervisor.store.reserve import FOR_PRUNING_BYTES, RESERVE_BYTES
 from pepe.supervisor.store.sessions import Session, erase
 
 _PAGE = 200
@@ -103,6 +104,12 @@ class Space:
             return pages
 
         return self._database.submit(change)
+
+    def make_room(self) -> None:
+        """Before deleting. Once others have spent their part of the reserve, this takes the rest."""
+        if self.reserve.size() != RESERVE_BYTES or self.reserve.free_bytes() < RESERVE_BYTES - FOR_PRUNING_BYTES:
+            self.reserve.spend(leaving=0)
+            self.checkpoint()
 
     def checkpoint(self) -> bool:
         """Waits for nobody. False if a long reader, such as a backup, makes the log grow with every change."""
