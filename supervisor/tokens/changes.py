@@ -68,6 +68,8 @@ def add_token(
 def revoke_token(file: ConfigFile, reference: str, *, guard: Guard = unguarded) -> Revoked:
     """By its id, or by the token itself. It takes effect even where the config cannot be written."""
     reference = reference.strip()
+    if not (file.home.root.is_dir() or os.path.exists(file.home.config)):
+        raise UsageError(f"There are no tokens, since {file.home.root} does not exist. Is PEPE_HOME right?")
     try:
         if not os.path.exists(file.home.config):
             raise ConfigError(f"{file.home.config} does not exist.")
@@ -135,7 +137,7 @@ def _revoke_unseen(file: ConfigFile, reference: str, guard: Guard) -> str:
     if guard is not unguarded:
         guard(file.written())
     is_id = NAME.fullmatch(reference) and not reference.startswith("pepe_")
-    if is_id and file.home.root.is_dir() and _note(file.home, [reference]):
+    if is_id and _note(file.home, [reference]):
         return (
             f"Servers now refuse any token with the id {reference}, but that id could not be checked."
             " Mend the config, then run this again."

@@ -35,8 +35,8 @@ def closure(config: Config, hosts: Iterable[str]) -> Closure | None:
         return Closure("tokens have been made")
     if config.document.server.require_token:
         return Closure("server.require_token is set")
-    if outer := [host for host in hosts if not is_loopback(host)]:
-        return Closure("it listens beyond loopback", f"on {outer[0]}")
+    if not all(map(is_loopback, hosts)):
+        return Closure("it listens beyond loopback")
     return _way_in(config)
 
 

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 from websockets.asyncio.client import connect
-from websockets.exceptions import InvalidStatus
+from websockets.exceptions import ConnectionClosedError, InvalidStatus
 
 from pepe.protocol.errors import ConfigError
 from pepe.supervisor.server import access_peer
@@ -167,6 +167,23 @@ async def test_an_open_socket_takes_no_page(opened):
     assert await shake(opened) == await shake(opened, origin=opened.url) == "accepted"
     assert await shake(opened, origin=PAGE) == 403
     assert await shake(opened, origin=opened.url, user_agent_header="Mozilla/5.0") == 403
+
+
+async def test_a_socket_ends_with_the_access_that_let_it_in(rig, opened):
+    url, file = f"ws{opened.url[4:]}/socket/websocket", rig.services.file
+
+    async def ending(held):
+        with pytest.raises(ConnectionClosedError) as closed:
+            await held.send('[null, "1", "phoenix", "heartbeat", {}]')
+            await held.recv()
+        return closed.value.rcvd.reason
+
+    async with connect(url, proxy=None) as held:
+        issued = add_token(file)
+        assert await ending(held) == "token_required"
+    async with connect(f"{url}?token={issued.secret}", proxy=None) as held:
+        revoke_token(file, issued.token.id)
+        assert await ending(held) == "invalid_api_key"
 
 
 async def test_a_pass_reaches_its_scope_and_hints_at_nothing_else(rig):
