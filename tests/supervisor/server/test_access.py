@@ -173,8 +173,8 @@ async def test_a_socket_ends_with_the_access_that_let_it_in(rig, opened):
     url, file = f"ws{opened.url[4:]}/socket/websocket", rig.services.file
 
     async def ending(held):
+        await held.send('[null, "1", "phoenix", "heartbeat", {}]')
         with pytest.raises(ConnectionClosedError) as closed:
-            await held.send('[null, "1", "phoenix", "heartbeat", {}]')
             await held.recv()
         return closed.value.rcvd.reason
 
