@@ -1,6 +1,7 @@
 """Estimating tokens without a tokenizer."""
 
 import json
+import weakref
 from collections.abc import Sequence
 
 from pepe.protocol.messages import Message, text_of
@@ -8,6 +9,8 @@ from pepe.protocol.tools import ToolSpec
 
 _PER_MESSAGE = 8
 _PER_ATTACHMENT = 1000
+# By the id of a spec, while it lives: every step asks again, and a spec cannot be hashed.
+_TOOL_TOKENS: dict[int, int] = {}
 
 
 def estimate_text(text: str) -> int:
@@ -21,7 +24,14 @@ def estimate(messages: Sequence[Message]) -> int:
 
 
 def estimate_tools(tools: Sequence[ToolSpec]) -> int:
-    return sum(estimate_text(json.dumps(tool.to_json(), ensure_ascii=False)) for tool in tools)
+    return sum(map(_estimate_tool, tools))
+
+
+def _estimate_tool(tool: ToolSpec) -> int:
+    if id(tool) not in _TOOL_TOKENS:
+        _TOOL_TOKENS[id(tool)] = estimate_text(json.dumps(tool.to_json(), ensure_ascii=False))
+        weakref.finalize(tool, _TOOL_TOKENS.pop, id(tool), None)
+    return _TOOL_TOKENS[id(tool)]
 
 
 def _estimate_message(message: Message) -> int:

@@ -1,4 +1,5 @@
-from pepe.supervisor.models.tokens import estimate, estimate_text
+from pepe.protocol.tools import ToolSpec
+from pepe.supervisor.models.tokens import estimate, estimate_text, estimate_tools
 
 
 def test_ascii_is_four_characters_a_token():
@@ -17,3 +18,8 @@ def test_arguments_count_and_an_image_is_not_its_encoding():
     image = {"role": "user", "content": [{"type": "image_url", "image_url": {"url": "a" * 10**6}}]}
     assert 1000 < estimate([call]) < 1100
     assert 1000 < estimate([image]) < 1100
+
+
+def test_a_tool_that_takes_the_place_of_another_in_memory_gets_its_own_estimate():
+    estimates = [estimate_tools([ToolSpec("t", "word" * words, {})]) for words in range(20)]
+    assert estimates == list(range(estimates[0], estimates[0] + 20))
