@@ -49,6 +49,10 @@ class Sandbox:
                 raise SandboxError("The command was stopped: Pepe is shutting down.") from None
             raise
 
+    @property
+    def containers(self) -> int:
+        return len(self._pool._live) if self._pool else 0
+
     def chosen(self, settings: Settings) -> Backend | None:
         """Where commands run, if that is known without asking an engine or the kernel."""
         if settings.backend is Backend.HOST:

@@ -1,6 +1,7 @@
 """After three failures in a row a plugin is left alone for a while, then tried with one call."""
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from pepe.protocol.failures import PluginFailure, Reason
@@ -21,6 +22,9 @@ class Breaker:
     records: HealthRecords
     plugin: str
     project_id: str
+    on_change: Callable[[bool], None] = lambda is_open: None
+    is_open: bool = False
+    """As of the last look."""
     _state: BreakerState | None = None
     _saving: Written | None = None
     _probing: bool = False
@@ -31,7 +35,7 @@ class Breaker:
         if (self._state or time.monotonic() > self._clear_until) and (self._saving is None or self._saving.done()):
             self._state = self.records.breaker(self.plugin, self.project_id)
             self._clear_until = time.monotonic() + _TRUSTED_SECONDS
-        return self._failures(revision) >= THRESHOLD
+        return self._note(self._failures(revision) >= THRESHOLD)
 
     def admit(self, revision: str) -> bool:
         """Raises while the breaker is open. Returns whether this call is the probe, which `end_probe` must follow."""
@@ -53,6 +57,7 @@ class Breaker:
         if self._state:
             self._state = None
             self._saving = self.records.clear_breakers(self.plugin, self.project_id)
+            self._note(False)
 
     def failed(self, revision: str) -> None:
         if self.is_tripped(revision) and self._state and time.time() < self._state.open_until:
@@ -61,6 +66,13 @@ class Breaker:
         pause = min(FIRST_PAUSE_SECONDS * 2 ** min(failures - THRESHOLD, 10), LONGEST_PAUSE_SECONDS)
         self._state = BreakerState(revision, failures, time.time() + pause if failures >= THRESHOLD else 0)
         self._saving = self.records.save_breaker(self.plugin, self.project_id, self._state)
+        self._note(failures >= THRESHOLD)
+
+    def _note(self, is_open: bool) -> bool:
+        if is_open != self.is_open:
+            self.is_open = is_open
+            self.on_change(is_open)
+        return is_open
 
     def _failures(self, revision: str) -> int:
         return self._state.failures if self._state and self._state.revision == revision else 0

@@ -16,15 +16,17 @@ from pepe.supervisor.config.view import Agent, Project
 from pepe.supervisor.plugins.health import Health
 from pepe.supervisor.plugins.http import Http
 from pepe.supervisor.plugins.logs import Logs
+from pepe.supervisor.plugins.monitor import OK
 from pepe.supervisor.plugins.requests import Caller, Complete, Offers, Requests
-from pepe.supervisor.plugins.specs import Specs
+from pepe.supervisor.plugins.specs import Specs, is_outdated
 from pepe.supervisor.plugins.terms import Terms
 from pepe.supervisor.usage.accounts import Accounts
 from pepe.workers.background import Background
 from pepe.workers.spec import Call, Spec
 
 if TYPE_CHECKING:
-    from pepe.workers.pool import Pool
+    from pepe.supervisor.plugins.monitored_pool import MonitoredPool
+    from pepe.workers.worker import Worker
 
 LOAD = "load"
 """The target under which a failure is recorded when no call was being made."""
@@ -66,16 +68,21 @@ class Plugins:
         self.specs = Specs(file, secrets, self.logs, self._requests)
 
     @cached_property
-    def pool(self) -> "Pool":
+    def pool(self) -> "MonitoredPool":
         # Loaded on need, so that a run without plugins never pays for it.
-        from pepe.workers.pool import Pool
+        from pepe.supervisor.plugins.monitored_pool import MonitoredPool
 
         self.background.start(self._enforce_revocations())
-        return Pool(self._failed_unseen)
+        return MonitoredPool(self._failed_unseen, self.health)
+
+    @property
+    def workers(self) -> list["Worker"]:
+        return self.pool.workers if "pool" in vars(self) else []
 
     async def call(self, request: Request, caller: Caller) -> Any:
         """Raises PluginFailure, which is then on record, or BadArguments for a tool."""
         key, terms = (request.plugin, request.target, caller.agent.project.id), None
+        began = time.perf_counter()
         try:
             terms, spec = await self.specs.for_call(request.plugin, caller.agent, request.folder)
             deliver = self._deliver if request.kind == "index" else self._through_breaker
@@ -83,8 +90,11 @@ class Plugins:
         except PluginFailure as failure:
             if terms and terms.withheld and failure.at_fault and terms.withheld not in failure.detail:
                 failure.detail += f" (Its grants do not hold: {terms.withheld}.)"
-            if not (failure.reason is Reason.TIMEOUT and failure.reason in request.excused):
-                self.health.failed(key, failure)
+            ms = (time.perf_counter() - began) * 1000
+            if failure.reason is Reason.TIMEOUT and failure.reason in request.excused:
+                self.health.monitor.called(key, OK, ms)  # the command's own deadline
+            else:
+                self.health.failed(key, failure, ms)
             raise
         self.health.answered(key, ms)
         return value
@@ -98,6 +108,24 @@ class Plugins:
         _, spec = await self.specs.for_call(plugin, agent, folder)
         if not self.health.breaker(plugin, agent.project.id).is_tripped(spec.revision):
             await self.pool.warm(spec)
+
+    async def retire_outdated(self) -> set[tuple[str, str]]:
+        """Act on what has changed since each plugin's last call, without waiting for its next.
+
+        Returns the plugins, each with a project's id, that lost an idle worker or whose breaker has closed.
+        """
+        changed, specs = set(), dict[tuple[str, str], Spec | None]()
+        for worker in self.workers:
+            if worker.spec.run_setup:
+                if (key := (worker.spec.plugin, worker.spec.project_id)) not in specs:
+                    specs[key] = await self.specs.now(*key)
+                if is_outdated(worker.spec, specs[key]) and self.pool.retire(worker):
+                    changed.add(key)
+        for breaker in self.health.open_breakers():
+            if not breaker.is_tripped(await self.specs.revision_now(breaker.plugin, breaker.project_id)):
+                changed.add((breaker.plugin, breaker.project_id))
+        self.specs.forget_stale(keep={(worker.spec.plugin, worker.spec.project_id) for worker in self.workers})
+        return changed
 
     def is_offline(self, plugin: str, project: Project) -> bool:
         """Whether a plugin that has just been called is known to have no way to the network."""

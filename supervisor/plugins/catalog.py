@@ -81,6 +81,7 @@ class Catalog:
                 return self._keep(found, Listing(name, last))
             if (load := self._loads.get((name, found.revision))) is None or (recheck and load.done()):
                 load = self._plugins.background.start(self._describe(found, config, last))
+                self._loads = {key: task for key, task in self._loads.items() if key[0] != name}
                 self._loads[name, found.revision] = load
             if current and not recheck:
                 return Listing(name, last, current.error)

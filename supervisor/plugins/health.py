@@ -6,6 +6,7 @@ import time
 from pepe.protocol.failures import PluginFailure, Reason
 from pepe.supervisor.config.secrets import Secrets
 from pepe.supervisor.plugins.breaker import Breaker
+from pepe.supervisor.plugins.monitor import OK, Monitor
 from pepe.supervisor.store.health import KEPT_LATENCIES, HealthRecords, LastFailure, Tally, TallyKey
 
 _FLUSH_SECONDS = 1.0
@@ -14,6 +15,7 @@ _FLUSH_SECONDS = 1.0
 class Health:
     def __init__(self, records: HealthRecords, secrets: Secrets) -> None:
         self.records = records
+        self.monitor = Monitor()
         self._secrets = secrets
         self._breakers: dict[tuple[str, str], Breaker] = {}
         self._tallies: dict[TallyKey, Tally] = {}
@@ -21,15 +23,22 @@ class Health:
 
     def breaker(self, plugin: str, project_id: str) -> Breaker:
         if (breaker := self._breakers.get((plugin, project_id))) is None:
-            breaker = self._breakers[plugin, project_id] = Breaker(self.records, plugin, project_id)
+            breaker = self._breakers[plugin, project_id] = Breaker(
+                self.records, plugin, project_id, lambda now: self.monitor.breaker_changed(plugin, project_id, now)
+            )
         return breaker
 
+    def open_breakers(self) -> list[Breaker]:
+        return [breaker for breaker in self._breakers.values() if breaker.is_open]
+
     def answered(self, key: TallyKey, ms: float) -> None:
+        self.monitor.called(key, OK, ms)
         tally = self._count(key)
         if len(tally.latencies_ms) < KEPT_LATENCIES:
             tally.latencies_ms.append(round(ms, 3))
 
-    def failed(self, key: TallyKey, failure: PluginFailure) -> None:
+    def failed(self, key: TallyKey, failure: PluginFailure, ms: float | None = None) -> None:
+        self.monitor.called(key, failure.reason, ms)
         self._count(key).failures += 1
         # An open breaker is the result of a failure, and must not hide it.
         if failure.reason is not Reason.BREAKER_OPEN:

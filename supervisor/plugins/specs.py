@@ -1,7 +1,8 @@
 """From a plugin's code and terms to the spec of its workers."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -12,7 +13,7 @@ from pepe.protocol.tools import MCP_PLUGIN
 from pepe.supervisor.config.file import ConfigFile
 from pepe.supervisor.config.following import AgentGone, as_now
 from pepe.supervisor.config.schema import McpEntry
-from pepe.supervisor.config.secrets import Secrets
+from pepe.supervisor.config.secrets import Secrets, is_secret
 from pepe.supervisor.config.view import Agent, Config, Project
 from pepe.supervisor.plugins import source
 from pepe.supervisor.plugins.logs import Logs
@@ -28,6 +29,7 @@ class _Resolved:
     found: source.Source
     terms: Terms
     spec: Spec
+    values: list[str]
 
 
 class Specs:
@@ -63,6 +65,26 @@ class Specs:
     async def for_project(self, plugin: str, project: Project) -> Spec:
         """With no workspace. Raises PluginFailure."""
         return (await self._resolve(plugin, project)).spec
+
+    async def now(self, plugin: str, project_id: str) -> Spec | None:
+        """None if the plugin or the project is gone, or the plugin could not start."""
+        with suppress(PluginFailure):
+            if project := self._file.current().find_project(project_id):
+                return await self.for_project(plugin, project)
+        return None
+
+    async def revision_now(self, plugin: str, project_id: str) -> str:
+        """Empty if the plugin or the project is gone."""
+        config = self._file.current()
+        with suppress(PluginFailure):
+            if project := config.find_project(project_id):
+                return _revision(await self._found(plugin, config), config, project)
+        return ""
+
+    def forget_stale(self, keep: Collection[tuple[str, str]]) -> None:
+        """Each entry holds a whole config, and a plugin that is never called again would hold it for good."""
+        config = self._file.current()
+        self._resolved = {key: item for key, item in self._resolved.items() if item.config is config or key in keep}
 
     async def for_trial(self, plugin: str, entry: McpEntry) -> Spec:
         """For an MCP server whose entry is not in the config yet. Raises PluginFailure."""
@@ -136,16 +158,36 @@ class Specs:
     async def _resolve(self, plugin: str, project: Project) -> _Resolved:
         config = self._file.current()
         resolved = self._resolved.get((plugin, project.id))
-        found = self._find(plugin, config) if plugin.startswith(MCP_PLUGIN) else await self.finder.find(plugin)
-        if resolved and resolved.config is config and resolved.found == found:
+        found = await self._found(plugin, config)
+        same = resolved and resolved.config is config and resolved.found == found
+        if resolved and same and resolved.values == await self._held_values(resolved.terms, config):
             return resolved
         project = config.find_project(project.id) or project
         if plugin.startswith(MCP_PLUGIN):
             terms, spec = await self._for_server(plugin, _server(config, plugin), config, project)
         else:
             terms, spec = await self._for_plugin(found, config, project)
-        resolved = self._resolved[plugin, project.id] = _Resolved(config, found, terms, spec)
+        if plugin.startswith(MCP_PLUGIN) and "url" in terms.settings:
+            values = [terms.settings["url"]]
+        else:
+            values = [spec.access.secrets[name] for name in _held(terms, config)]
+        resolved = self._resolved[plugin, project.id] = _Resolved(config, found, terms, spec, values)
         return resolved
+
+    async def _found(self, plugin: str, config: Config) -> source.Source:
+        return self._find(plugin, config) if plugin.startswith(MCP_PLUGIN) else await self.finder.find(plugin)
+
+    async def _held_values(self, terms: Terms, config: Config) -> list[str]:
+        """The secrets that its workers would be given now. One can be rotated while the config stays the same."""
+        plugin = terms.plugin
+        try:
+            if plugin.startswith(MCP_PLUGIN) and (url := _server(config, plugin).url):
+                return [await self._secrets.resolve(url, f"{plugin}.url", secret=False)]
+            section = f"{plugin}.env" if plugin.startswith(MCP_PLUGIN) else f"plugins.{plugin}.secrets"
+            held = _held(terms, config)
+            return [await self._secrets.resolve(value, f"{section}.{name}") for name, value in held.items()]
+        except PepeError as error:
+            raise PluginFailure(Reason.UNAVAILABLE, str(error), at_fault=False) from error
 
     def _is_same(self, found: source.Source) -> bool:
         try:
@@ -193,6 +235,21 @@ class Specs:
             }
         except PepeError as error:
             raise PluginFailure(Reason.UNAVAILABLE, str(error), at_fault=False) from error
+
+
+def is_outdated(running: Spec, now: Spec | None) -> bool:
+    """`now` is the project's spec, which has no workspace. A workspace goes when its agent is renamed or removed."""
+    if now is None or (running.access.workspace and not running.access.workspace.is_dir()):
+        return True
+    access = replace(running.access, workspace=None, writes_workspace=False)
+    return replace(running, access=access, data_dir=now.data_dir) != now
+
+
+def _held(terms: Terms, config: Config) -> Mapping[str, str]:
+    """The references of the secrets whose real values are in the worker, by name."""
+    if terms.plugin.startswith(MCP_PLUGIN):
+        return {name: value for name, value in _server(config, terms.plugin).env.items() if is_secret(name, value)}
+    return terms.bindings if terms.grants.sockets else {}
 
 
 def _server(config: Config, plugin: str) -> McpEntry:

@@ -10,10 +10,13 @@ from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
 import uvicorn
 
 from pepe.protocol.errors import PepeError, UsageError
-from pepe.protocol.limits import MIB
 from pepe.supervisor.server import app
 from pepe.supervisor.server.connections import Lobby
 from pepe.supervisor.server.site import Site
+from pepe.supervisor.server.threads import Threads
+from pepe.supervisor.server.websocket.frames import MESSAGE_BYTES
+from pepe.supervisor.server.websocket.transport import GuardedSocket
+from pepe.supervisor.server.upkeep import Upkeep
 from pepe.supervisor.slots.services import Services
 
 _BACKLOG = 4096
@@ -53,15 +56,15 @@ def listening(host: str, port: int) -> Iterator[list[socket.socket]]:
 @asynccontextmanager
 async def serving(services: Services, sockets: Sequence[socket.socket]) -> AsyncIterator[Site]:
     """It answers until the block ends, and then stops the turns that are left. `drain` lets them finish first."""
+    asyncio.get_running_loop().set_default_executor(Threads())
     site = Site(services, tuple(made.getsockname()[:2] for made in sockets))
-    limits = services.file.current().document.server
     lobby = Lobby(lambda: services.file.current().document.server, _raise_file_limit() // _FILES_A_CONNECTION)
     server = _Uvicorn(
         uvicorn.Config(
             app.build(site),
             http=lobby.protocol(),
-            ws="websockets-sansio",
-            ws_max_size=limits.max_body_mb * MIB,
+            ws=GuardedSocket,
+            ws_max_size=MESSAGE_BYTES,
             ws_per_message_deflate=False,
             lifespan="off",
             log_config=None,
@@ -73,6 +76,7 @@ async def serving(services: Services, sockets: Sequence[socket.socket]) -> Async
             timeout_graceful_shutdown=_LAST_WORDS_SECONDS,
         )
     )
+    keeper = Upkeep(services)
     running = asyncio.create_task(server.serve(list(sockets)))
     try:
         yield site
@@ -85,6 +89,7 @@ async def serving(services: Services, sockets: Sequence[socket.socket]) -> Async
         server.should_exit = True
         await running
         await asyncio.gather(*server.server_state.tasks, return_exceptions=True)
+        await keeper.close()
 
 
 async def drain(site: Site) -> None:

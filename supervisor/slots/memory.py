@@ -18,6 +18,7 @@ from pepe.supervisor.slots.occupancy import Answered, Occupancy
 DEFAULT_LIMIT = 20
 # Shorter scraps occur in any text, so a plugin could spell its own message with them.
 _SHORTEST_QUOTE = 16
+_RETRY_SECONDS = 600
 
 
 class IndexBusy(PepeError):
@@ -93,6 +94,10 @@ def index_if_changed(slots: Occupancy) -> None:
             except IndexBusy:
                 services.index_attempts.pop(key, None)
                 return
+            except PepeError:
+                # Or a server would leave the index stale until the files next change.
+                asyncio.get_running_loop().call_later(_RETRY_SECONDS, services.index_attempts.pop, key, None)
+                raise
 
     if plugin := slots.choice(MEMORY).plugin:
         services.plugins.background.start(refresh(plugin))

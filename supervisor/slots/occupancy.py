@@ -10,7 +10,7 @@ from typing import Any, Generic, TypeVar
 
 from pepe.protocol.errors import PepeError
 from pepe.protocol.events import Fallback, PluginFailed, SlotAnswered
-from pepe.protocol.failures import PluginFailure
+from pepe.protocol.failures import PluginFailure, Reason
 from pepe.protocol.slots import (
     BUILTIN,
     COMPACTION,
@@ -84,8 +84,8 @@ class Occupancy:
 
     def warm(self) -> None:
         """Start the occupants that this turn may need."""
-        for slot, tools in _USED_BY.items():
-            if (plugin := self.choice(slot).plugin) and (not tools or set(tools) & set(self.caller.info["tools"])):
+        for slot in slots_used_with(self.caller.info["tools"]):
+            if plugin := self.choice(slot).plugin:
                 self.warm_plugin(plugin, slot)
 
     def folder_for(self, slot: Slot | None) -> Path | None:
@@ -139,16 +139,25 @@ class Occupancy:
         raise SlotError(f"{failed}, and the slot is set not to fall back. See `pepe slot list{self.scope.flags}`.")
 
     async def _ask_builtin(self, slot: Slot, builtin: Callable[[], Awaitable[T]], timeout_ms: int) -> T:
-        began = time.perf_counter()
+        began, health = time.perf_counter(), self.services.plugins.health
+        key = BUILTIN, slot.name, self.caller.agent.project.id
         try:
             # A command carries its own deadline.
             async with asyncio.timeout(None if slot is SANDBOX else timeout_ms / 1000):
                 value = await builtin()
         except TimeoutError:
+            health.monitor.called(key, Reason.TIMEOUT, elapsed_ms(began))
             remedy = f"`pepe slot timeout {slot.name}` sets that limit"
             raise BuiltinTimeout(f"The builtin {slot.name} gave no answer in {timeout_ms} ms; {remedy}.") from None
-        self.services.plugins.health.answered((BUILTIN, slot.name, self.caller.agent.project.id), elapsed_ms(began))
+        except Exception:
+            health.monitor.called(key, Reason.EXCEPTION, elapsed_ms(began))
+            raise
+        health.answered(key, elapsed_ms(began))
         return value
+
+
+def slots_used_with(tools: Sequence[str]) -> list[Slot]:
+    return [slot for slot, leading in _USED_BY.items() if not leading or set(leading) & set(tools)]
 
 
 def elapsed_ms(began: float) -> float:

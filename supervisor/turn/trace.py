@@ -5,6 +5,7 @@ With `pii_redact`, personal data is masked too, for all but the surface.
 
 import asyncio
 import dataclasses
+import sys
 import time
 from collections import deque
 from collections.abc import Sequence
@@ -15,6 +16,7 @@ from pepe.protocol.messages import Message
 from pepe.protocol.text import well_formed
 from pepe.sandbox.tasks import to_the_end
 from pepe.supervisor.plugins.enabling import observers_of
+from pepe.supervisor.plugins.monitor import TurnMonitor
 from pepe.supervisor.plugins.requests import Caller
 from pepe.supervisor.slots.occupancy import elapsed_ms
 from pepe.supervisor.slots.services import Services
@@ -50,17 +52,31 @@ class Recorder:
         self._masking: asyncio.Task[None] | None = None
         if self._boundary:
             self._masking = services.plugins.background.start(self._mask(self._boundary, request.history))
+        # The real one comes last, since a turn that it has seen begin must reach `finish`.
+        self._monitor = TurnMonitor()
         self.emit(RunStarted(self.run_id, agent.handle, request.prompt))
+        self._monitor = services.plugins.health.monitor.turn_began(caller)
 
     def emit(self, event: Event) -> None:
         if not isinstance(event, AssistantDelta):
             masked = self._store(event)
             # The answer reaches its reader as written, the same as its deltas did.
             event = event if isinstance(event, Assistant) else masked
+        self._monitor.saw(event)
         self._surface(event)
 
     async def finish(self, ending: Done | Error) -> None:
         """Returns once the whole trace is stored. Raises StoreError, after an `error` event, if some of it was not."""
+        cause = sys.exception()  # an `Error` is given while its exception is being handled
+        try:
+            await self._finish(ending)
+        finally:
+            if isinstance(ending, Error):
+                self._monitor.ended("cancelled" if ending.cancelled else "error", cause)
+            else:
+                self._monitor.ended("error" if self._failure else "ok", self._failure)
+
+    async def _finish(self, ending: Done | Error) -> None:
         masked = self._store(ending)
         if self._masking:
             await to_the_end(self._masking)
