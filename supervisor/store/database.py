@@ -38,7 +38,7 @@ class DiskFull(StoreError):
 class Database:
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._readers: dict[int, sqlite3.Connection] = {}
+        self._readers: list[sqlite3.Connection] = []
         self.reserve = Reserve(path)
         self._failing = False
         try:
@@ -58,11 +58,16 @@ class Database:
         self._thread.start()
 
     def read(self, sql: str, *values: Any) -> list[Any]:
-        """Each thread has its own connection: on a shared one, a long read would hold the others in its snapshot."""
+        """Each read borrows a connection: on a shared one, a long read would hold the others in its snapshot."""
         try:
-            if (thread := threading.get_ident()) not in self._readers:
-                self._readers[thread] = self._connect()
-            return self._readers[thread].execute(sql, values).fetchall()
+            try:
+                reader = self._readers.pop()
+            except IndexError:
+                reader = self._connect()
+            try:
+                return reader.execute(sql, values).fetchall()
+            finally:
+                self._readers.append(reader)
         except sqlite3.Error as error:
             raise self._error(error) from error
 
@@ -93,7 +98,7 @@ class Database:
         """Returns when all that was queued is written."""
         self._changes.put(None)
         await asyncio.to_thread(self._thread.join)
-        for connection in (*self._readers.values(), self._writer):
+        for connection in (*self._readers, self._writer):
             connection.close()
 
     def _connect(self) -> sqlite3.Connection:

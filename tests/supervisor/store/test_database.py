@@ -2,6 +2,7 @@ import asyncio
 import hashlib
 import sqlite3
 import stat
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
@@ -60,3 +61,13 @@ async def test_a_turn_whose_trace_cannot_be_stored_fails(rig):
     with pytest.raises(StoreError, match="disk full"):
         await rig.run()
     assert rig.events[-1].type == "error"
+
+
+async def test_threads_that_read_one_after_another_share_a_connection(tmp_path):
+    store, connected = Database(tmp_path / "db"), []
+    connect = store._connect
+    store._connect = lambda: connected.append(None) or connect()
+    with ThreadPoolExecutor(1) as first, ThreadPoolExecutor(1) as second:
+        assert [thread.submit(store.read, "SELECT 1").result() for thread in (first, second)] == [[(1,)]] * 2
+    await store.close()
+    assert len(connected) == 1
