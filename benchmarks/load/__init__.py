@@ -1,0 +1,1 @@
+"""Load on the installed `pepe serve`, from outside its process. Linux only: it reads /proc."""
