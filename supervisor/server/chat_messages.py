@@ -23,7 +23,9 @@ _ATTACHMENT = "attachment"
 _INSTRUCTING = ("system", "developer")
 _STRETCH = 65_536
 _OUR_TAG = re.compile(r"<(?=\s*+/?\s*+(?:untrusted|system-reminder))", re.IGNORECASE)
-_IMAGE = re.compile(r"data:image/[a-z0-9.+-]{1,20};base64,[A-Za-z0-9+/_\r\n-]++={0,2}\s{0,2}|https?://[!#-;=?-~]{1,8192}")
+_IMAGE = re.compile(
+    r"data:image/[a-z0-9.+-]{1,20};base64,[A-Za-z0-9+/_\r\n-]++={0,2}\s{0,2}|https?://[!#-;=?-~]{1,8192}"
+)
 
 
 @dataclass(frozen=True)

@@ -31,7 +31,7 @@ class ChatTurn:
         self.failure: Refusal | None = None
         self.finish_reason = "stop"
         self.input_tokens = self.output_tokens = self.cached_tokens = 0
-        self.at_work = bool(choose(config, Scope(agent.project, agent), HARNESS).plugin)
+        self.at_work = bool(choose(config, Scope.of(agent), HARNESS).plugin)
         """A tool was called. A harness counts from the start, since it can act unseen."""
         self._kept = asked.session_key is not None
         self._answered = False
@@ -99,7 +99,8 @@ class ChatTurn:
         self._give_up(429, "slow_reader", "The stream was cut off, since it was read too slowly.")
 
     def _give_up(self, status: int, code: str, message: str) -> None:
-        self.failure = self.failure or Failure(status, code, message, passing=False, run_id=self.run_id)
+        passing = not (self.at_work or self._kept)
+        self.failure = self.failure or Failure(status, code, message, passing=passing, run_id=self.run_id)
         self.leave()
 
     def _ended(self, task: "asyncio.Task[TurnResult]") -> None:

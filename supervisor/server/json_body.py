@@ -26,7 +26,9 @@ def object_in(body: bytes) -> dict[str, Any]:
     try:
         return object_of(body.decode(json.detect_encoding(body)))
     except UnicodeDecodeError as error:
-        raise Refusal(400, "invalid_json", f"The body is not valid Unicode at byte {error.start}. Send UTF-8.") from None
+        raise Refusal(
+            400, "invalid_json", f"The body is not valid Unicode at byte {error.start}. Send UTF-8."
+        ) from None
 
 
 def object_of(text: str) -> dict[str, Any]:

@@ -25,6 +25,7 @@ _ERRORS = {
     408: "The body came too slowly.",
     409: "The turn was aborted.",
     413: "The body is too large.",
+    415: "Without a token, the Content-Type must be `application/json`.",
     429: "The server or the project is at a limit. With `insufficient_quota`, waiting does not help.",
     500: "The turn failed.",
     502: "The agent's model gave no answer.",

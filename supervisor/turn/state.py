@@ -220,7 +220,15 @@ async def begin(slots: Occupancy, request: TurnRequest) -> Turn:
     taint = path.hooks.taint
     for outside in request.outside:
         taint.add(outside)
-    ctx = ToolContext(slots, request.person, taint, request.session, request.relay, redacted=path.hooks.redact, peer_usage=request.peer_usage)
+    ctx = ToolContext(
+        slots,
+        request.person,
+        taint,
+        request.session,
+        request.relay,
+        redacted=path.hooks.redact,
+        peer_usage=request.peer_usage,
+    )
     rewrite = partial(path.hooks.text, "tool_result")
     toolbox = Toolbox(tools, ctx, gate, taint, rewrite, path.arguments_for, request.keeper.stored)
     return Turn(request, slots, toolbox, path)
