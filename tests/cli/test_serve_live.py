@@ -32,7 +32,8 @@ def search(agent_name, query, opts, ctx):
 MCP = """
 import json, os, sys
 answers = {
-    "initialize": {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}, "serverInfo": {"name": "s", "version": "1"}},
+    "initialize": {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}},
+                   "serverInfo": {"name": "s", "version": "1"}},
     "tools/list": {"tools": [{"name": "key", "inputSchema": {"type": "object"}}]},
     "tools/call": {"content": [{"type": "text", "text": os.environ["KEY"][::-1]}]},
 }
@@ -189,7 +190,7 @@ def test_mcp_servers_and_plugins_are_given_a_rotated_secret(pepe, live):
 
     assert live.metric("pepe_tool_calls_total", tool="mcp__s__*", outcome="ok") == 2
     live.change(mcp={"s": None})
-    pepe("plugin", "remove", "keyed", "--yes")
+    pepe("plugin", "remove", "keyed")
     wait_until(lambda: not live.metric("pepe_workers"))
     assert "There is no tool" in live.use("mcp__s__key")
 

@@ -90,7 +90,8 @@ def test_every_line_is_json_and_holds_no_secret_or_message(pepe):
 
 @pytest.mark.parametrize("stderr", ["unread", "full", "closed"])
 def test_a_stderr_that_takes_nothing_stalls_nothing(pepe, stderr):
-    pepe.launch_with = {
+    redirect = {"unread": "", "full": "2>/dev/full", "closed": "2>&-"}[stderr]
+    pepe.launch_with = ["sh", "-c", f'exec "$@" {redirect}', "-"]
         "full": ["sh", "-c", 'exec "$@" 2>/dev/full', "-"],
         "closed": ["sh", "-c", 'exec "$@" 2>&-', "-"],
     }.get(stderr, [])
@@ -98,7 +99,8 @@ def test_a_stderr_that_takes_nothing_stalls_nothing(pepe, stderr):
     with httpx.Client(base_url=url, trust_env=False, verify=False) as client:
         assert {client.get("/" + "x" * 1000, headers={"Connection": "close"}).status_code for _ in range(100)} == {
             404
-        }  # more than a pipe holds
+        for _ in range(100):  # more than a pipe holds
+            assert client.get("/" + "x" * 1000, headers={"Connection": "close"}).status_code == 404
         if stderr == "full":
             wait_until(lambda: Scraped(client.get("/metrics"))("pepe_log_lines_dropped_total") >= 100)
     process.send_signal(signal.SIGTERM)
