@@ -92,13 +92,8 @@ def test_every_line_is_json_and_holds_no_secret_or_message(pepe):
 def test_a_stderr_that_takes_nothing_stalls_nothing(pepe, stderr):
     redirect = {"unread": "", "full": "2>/dev/full", "closed": "2>&-"}[stderr]
     pepe.launch_with = ["sh", "-c", f'exec "$@" {redirect}', "-"]
-        "full": ["sh", "-c", 'exec "$@" 2>/dev/full', "-"],
-        "closed": ["sh", "-c", 'exec "$@" 2>&-', "-"],
-    }.get(stderr, [])
     process, url = start_server(pepe)
     with httpx.Client(base_url=url, trust_env=False, verify=False) as client:
-        assert {client.get("/" + "x" * 1000, headers={"Connection": "close"}).status_code for _ in range(100)} == {
-            404
         for _ in range(100):  # more than a pipe holds
             assert client.get("/" + "x" * 1000, headers={"Connection": "close"}).status_code == 404
         if stderr == "full":
