@@ -4,7 +4,6 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from dataclasses import asdict
 
 from pepe.protocol.errors import PepeError
 from pepe.sandbox.tasks import in_thread
@@ -32,7 +31,8 @@ async def _for_ever(services: Services) -> None:
     while True:
         try:
             if (pruned := await prune(services, services.file.current().document.retention)) != Pruned():
-                log.info("pruned", extra=asdict(pruned))
+                counts = {"traces": pruned.traces.count, "logs": pruned.logs.count, "results": pruned.results.count}
+                log.info("pruned", extra={**counts, "sessions": pruned.sessions})
             await in_thread(services.space.reserve.keep)
             services.space.check_room()
         except (PepeError, OSError) as error:
