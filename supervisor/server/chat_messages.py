@@ -156,11 +156,13 @@ class _Reader:
 
 def _inert(text: str) -> str:
     """It can be stored, and cannot pass for a note of the runtime's."""
-    return "".join(_OUR_TAG.sub("&lt;", well_formed(stretch)) for stretch in _stretches(text))
+    # In pieces, since a pattern holds up every thread for as long as one search takes.
+    text = "".join(well_formed(text[at : at + _STRETCH]) for at in range(0, len(text), _STRETCH))
+    return "".join(_OUR_TAG.sub("&lt;", stretch) for stretch in _stretches(text))
 
 
 def _stretches(text: str) -> Iterator[str]:
-    """Cut before a `<`, so that no tag is. A pattern holds up every thread for as long as one search takes."""
+    """Cut before a `<`, so that no tag is."""
     start = 0
     while (end := text.find("<", start + _STRETCH)) > 0:
         yield text[start:end]

@@ -73,7 +73,8 @@ def _paths() -> Json:
     model["parameters"] = [
         {"name": "model", "in": "path", "required": True, "description": "It can hold a slash.", "schema": _TEXT}
     ]
-    health = _operation("health", "See whether the server takes turns", _ref("Health")) | {"security": []}
+    health = _operation("health", "See whether the server takes turns", _ref("Health"))
+    health["security"] = []
     health["responses"]["503"] = {"description": "It is draining.", "content": _json(_ref("Health"))}
     metrics = _operation("metrics", "Read the metrics, in Prometheus's text format", _TEXT, 401, 403)
     metrics["responses"]["200"]["content"] = {"text/plain": {"schema": _TEXT}}

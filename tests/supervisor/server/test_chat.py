@@ -149,13 +149,13 @@ async def test_text_that_a_failover_voids_is_left_out_or_not_repeated(rig, serve
 
 async def test_a_stream_whose_sent_text_is_void_ends_in_an_error_that_the_client_raises(rig, sdk):
     with_spare(rig, [broken_off("Wrong")], ["The answer is 4."])
-    chunks = []
+    stream = await sdk.chat.completions.create(model="assistant", messages=GO, stream=True)
+    assert [(await anext(stream)).choices[0].delta.content for _ in range(2)] == ["", "Wrong"]
 
     with pytest.raises(openai.APIError) as raised:
-        async for piece in await sdk.chat.completions.create(model="assistant", messages=GO, stream=True):
-            chunks.append(piece.choices[0].delta.content)
+        await anext(stream)
 
-    assert ("".join(chunks), raised.value.code) == ("Wrong", "stream_interrupted")
+    assert raised.value.code == "stream_interrupted"
 
 
 def test_what_is_streamed_equals_the_whole_or_is_known_to_be_broken():
