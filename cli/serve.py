@@ -1,6 +1,7 @@
 """`pepe serve`"""
 
 import asyncio
+import gc
 import logging
 import signal
 import socket
@@ -13,6 +14,8 @@ from pepe.cli import terminal
 from pepe.cli.options import config_file
 from pepe.supervisor.config.file import ConfigFile
 from pepe.supervisor.core import supervisor
+
+_GARBAGE_OBJECTS = 5000
 
 log = logging.getLogger("pepe.server")
 
@@ -55,6 +58,9 @@ async def _serve(file: ConfigFile, sockets: Sequence[socket.socket]) -> None:
     async with supervisor(file, attended=False) as services, upkeep(services), serving(services, sockets) as site:
         for level, text in access_notes(file.home, file.current(), [host for host, _ in site.addresses]):
             log.log(logging.INFO if level == "ok" else logging.WARNING, text)
+        # A short command can put off collecting. Here the cycles of finished turns would pile up meanwhile.
+        gc.freeze()
+        gc.set_threshold(_GARBAGE_OBJECTS)
         for url in site.urls:
             log.info("listening", extra={"url": url})
             terminal.answer(f"Listening on {url}")
