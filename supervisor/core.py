@@ -13,10 +13,9 @@ from pepe.supervisor.models.client import Models
 from pepe.supervisor.plugins.calls import Plugins
 from pepe.supervisor.plugins.catalog import Catalog
 from pepe.supervisor.plugins.health import Health
-from pepe.supervisor.plugins.monitor import MonitoredAccounts
+from pepe.supervisor.plugins.monitor import Timed
 from pepe.supervisor.plugins.observers import Observers
 from pepe.supervisor.plugins.requests import Caller
-from pepe.supervisor.retention.recording import RecordedAccounts
 from pepe.supervisor.slots.services import Services
 from pepe.supervisor.store.database import Database
 from pepe.supervisor.store.health import HealthRecords
@@ -26,13 +25,10 @@ from pepe.supervisor.store.space import Space
 from pepe.supervisor.store.traces import Traces
 from pepe.supervisor.tools.registry import WORKING_TOOLS
 from pepe.supervisor.turn.model_path import complete_for_plugin
+from pepe.supervisor.usage.accounts import Accounts
 from pepe.supervisor.web.personas import Personas
 
 BUILTIN_TOOLS = {**WORKING_TOOLS, **MANAGEMENT_TOOLS}
-
-
-class _Accounts(MonitoredAccounts, RecordedAccounts):
-    """Each adds its part to the meter of a model call."""
 
 
 @asynccontextmanager
@@ -46,9 +42,8 @@ async def supervisor(file: ConfigFile, *, attended: bool = True) -> AsyncIterato
         database = Database(home.database)
         stack.push_async_callback(database.close)
         models, sandbox = Models(secrets), Sandbox(home.root, attended=attended)
-        traces = Traces(database)
-        accounts = _Accounts(database, file, traces)
-        health = accounts.health = Health(HealthRecords(database), secrets)
+        traces, health = Traces(database), Health(HealthRecords(database), secrets)
+        accounts = Accounts(database, file, traces, lambda meter, spender: Timed(meter, spender, health.monitor))
         stack.push_async_callback(accounts.close)
 
         async def complete(caller: Caller, plugin: str, messages: list[Message]) -> str:

@@ -101,14 +101,16 @@ class Secrets:
         self._home = home
         self._known: list[str] = []
         self._learnt_from: Config | None = None
-        self._printed: dict[str, tuple[float, str]] = {}
+        self._printed: dict[str, tuple[float, str | UnsetSecret]] = {}
+        self._running: dict[str, asyncio.Lock] = {}
 
     async def resolve(self, value: str, place: str, *, secret: bool = True) -> str:
         """The value behind a reference, or a literal as it is. Only for text that the operator wrote.
 
         Without `secret` it is a URL, of which only a password and key-like parameters are secret.
         """
-        resolved = await self._run(value[5:], place) if value.startswith("exec:") else self._look_up(value, place)
+        is_command = value.startswith("exec:")
+        resolved = await self._printed_by(value[5:], place) if is_command else self._look_up(value, place)
         if secret:
             self._learn_field(value, resolved)
         else:
@@ -174,10 +176,22 @@ class Secrets:
             raise UnsetSecret(f"{place} needs the file {path}, which is empty.")
         return text
 
+    async def _printed_by(self, command: str, place: str) -> str:
+        """Turns that need it together share one run of the command, and its failure too."""
+        asked = time.monotonic()
+        async with self._running.setdefault(command, asyncio.Lock()):
+            at, outcome = self._printed.get(command, (None, ""))
+            if at is None or at + (_EXEC_CACHE_SECONDS if isinstance(outcome, str) else 0) < asked:
+                try:
+                    outcome = await self._run(command, place)
+                except UnsetSecret as error:
+                    outcome = error
+                self._printed[command] = time.monotonic(), outcome
+        if isinstance(outcome, UnsetSecret):
+            raise UnsetSecret(str(outcome))
+        return outcome
+
     async def _run(self, command: str, place: str) -> str:
-        expires, text = self._printed.get(command, (0.0, ""))
-        if time.monotonic() < expires:
-            return text
         process = await asyncio.create_subprocess_shell(
             command, stdin=asyncio.subprocess.DEVNULL, stdout=asyncio.subprocess.PIPE, process_group=0
         )
@@ -194,5 +208,4 @@ class Secrets:
         text = decode(output).strip()
         if process.returncode or not text:
             raise UnsetSecret(f"The command for {place} gave no secret (exit {process.returncode}). Try it by hand.")
-        self._printed[command] = (time.monotonic() + _EXEC_CACHE_SECONDS, text)
         return text

@@ -10,10 +10,9 @@ from typing import TYPE_CHECKING
 from pepe.protocol.events import Emit, Event
 from pepe.supervisor.models.meter import Attempt, Meter
 from pepe.supervisor.store.health import TallyKey
-from pepe.supervisor.usage.accounts import Accounts, Spender
+from pepe.supervisor.usage.accounts import Spender
 
 if TYPE_CHECKING:
-    from pepe.supervisor.plugins.health import Health
     from pepe.supervisor.plugins.requests import Caller
     from pepe.workers.spec import Spec
 
@@ -48,17 +47,10 @@ class Monitor:
         """Whichever process opened or closed it."""
 
 
-class MonitoredAccounts(Accounts):
+@dataclass(frozen=True, slots=True)
+class Timed:
     """Every request to a model is made inside a meter's charge, which is thus the one place to time it."""
 
-    health: "Health"
-
-    def meter(self, spender: Spender) -> Meter:
-        return _Timed(super().meter(spender), spender, self.health.monitor)
-
-
-@dataclass(frozen=True, slots=True)
-class _Timed:
     meter: Meter
     spender: Spender
     monitor: Monitor

@@ -38,8 +38,10 @@ class Guarded(HttpToolsProtocol):
         super().connection_made(transport)
         limits = self.lobby.limits()
         with suppress(OSError, AttributeError):
-            # The kernel then ends a connection whose peer takes nothing for that long, a WebSocket too.
             connection = transport.get_extra_info("socket")
+            # Without it a reply's body waits 40 ms for the acknowledgement of its head.
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            # The kernel then ends a connection whose peer takes nothing for that long, a WebSocket too.
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, limits.client_timeout_ms)
         self._wait(limits.client_timeout_ms / 1000)
         if len(self.connections) > min(self.lobby.most, limits.max_connections):

@@ -1,6 +1,7 @@
 """Each project's account: what it has spent, and whether it may spend more."""
 
 import asyncio
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from pepe.protocol.context import UsageTier
@@ -10,9 +11,11 @@ from pepe.supervisor.models.meter import Meter
 from pepe.supervisor.store.caps import Cap, Total
 from pepe.supervisor.store.database import Database
 from pepe.supervisor.store.ledger import Ledger, Selection, Sums
+from pepe.supervisor.store.traces import Traces
 from pepe.supervisor.usage import periods
 from pepe.supervisor.usage.books import Books
 from pepe.supervisor.usage.meter import ProjectMeter, Purpose
+from pepe.supervisor.usage.recording import Checked
 from pepe.supervisor.usage.terms import CapReached, Terms
 
 __all__ = ["Accounts", "CapReached", "Purpose", "Spender", "Standing"]
@@ -44,7 +47,13 @@ class Standing:
 
 
 class Accounts:
-    def __init__(self, database: Database, file: ConfigFile) -> None:
+    """`watched` adds a monitor's part to each meter."""
+
+    def __init__(
+        self, database: Database, file: ConfigFile, traces: Traces, watched: Callable[[Meter, Spender], Meter]
+    ) -> None:
+        self._traces = traces
+        self._watched = watched
         self.ledger = Ledger(database)
         self._books = Books(database, file)
         self._records = self._books.records
@@ -71,10 +80,17 @@ class Accounts:
         return terms.tier(self._records.total(Cap.BUDGET, terms.limits).amount) if terms.has_budget else "normal"
 
     def meter(self, spender: Spender) -> Meter:
+        """It raises StoreError while the run's trace, or an earlier call's ledger row, cannot be written."""
+
+        async def check() -> None:
+            await self._traces.stored(spender.run_id)
+            await self._books.catch_up()
+
         agent = spender.agent
-        return ProjectMeter(
+        meter = ProjectMeter(
             self._books, agent.project, agent, spender.purpose, spender.run_id, spender.source, spender.session_key
         )
+        return self._watched(Checked(meter, check), spender)
 
     def standing(self, config: Config, project: Project) -> Standing:
         terms = Terms(config, project, periods.now())

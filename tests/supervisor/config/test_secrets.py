@@ -1,3 +1,5 @@
+import asyncio
+
 import pytest
 
 from pepe.supervisor.config.secrets import Secrets, UnsetSecret, keep_in_file
@@ -36,3 +38,11 @@ async def test_a_reference_without_a_value_names_its_place(home, reference, comp
 async def test_a_value_is_not_resolved_a_second_time(home, monkeypatch):
     monkeypatch.setenv("KEY", "exec:echo ${KEY}")
     assert await Secrets(home).resolve("${KEY}", "here") == "exec:echo ${KEY}"
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("ending", ["echo the-secret", "false"])
+async def test_turns_that_need_a_command_together_run_it_once(home, tmp_path, ending):
+    secrets, reference = Secrets(home), f"exec:echo >>{tmp_path}/runs; {ending}"
+    outcomes = await asyncio.gather(*(secrets.resolve(reference, "key") for _ in range(5)), return_exceptions=True)
+    assert len(set(map(str, outcomes))) == len((tmp_path / "runs").read_text()) == 1
