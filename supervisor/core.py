@@ -1,12 +1,13 @@
 """Starting and stopping a supervisor."""
 
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, closing
 
 from pepe.protocol.messages import Message
 from pepe.sandbox.backends import Sandbox
 from pepe.supervisor.backup import lock
 from pepe.supervisor.config.file import ConfigFile
+from pepe.supervisor.config.presence import Presence
 from pepe.supervisor.config.secrets import Secrets
 from pepe.supervisor.management.tools import MANAGEMENT_TOOLS
 from pepe.supervisor.models.client import Models
@@ -39,6 +40,7 @@ async def supervisor(file: ConfigFile, *, attended: bool = True) -> AsyncIterato
         stack.enter_context(lock.shared(home))
         secrets.learn_from(file.current())
         home.make(home.database.parent)
+        presence = stack.enter_context(closing(Presence(home)))
         database = Database(home.database)
         stack.push_async_callback(database.close)
         models, sandbox = Models(secrets), Sandbox(home.root, attended=attended)
@@ -69,5 +71,7 @@ async def supervisor(file: ConfigFile, *, attended: bool = True) -> AsyncIterato
             accounts,
             Personas(home, secrets),
             BUILTIN_TOOLS,
+            database,
+            presence,
         )
         yield services

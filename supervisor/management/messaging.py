@@ -76,4 +76,4 @@ def _onward(ctx: ToolContext, sender: Agent, peer: Agent) -> Relay:
         raise ToolError(f"A chain of messages ends at {LONGEST_CHAIN} agents, and you are the last. Answer as you can.")
     if next(ctx.relay.numbers) > MOST_MESSAGES:
         raise ToolError(f"This turn has led to {MOST_MESSAGES} messages between agents, the limit. Answer as you can.")
-    return Relay(hops, ctx.relay.numbers)
+    return Relay(hops, ctx.relay.numbers, ctx.relay.withheld)

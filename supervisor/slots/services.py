@@ -7,6 +7,7 @@ from weakref import WeakValueDictionary
 
 from pepe.sandbox.backends import Sandbox
 from pepe.supervisor.config.file import ConfigFile
+from pepe.supervisor.config.presence import Presence
 from pepe.supervisor.config.secrets import Secrets
 from pepe.supervisor.models.client import Models
 from pepe.supervisor.permissions.taint import Outside
@@ -14,6 +15,7 @@ from pepe.supervisor.plugins.calls import Plugins
 from pepe.supervisor.plugins.catalog import Catalog
 from pepe.supervisor.plugins.observers import Observers
 from pepe.supervisor.plugins.requests import Caller
+from pepe.supervisor.store.database import Database
 from pepe.supervisor.store.sessions import Sessions
 from pepe.supervisor.store.space import Space
 from pepe.supervisor.store.traces import Traces
@@ -42,6 +44,8 @@ class Services:
     accounts: Accounts
     personas: Personas
     builtin_tools: Mapping[str, "Tool"]
+    database: Database
+    presence: Presence
     index_attempts: dict[tuple[str, str], str] = field(default_factory=dict)
     harnesses_set_up: set[tuple[str, str]] = field(default_factory=set)
     conversations: "WeakValueDictionary[str, Conversation]" = field(default_factory=WeakValueDictionary)

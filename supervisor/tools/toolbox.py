@@ -12,7 +12,7 @@ from pepe.protocol.events import ToolCall, ToolDenied, ToolResult
 from pepe.protocol.text import one_line, untrusted, well_formed
 from pepe.protocol.tools import ToolSpec
 from pepe.supervisor.models.reply import Call
-from pepe.supervisor.permissions.gate import Gate
+from pepe.supervisor.permissions.gate import READ_ONLY, Gate
 from pepe.supervisor.permissions.taint import Outside, Taint
 from pepe.supervisor.slots.occupancy import elapsed_ms
 from pepe.supervisor.tools.spill import spill
@@ -39,6 +39,7 @@ class Toolbox:
     rewrite: Callable[[str], Awaitable[str]]
     restore: Callable[[str, dict[str, Any]], dict[str, Any]]
     stored: Callable[[], Awaitable[None]]
+    before_acting: Callable[[str], Awaitable[None]] | None = None
 
     @property
     def specs(self) -> list[ToolSpec]:
@@ -104,6 +105,8 @@ class Toolbox:
         if refusal := await self.refusal(call.name, arguments, taint):
             self.ctx.slots.caller.emit(ToolDenied(call.id, call.name, refusal))
             raise ToolError(refusal)
+        if self.before_acting and (tool.plugin or call.name not in READ_ONLY):
+            await self.before_acting(call.name)
         return run
 
     def _failed(self, call: Call, error: Exception) -> Output:

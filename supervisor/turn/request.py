@@ -1,6 +1,6 @@
 """What a surface gives to start a turn, and what it gets back."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from pathlib import Path
@@ -54,6 +54,10 @@ class TurnRequest:
     """Whether the `AGENTS.md` files of that folder and those above it join the prompt."""
     network: bool = False
     allow: Collection[str] = ()
+    only_tools: Collection[str] | None = None
+    """The turn has none of the agent's tools but these."""
+    before_acting: Callable[[str], Awaitable[None]] | None = None
+    """Awaited with the name of a tool or harness that may change something, once the gate has let it through."""
     person: Person | None = None
     source: str = "cli"
     session_key: str | None = None

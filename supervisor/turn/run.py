@@ -44,8 +44,29 @@ async def run_compaction(services: Services, request: TurnRequest, focus: str, o
     await _recorded(services, dataclasses.replace(request, prompt=f"/compact {focus}".strip()), on_event, compact)
 
 
+async def run_with(
+    services: Services,
+    request: TurnRequest,
+    work: Callable[[Turn], Awaitable[str]],
+    on_event: Emit = ignore,
+    *,
+    needs_model: bool,
+) -> TurnResult:
+    """A run in which `work` takes the steps, with a turn's gate, hooks, model path and trace. Its prompt is a title."""
+
+    async def outcome(turn: Turn) -> Outcome:
+        return await work(turn), Stop.ANSWERED, []
+
+    return await _recorded(services, request, on_event, outcome, needs_model=needs_model)
+
+
 async def _recorded(
-    services: Services, request: TurnRequest, on_event: Emit, work: Callable[[Turn], Awaitable[Outcome]]
+    services: Services,
+    request: TurnRequest,
+    on_event: Emit,
+    work: Callable[[Turn], Awaitable[Outcome]],
+    *,
+    needs_model: bool = True,
 ) -> TurnResult:
     request = dataclasses.replace(request, prompt=well_formed(request.prompt))
     config = services.file.current()
@@ -61,7 +82,8 @@ async def _recorded(
         slots = await occupancy(services, dataclasses.replace(caller, emit=recorder.emit), request)
         slots.warm()
         turn = await begin(slots, request)
-        await _admit(turn)
+        if needs_model:
+            await _admit(turn)
         content, stop, messages = await work(turn)
         await request.keeper.stored()
     except asyncio.CancelledError:
@@ -120,6 +142,8 @@ async def _run(turn: Turn) -> Outcome:
     if choice.plugin:
         from pepe.supervisor.turn.harness import run_harness
 
+        if request.before_acting:
+            await request.before_acting(f"harness {choice.plugin}")
         content, messages = await run_harness(turn, choice.plugin, messages, choice.timeout_ms.value)
         request.keeper.settle(messages[prompt_length(messages) :], choice.plugin)
         return content, Stop.ANSWERED, messages

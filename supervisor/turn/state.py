@@ -210,7 +210,12 @@ async def occupancy(services: Services, caller: Caller, request: TurnRequest) ->
 
 async def begin(slots: Occupancy, request: TurnRequest) -> Turn:
     caller = slots.caller
-    tools = await tools_of(slots)
+    only, withheld = request.only_tools, request.relay.withheld
+    tools = {
+        name: tool
+        for name, tool in (await tools_of(slots)).items()
+        if name not in withheld and (only is None or name in only)
+    }
     gate = Gate(
         slots.services.file, caller.agent, request.person, caller.emit, set(request.allow), request.session.grants
     )
@@ -230,7 +235,9 @@ async def begin(slots: Occupancy, request: TurnRequest) -> Turn:
         peer_usage=request.peer_usage,
     )
     rewrite = partial(path.hooks.text, "tool_result")
-    toolbox = Toolbox(tools, ctx, gate, taint, rewrite, path.arguments_for, request.keeper.stored)
+    toolbox = Toolbox(
+        tools, ctx, gate, taint, rewrite, path.arguments_for, request.keeper.stored, request.before_acting
+    )
     return Turn(request, slots, toolbox, path)
 
 

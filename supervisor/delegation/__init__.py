@@ -1,0 +1,1 @@
+"""Tasks given to read-only workers that share nothing."""

@@ -1,0 +1,1 @@
+"""Telling someone the result of work that nobody watched."""

@@ -1,0 +1,1 @@
+"""Flows: proven tool calls, replayed without a model."""

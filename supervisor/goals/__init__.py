@@ -1,0 +1,1 @@
+"""Goals: an objective pursued until a judge accepts it."""

@@ -1,0 +1,1 @@
+"""Graphs: named workflows whose state outlasts model calls and crashes."""
