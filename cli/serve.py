@@ -29,7 +29,7 @@ def command(
     ] = None,
 ) -> None:
     """Serve the OpenAI-compatible API and the WebSocket until stopped."""
-    from pepe.supervisor.server.logs import logging_to_stderr
+    from pepe.supervisor.server.monitoring.logs import logging_to_stderr
 
     with logging_to_stderr():
         _listen(host, port)

@@ -51,7 +51,7 @@ class Sandbox:
 
     @property
     def containers(self) -> int:
-        return len(self._pool._live) if self._pool else 0
+        return self._pool.containers if self._pool else 0
 
     def chosen(self, settings: Settings) -> Backend | None:
         """Where commands run, if that is known without asking an engine or the kernel."""

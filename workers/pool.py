@@ -45,9 +45,17 @@ class _Group:
 
 
 class Pool:
-    """`on_unseen_failure` hears of a worker that failed to start, or passed a limit, while no call was waiting."""
+    """`on_unseen_failure` hears of a worker that failed to start, or passed a limit, while no call was waiting.
 
-    def __init__(self, on_unseen_failure: Callable[[Spec, PluginFailure], None]) -> None:
+    `on_change` hears of each worker that has become ready or has ended.
+    """
+
+    def __init__(
+        self,
+        on_unseen_failure: Callable[[Spec, PluginFailure], None],
+        on_change: Callable[[Worker], None] = lambda worker: None,
+    ) -> None:
+        self._on_change = on_change
         self._on_unseen_failure = on_unseen_failure
         self._loop = asyncio.get_running_loop()
         self._launchers: list[Launcher] = []
@@ -77,6 +85,12 @@ class Pool:
         for worker in self.workers:
             if is_revoked(worker.spec):
                 worker.end(_revoked())
+
+    def retire(self, worker: Worker) -> bool:
+        """End an outdated worker, unless a call has it or is about to."""
+        if idle := worker in self._idle_since:
+            worker.end(_retired("its code or settings changed"))
+        return idle
 
     def prepare(self) -> None:
         """Have the launcher start now, beside whatever the caller does next. A failure shows when it is needed."""
@@ -223,6 +237,7 @@ class Pool:
         self._watchdog.watch(worker)
 
     def _changed(self, worker: Worker) -> None:
+        self._on_change(worker)
         group = self._group_of[worker]
         was_starting = worker in group.starting
         group.starting.discard(worker)

@@ -41,6 +41,10 @@ class Pool:
         self._tidier: asyncio.Task[None] | None = None
         self._all_removed = True
 
+    @property
+    def containers(self) -> int:
+        return len(self._live)
+
     async def run(self, command: Command, place: Place, settings: Settings, notify: Notify) -> Outcome:
         if self._tidier is None:
             self._tidier = asyncio.create_task(self._tidy())

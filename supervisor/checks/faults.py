@@ -12,9 +12,9 @@ from pepe.protocol.errors import PepeError
 from pepe.protocol.failures import PluginFailure, Reason
 from pepe.protocol.wire import Phase
 from pepe.supervisor.plugins.calls import LOAD, Plugins
-from pepe.supervisor.plugins.monitored_pool import MonitoredPool
 from pepe.supervisor.slots.occupancy import elapsed_ms
 from pepe.supervisor.store.health import TallyKey
+from pepe.workers.pool import Pool
 from pepe.workers.spec import Call, Spec
 
 SHORT_HANG_MS = 200
@@ -65,7 +65,7 @@ class Tap:
         self._unseen: list[tuple[str, PluginFailure]] = []
         self._remember = plugins.health.remember
         plugins.health.remember = self._overhear  # type: ignore[method-assign]
-        plugins.pool = cast(MonitoredPool, self)
+        plugins.pool = cast(Pool, self)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._pool, name)

@@ -25,7 +25,7 @@ from pepe.workers.background import Background
 from pepe.workers.spec import Call, Spec
 
 if TYPE_CHECKING:
-    from pepe.supervisor.plugins.monitored_pool import MonitoredPool
+    from pepe.workers.pool import Pool
     from pepe.workers.worker import Worker
 
 LOAD = "load"
@@ -68,12 +68,12 @@ class Plugins:
         self.specs = Specs(file, secrets, self.logs, self._requests)
 
     @cached_property
-    def pool(self) -> "MonitoredPool":
+    def pool(self) -> "Pool":
         # Loaded on need, so that a run without plugins never pays for it.
-        from pepe.supervisor.plugins.monitored_pool import MonitoredPool
+        from pepe.workers.pool import Pool
 
         self.background.start(self._enforce_revocations())
-        return MonitoredPool(self._failed_unseen, self.health)
+        return Pool(self._failed_unseen, lambda worker: self.health.monitor.worker_changed(worker))
 
     @property
     def workers(self) -> list["Worker"]:

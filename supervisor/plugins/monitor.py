@@ -14,7 +14,7 @@ from pepe.supervisor.usage.accounts import Spender
 
 if TYPE_CHECKING:
     from pepe.supervisor.plugins.requests import Caller
-    from pepe.workers.spec import Spec
+    from pepe.workers.worker import Worker
 
 OK = "ok"
 
@@ -37,11 +37,8 @@ class Monitor:
     def model_called(self, spender: Spender, attempt: Attempt, outcome: str, seconds: float) -> None:
         """One request, so a retry is another."""
 
-    def worker_started(self, spec: "Spec") -> None:
-        """It is ready, or has failed to become so."""
-
-    def worker_ended(self, spec: "Spec", reason: str) -> None:
-        """The reason is `retired`, `interrupted`, or a `Reason`."""
+    def worker_changed(self, worker: "Worker") -> None:
+        """It has become ready, or has ended."""
 
     def breaker_changed(self, plugin: str, project_id: str, is_open: bool) -> None:
         """Whichever process opened or closed it."""

@@ -7,12 +7,12 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route, WebSocketRoute
 
-from pepe.supervisor.server.access import Access
 from pepe.supervisor.server import chat
+from pepe.supervisor.server.access import Access
+from pepe.supervisor.server.monitoring.metrics import metrics
+from pepe.supervisor.server.monitoring.request_log import RequestLog
 from pepe.supervisor.server.openapi import openapi
-from pepe.supervisor.server.metrics import metrics
 from pepe.supervisor.server.refusal import Refusal
-from pepe.supervisor.server.request_log import RequestLog
 from pepe.supervisor.server.site import Site, site_of
 from pepe.supervisor.server.websocket.route import Sockets
 

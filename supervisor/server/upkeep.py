@@ -14,8 +14,8 @@ from pepe.protocol.errors import ConfigError, PepeError
 from pepe.supervisor.config.file import ConfigFile
 from pepe.supervisor.config.view import Agent, Config, Scope
 from pepe.supervisor.plugins.monitor import OK
-from pepe.supervisor.server import logs
-from pepe.supervisor.server.monitoring import Monitoring, agents_in
+from pepe.supervisor.server.monitoring import logs
+from pepe.supervisor.server.monitoring.reports import Monitoring, agents_in
 from pepe.supervisor.slots.choice import choose
 from pepe.supervisor.slots.occupancy import slots_used_with
 from pepe.supervisor.slots.services import Services

@@ -10,9 +10,9 @@ import httpx
 import pytest
 
 from pepe.supervisor.demo.scripted_model import ScriptedModel, Status
-from pepe.supervisor.server import log_writer
-from pepe.supervisor.server.log_format import LogFormat
-from pepe.supervisor.server.log_writer import LogWriter
+from pepe.supervisor.server.monitoring import log_writer
+from pepe.supervisor.server.monitoring.log_format import LogFormat
+from pepe.supervisor.server.monitoring.log_writer import LogWriter
 from support.metrics import Scraped
 from support.rig import write_plugin
 from support.serving import start_server

@@ -9,8 +9,8 @@ from typing import Any
 from starlette.requests import HTTPConnection
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from pepe.supervisor.server.instruments import Instruments
-from pepe.supervisor.server.monitoring import Monitoring
+from pepe.supervisor.server.monitoring.instruments import Instruments
+from pepe.supervisor.server.monitoring.reports import Monitoring
 from pepe.supervisor.server.passes import pass_of
 from pepe.supervisor.server.site import site_of
 

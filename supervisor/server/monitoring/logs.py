@@ -10,8 +10,8 @@ from contextlib import contextmanager
 from typing import Any
 
 from pepe.protocol.errors import PepeError
-from pepe.supervisor.server.log_format import LogFormat
-from pepe.supervisor.server.log_writer import LogWriter
+from pepe.supervisor.server.monitoring.log_format import LogFormat
+from pepe.supervisor.server.monitoring.log_writer import LogWriter
 
 _STRAY_BYTES = 65_536
 _WARNING = "warning: "

@@ -16,15 +16,17 @@ from pepe.protocol.errors import ConfigError, PepeError
 from pepe.protocol.failures import Reason
 from pepe.protocol.slots import SLOTS
 from pepe.protocol.tools import is_listed
+from pepe.protocol.wire import Phase
 from pepe.supervisor.config.view import Agent, Config
 from pepe.supervisor.models.meter import Attempt
 from pepe.supervisor.plugins.monitor import OK, Monitor, TurnMonitor
 from pepe.supervisor.plugins.requests import Caller
-from pepe.supervisor.server.instruments import Instruments
+from pepe.supervisor.server.monitoring.instruments import Instruments
 from pepe.supervisor.slots.services import Services
 from pepe.supervisor.store.health import TallyKey
 from pepe.supervisor.usage.accounts import Spender
 from pepe.workers.spec import Spec
+from pepe.workers.worker import Worker
 
 _OUTCOMES = (OK, "error", "cancelled")
 _PLANNED_EXITS = ("retired", Reason.REVOKED)
@@ -68,7 +70,18 @@ class Monitoring(Monitor):
             instruments.tokens.labels(*owner, model, "output").inc(used.output)
             instruments.cached_tokens.labels(*owner, model).inc(used.cached)
 
-    def worker_started(self, spec: Spec) -> None:
+    def worker_changed(self, worker: Worker) -> None:
+        if not worker.spec.run_setup:
+            return  # one that only describes a plugin works for no project
+        if worker.ended is None or worker.description is None:
+            self._worker_started(worker.spec)
+        if worker.ended:
+            reason = str(worker.ended.reason)
+            if worker.ended.reason is Reason.UNAVAILABLE:
+                reason = "interrupted" if worker.phase is Phase.CALLING else "retired"
+            self._worker_ended(worker.spec, reason)
+
+    def _worker_started(self, spec: Spec) -> None:
         key = spec.project_id, spec.plugin
         self._projects.add(spec.project_id)
         self.instruments.worker_starts.labels(*key).inc()
@@ -78,7 +91,7 @@ class Monitoring(Monitor):
         self.instruments.worker_restarts.labels(*key).inc(replaces)
         log.debug("worker started", extra={"plugin": spec.plugin, "project": spec.project})
 
-    def worker_ended(self, spec: Spec, reason: str) -> None:
+    def _worker_ended(self, spec: Spec, reason: str) -> None:
         planned = reason in _PLANNED_EXITS
         self._to_replace[spec.project_id, spec.plugin] += not planned
         self.instruments.worker_exits.labels(spec.project_id, spec.plugin, reason).inc()

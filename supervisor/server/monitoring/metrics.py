@@ -15,8 +15,8 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from pepe.supervisor.config.view import Config
-from pepe.supervisor.server import logs
-from pepe.supervisor.server.monitoring import Monitoring, names_in
+from pepe.supervisor.server.monitoring import logs
+from pepe.supervisor.server.monitoring.reports import Monitoring, names_in
 from pepe.supervisor.server.passes import pass_of
 from pepe.supervisor.server.site import site_of
 

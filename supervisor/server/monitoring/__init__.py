@@ -1,0 +1,1 @@
+"""What a server shows its operator: metrics and a log."""
