@@ -7,8 +7,8 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route, WebSocketRoute
 
-from pepe.supervisor.server import chat
-from pepe.supervisor.server.access import Access
+from pepe.supervisor.server.access.middleware import Access
+from pepe.supervisor.server.chat import routes as chat
 from pepe.supervisor.server.monitoring.metrics import metrics
 from pepe.supervisor.server.monitoring.request_log import RequestLog
 from pepe.supervisor.server.openapi import openapi

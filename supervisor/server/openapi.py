@@ -7,8 +7,8 @@ from typing import Any
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
-from pepe.supervisor.server.chat_messages import MOST_MESSAGES, ROLES, TEXT_PARTS
-from pepe.supervisor.server.chat_request import HOTTEST, MOST_TOKENS
+from pepe.supervisor.server.chat.messages import MOST_MESSAGES, ROLES, TEXT_PARTS
+from pepe.supervisor.server.chat.request import HOTTEST, MOST_TOKENS
 from pepe.supervisor.server.keys import LONGEST_NAME
 
 Json = dict[str, Any]

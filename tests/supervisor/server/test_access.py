@@ -10,7 +10,7 @@ from websockets.asyncio.client import connect
 from websockets.exceptions import ConnectionClosedError, InvalidStatus
 
 from pepe.protocol.errors import ConfigError
-from pepe.supervisor.server import access_peer
+from pepe.supervisor.server.access import peer
 from pepe.supervisor.server.passes import Pass
 from pepe.supervisor.server.refusal import Refusal
 from pepe.supervisor.tokens.changes import add_token, revoke_token
@@ -77,7 +77,7 @@ async def test_open_access_takes_programs_and_no_page_or_proxy(opened):
     writer.close()
 
 
-@pytest.mark.skipif(os.geteuid() != 0 or not access_peer.KNOWN_HERE, reason="needs root, on Linux")
+@pytest.mark.skipif(os.geteuid() != 0 or not peer.KNOWN_HERE, reason="needs root, on Linux")
 async def test_another_user_needs_a_token(opened):
     client = (
         "import os, socket, encodings.idna; os.setuid(65534);"
@@ -88,13 +88,13 @@ async def test_another_user_needs_a_token(opened):
     assert b"another user" in (await process.communicate())[0]
 
 
-@pytest.mark.skipif(not access_peer.KNOWN_HERE, reason="needs Linux")
+@pytest.mark.skipif(not peer.KNOWN_HERE, reason="needs Linux")
 def test_a_socket_that_was_closed_is_nobodys():
     with socket.create_server(("127.0.0.1", 0)) as server:
         with socket.create_connection(server.getsockname()) as client:
             ends = client.getsockname(), server.getsockname()
-            assert access_peer.owner(*ends) == os.geteuid()
-        assert access_peer.owner(*ends) is None
+            assert peer.owner(*ends) == os.geteuid()
+        assert peer.owner(*ends) is None
 
 
 async def test_open_access_follows_the_config(rig, opened):

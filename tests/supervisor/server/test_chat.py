@@ -10,7 +10,7 @@ import pytest
 from pepe.protocol.errors import ConfigError, PepeError, UsageError
 from pepe.protocol.events import Assistant, AssistantDelta, Retry
 from pepe.supervisor.demo.scripted_model import Raw, Status, call, chunk, sse
-from pepe.supervisor.server.chat_text import Content
+from pepe.supervisor.server.chat.text import Content
 from pepe.supervisor.server.failures import refusal_for
 from pepe.supervisor.store.database import DiskFull, StoreError
 from support.clients import GO, content_of, frames

@@ -7,7 +7,8 @@ import threading
 import pytest
 
 from pepe.supervisor.demo.scripted_model import Raw, call, chunk, sse
-from pepe.supervisor.server import chat_reply, outlet
+from pepe.supervisor.server import outlet
+from pepe.supervisor.server.chat import reply as chat_reply
 from pepe.supervisor.server.keys import session_key
 from pepe.supervisor.server.outlet import Outlet
 from pepe.supervisor.sessions.queue import Delivery

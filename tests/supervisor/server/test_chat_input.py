@@ -5,7 +5,7 @@ import json
 import pytest
 
 from pepe.supervisor.demo.scripted_model import call
-from pepe.supervisor.server.chat_request import read_request
+from pepe.supervisor.server.chat.request import read_request
 from pepe.supervisor.server.refusal import Refusal
 from support.clients import GO, content_of
 from support.rig import untimed

@@ -10,7 +10,7 @@ from starlette.routing import Route
 
 from pepe.supervisor.demo.scripted_model import Status, call
 from pepe.supervisor.server import app, failures
-from pepe.supervisor.server.chat_request import read_request
+from pepe.supervisor.server.chat.request import read_request
 from pepe.supervisor.server.openapi import document
 from pepe.supervisor.server.refusal import Refusal
 from support.clients import GO, frames

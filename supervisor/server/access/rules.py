@@ -9,7 +9,7 @@ from starlette.requests import HTTPConnection
 from pepe.protocol.text import one_line
 from pepe.supervisor.config.schema import ServerEntry
 from pepe.supervisor.config.secrets import API_TOKEN
-from pepe.supervisor.server import access_peer
+from pepe.supervisor.server.access import peer
 from pepe.supervisor.server.passes import Pass
 from pepe.supervisor.server.refusal import Refusal
 from pepe.supervisor.server.site import Site, site_of
@@ -101,7 +101,7 @@ def _check_direct(connection: HTTPConnection) -> None:
         raise unlisted_origin(connection)
     if scope["http_version"] == "1.0":
         raise _needs_token("the request is in HTTP/1.0, as a proxy sends it")
-    if access_peer.KNOWN_HERE and (user := access_peer.owner(scope["client"], scope["server"])) != os.geteuid():
+    if peer.KNOWN_HERE and (user := peer.owner(scope["client"], scope["server"])) != os.geteuid():
         unknown = "the kernel does not say which user sent the request"
         raise _needs_token(unknown if user is None else "the request comes from another user, or through a proxy")
     # A page can send the other types, or none, without asking first.

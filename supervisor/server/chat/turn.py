@@ -7,8 +7,8 @@ from pepe.protocol.errors import PepeError
 from pepe.protocol.events import Assistant, Done, Event, RunStarted, ToolCall, Usage
 from pepe.protocol.slots import HARNESS
 from pepe.supervisor.config.view import Agent, Config, Scope
-from pepe.supervisor.server.chat_request import ChatRequest
-from pepe.supervisor.server.chat_text import Content
+from pepe.supervisor.server.chat.request import ChatRequest
+from pepe.supervisor.server.chat.text import Content
 from pepe.supervisor.server.failures import Failure, refusal_for
 from pepe.supervisor.server.outlet import Outlet
 from pepe.supervisor.server.refusal import Refusal

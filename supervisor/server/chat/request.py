@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from pepe.supervisor.server.chat_messages import Messages, invalid, read_messages
+from pepe.supervisor.server.chat.messages import Messages, invalid, read_messages
 from pepe.supervisor.server.json_body import object_in
 from pepe.supervisor.server.keys import session_key
 from pepe.supervisor.server.refusal import Refusal

@@ -11,7 +11,7 @@ from starlette.requests import HTTPConnection
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from pepe.supervisor.server import access_rules
+from pepe.supervisor.server.access import rules
 from pepe.supervisor.server.passes import SCOPE_KEY
 from pepe.supervisor.server.refusal import Refusal
 from pepe.supervisor.server.site import site_of
@@ -38,13 +38,13 @@ class Access:
                 send = partial(_accepting_phoenix, send)
         elif "origin" in connection.headers:
             server = site_of(connection).services.file.current().document.server
-            if listed := access_rules.is_listed_origin(connection, server):
+            if listed := rules.is_listed_origin(connection, server):
                 send = partial(_sharing, send, connection.headers["origin"])
         try:
             if scope.get("method") == "OPTIONS" and "access-control-request-method" in connection.headers:
                 answer = _preflight(connection, listed)
             elif scope["type"] != "http" or scope["path"] not in PUBLIC_PATHS:
-                scope[SCOPE_KEY] = access_rules.admit(connection, secret)
+                scope[SCOPE_KEY] = rules.admit(connection, secret)
         except Refusal as refusal:
             log.debug("access refused", extra={"code": refusal.code, "reason": str(refusal)})
             answer = refusal.response()
@@ -89,7 +89,7 @@ async def _sharing(send: Send, origin: str, message: Message) -> None:
 def _preflight(connection: HTTPConnection, listed: bool) -> Response:
     """A browser sends it without the token."""
     if not listed:
-        raise access_rules.unlisted_origin(connection)
+        raise rules.unlisted_origin(connection)
     allowed = {
         "Access-Control-Allow-Methods": "GET, POST",
         # By name, since a wildcard leaves out Authorization.

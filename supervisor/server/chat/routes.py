@@ -9,9 +9,9 @@ from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
 from pepe.supervisor.config.view import Agent
-from pepe.supervisor.server.chat_reply import Reply
-from pepe.supervisor.server.chat_request import ChatRequest, read_request
-from pepe.supervisor.server.chat_turn import ChatTurn
+from pepe.supervisor.server.chat.reply import Reply
+from pepe.supervisor.server.chat.request import ChatRequest, read_request
+from pepe.supervisor.server.chat.turn import ChatTurn
 from pepe.supervisor.server.failures import Failure
 from pepe.supervisor.server.passes import Pass, pass_of
 from pepe.supervisor.server.site import site_of

@@ -8,7 +8,7 @@ from typing import Any
 from starlette.types import Send
 
 from pepe.protocol.text import well_formed
-from pepe.supervisor.server.chat_turn import ChatTurn
+from pepe.supervisor.server.chat.turn import ChatTurn
 from pepe.supervisor.server.failures import run_headers
 
 KEEP_ALIVE_SECONDS = 15.0
