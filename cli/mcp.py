@@ -14,7 +14,7 @@ from pepe.protocol.errors import PepeError, UsageError
 from pepe.protocol.text import one_line
 from pepe.protocol.tools import every_tool_of
 from pepe.supervisor.config.mcp import require_server
-from pepe.supervisor.config.schema import McpEntry
+from pepe.supervisor.config.plugin_schema import McpEntry
 from pepe.supervisor.config.secrets import is_reference, is_secret
 from pepe.supervisor.installing.grants import written
 from pepe.supervisor.plugins import mcp_changes

@@ -9,7 +9,7 @@ import typer
 from pydantic import ValidationError
 
 from pepe.protocol.errors import UsageError, suggest
-from pepe.supervisor.config.schema import Grants, SecretGrant
+from pepe.supervisor.config.plugin_schema import Grants, SecretGrant
 from pepe.supervisor.installing.grants import LIMITS, SWITCHES
 
 

@@ -15,7 +15,7 @@ from pepe.cli.plugin_consent import Yes, confirm, section
 from pepe.protocol.errors import PepeError, UsageError
 from pepe.supervisor.config.file import ConfigFile
 from pepe.supervisor.config.parse import read_value
-from pepe.supervisor.config.schema import Grants
+from pepe.supervisor.config.plugin_schema import Grants
 from pepe.supervisor.config.secrets import is_reference
 from pepe.supervisor.installing import granting
 from pepe.supervisor.installing.grants import still_reaching, written

@@ -14,7 +14,7 @@ import typer
 from pepe.cli.main import build
 from pepe.protocol.events import Event
 from pepe.protocol.failures import Reason
-from pepe.supervisor.config import schema
+from pepe.supervisor.config import plugin_schema, schema
 from pepe.supervisor.config.file import ConfigFile
 from pepe.supervisor.config.values import PACKS
 from pepe.supervisor.core import BUILTIN_TOOLS
@@ -87,7 +87,13 @@ def test_links_lead_somewhere(page):
             assert anchor in [heading.lower().replace(" ", "-") for heading in headings], f"{target}#{anchor}"
 
 
-ENTRIES = (schema.Document, schema.AgentEntry, schema.ProjectEntry, schema.PluginEntry, schema.WorkersEntry)
+ENTRIES = (
+    schema.Document,
+    schema.AgentEntry,
+    schema.ProjectEntry,
+    plugin_schema.PluginEntry,
+    plugin_schema.WorkersEntry,
+)
 
 
 @pytest.mark.parametrize(

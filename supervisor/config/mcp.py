@@ -5,7 +5,7 @@ from pydantic import ValidationError
 from pepe.protocol.errors import UsageError, suggest
 from pepe.supervisor.config.file import ConfigFile, Guard, unguarded
 from pepe.supervisor.config.parse import Raw
-from pepe.supervisor.config.schema import McpEntry
+from pepe.supervisor.config.plugin_schema import McpEntry
 from pepe.supervisor.config.values import SERVER_NAME, SERVER_NAME_RULE
 from pepe.supervisor.config.view import Config
 

@@ -16,7 +16,8 @@ from pepe.protocol.encoding import decode
 from pepe.protocol.errors import ConfigError, suggest
 from pepe.protocol.slots import SLOTS
 from pepe.protocol.text import one_line, well_formed
-from pepe.supervisor.config.schema import VERSION, Document, Entry
+from pepe.supervisor.config.entry import Entry
+from pepe.supervisor.config.schema import VERSION, Document
 
 Raw = dict[str, Any]
 E = TypeVar("E", bound=Entry)

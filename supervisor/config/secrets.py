@@ -17,7 +17,7 @@ from pepe.protocol.errors import ConfigError
 from pepe.supervisor.config.file import replace_file
 from pepe.supervisor.config.home import Home
 from pepe.supervisor.config.parse import Raw
-from pepe.supervisor.config.schema import PluginTerms
+from pepe.supervisor.config.plugin_schema import PluginTerms
 from pepe.supervisor.config.view import Config
 
 MASK = "[secret]"

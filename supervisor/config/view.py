@@ -10,7 +10,8 @@ from pepe.protocol.errors import ConfigError, UsageError, suggest
 from pepe.protocol.tools import MCP_PLUGIN
 from pepe.sandbox.command import Settings
 from pepe.supervisor.config.entities import Agent, Chosen, Connection, Origin, Project, Scope, handle_of, split_handle
-from pepe.supervisor.config.schema import DEFAULT_PROJECT, AgentEntry, Document, ModelEntry, PluginEntry, ProjectEntry
+from pepe.supervisor.config.plugin_schema import PluginEntry
+from pepe.supervisor.config.schema import DEFAULT_PROJECT, AgentEntry, Document, ModelEntry, ProjectEntry
 
 __all__ = ["Agent", "Chosen", "Config", "Connection", "Origin", "Project", "Scope", "handle_of", "split_handle"]
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from pepe.protocol.errors import UsageError
 from pepe.supervisor.config.file import ConfigFile, Draft
 from pepe.supervisor.config.parse import Raw
-from pepe.supervisor.config.schema import Grants
+from pepe.supervisor.config.plugin_schema import Grants
 from pepe.supervisor.config.view import Project, Scope
 from pepe.supervisor.installing.grants import widened, without, written
 from pepe.supervisor.installing.standing import standing, with_own_grants

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from pepe.supervisor.config.schema import Grants, SecretGrant
+from pepe.supervisor.config.plugin_schema import Grants, SecretGrant
 
 LISTS = ("hosts", "private_hosts", "plain_http_hosts", "read_paths")
 SWITCHES = ("model", "sockets", "exec", "keep_warm")

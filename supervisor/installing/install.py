@@ -13,7 +13,7 @@ from pepe.protocol.errors import UsageError
 from pepe.protocol.failures import PluginFailure, Reason
 from pepe.sandbox.tasks import in_thread
 from pepe.supervisor.config.home import Home
-from pepe.supervisor.config.schema import Grants, InstallRecord
+from pepe.supervisor.config.plugin_schema import Grants, InstallRecord
 from pepe.supervisor.config.view import Config
 from pepe.supervisor.installing import dependencies, shelf
 from pepe.supervisor.installing.grants import written

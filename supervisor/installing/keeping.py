@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pepe.protocol.failures import PluginFailure
 from pepe.supervisor.config.home import Home
-from pepe.supervisor.config.schema import InstallRecord
+from pepe.supervisor.config.plugin_schema import InstallRecord
 from pepe.supervisor.plugins import source
 
 

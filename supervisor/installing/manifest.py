@@ -11,7 +11,7 @@ from pydantic import ValidationError
 from pepe.protocol import limits
 from pepe.protocol.errors import UsageError, suggest
 from pepe.protocol.text import one_line
-from pepe.supervisor.config.schema import Grants, SecretGrant
+from pepe.supervisor.config.plugin_schema import Grants, SecretGrant
 
 OPERATOR_ONLY = ("private_hosts", "plain_http_hosts", "read_paths")
 _BYTES = 1 * limits.MIB

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pepe.protocol.errors import UsageError
 from pepe.supervisor.config.home import Home
-from pepe.supervisor.config.schema import Grants, InstallRecord
+from pepe.supervisor.config.plugin_schema import Grants, InstallRecord
 from pepe.supervisor.config.view import Config
 from pepe.supervisor.installing.grants import beyond, carried, widened, written
 from pepe.supervisor.installing.manifest import Manifest, read_manifest

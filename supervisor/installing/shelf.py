@@ -12,7 +12,7 @@ from pepe.protocol.errors import PepeError
 from pepe.sandbox.erase import erase
 from pepe.sandbox.tasks import in_thread
 from pepe.supervisor.config.home import Home
-from pepe.supervisor.config.schema import PluginEntry
+from pepe.supervisor.config.plugin_schema import PluginEntry
 from pepe.supervisor.plugins import source
 
 _LOCK_SECONDS = 120

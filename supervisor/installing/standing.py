@@ -7,7 +7,7 @@ from typing import Any
 from pepe.protocol.errors import UsageError
 from pepe.protocol.failures import PluginFailure
 from pepe.supervisor.config.home import Home
-from pepe.supervisor.config.schema import Grants, PluginEntry
+from pepe.supervisor.config.plugin_schema import Grants, PluginEntry
 from pepe.supervisor.config.view import Config, Project
 from pepe.supervisor.installing.grants import beyond, written
 from pepe.supervisor.installing.manifest import Manifest, read_manifest

@@ -8,7 +8,7 @@ from pepe.protocol.errors import UsageError
 from pepe.sandbox.erase import erase
 from pepe.sandbox.tasks import in_thread
 from pepe.supervisor.config.file import Guard, unguarded
-from pepe.supervisor.config.schema import Grants, PluginEntry
+from pepe.supervisor.config.plugin_schema import Grants, PluginEntry
 from pepe.supervisor.installing import shelf
 from pepe.supervisor.installing.grants import beyond, carried, common, widened, written
 from pepe.supervisor.installing.keeping import keep_handwritten

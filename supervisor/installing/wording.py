@@ -3,7 +3,7 @@
 import shlex
 
 from pepe.protocol.text import one_line
-from pepe.supervisor.config.schema import Grants, SecretGrant
+from pepe.supervisor.config.plugin_schema import Grants, SecretGrant
 from pepe.supervisor.installing.grants import LIMITS, LISTS, SWITCHES
 
 # The gravest come last, next to the question.

@@ -7,7 +7,7 @@ from urllib.parse import quote, unquote_to_bytes
 
 from pepe.protocol.errors import ConfigError, PepeError
 from pepe.protocol.failures import NotGranted
-from pepe.supervisor.config.schema import SecretGrant
+from pepe.supervisor.config.plugin_schema import SecretGrant
 from pepe.supervisor.config.secrets import Secrets
 from pepe.supervisor.plugins.http_request import Outgoing, plain_name
 from pepe.supervisor.plugins.terms import Terms

@@ -9,7 +9,7 @@ from typing import Any
 from pepe.protocol.description import Description
 from pepe.protocol.failures import PluginFailure, Reason
 from pepe.protocol.tools import MCP_PLUGIN, ToolSpec, server_of
-from pepe.supervisor.config.schema import McpEntry
+from pepe.supervisor.config.plugin_schema import McpEntry
 from pepe.supervisor.config.secrets import Secrets
 from pepe.supervisor.config.view import Config, Project
 from pepe.supervisor.plugins import mcp_terms

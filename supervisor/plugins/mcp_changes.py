@@ -12,7 +12,7 @@ from pepe.supervisor.config.file import ConfigFile, Guard, unguarded
 from pepe.supervisor.config.home import Home
 from pepe.supervisor.config.mcp import checked_server, delete_server, save_server
 from pepe.supervisor.config.parse import Raw
-from pepe.supervisor.config.schema import McpEntry
+from pepe.supervisor.config.plugin_schema import McpEntry
 from pepe.supervisor.config.view import Agent, Config
 from pepe.supervisor.plugins import mcp_program
 from pepe.supervisor.plugins.catalog import Catalog, Listing

@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 
 from pepe.protocol.errors import ConfigError
 from pepe.protocol.tools import MCP_PLUGIN
-from pepe.supervisor.config.schema import McpEntry, SecretGrant
+from pepe.supervisor.config.plugin_schema import McpEntry, SecretGrant
 from pepe.supervisor.config.secrets import Secrets, is_reference, is_secret
 from pepe.supervisor.plugins import mcp_program, source
 from pepe.supervisor.plugins.terms import Terms, fingerprint, granted_to_server

@@ -12,7 +12,7 @@ from pepe.protocol.failures import PluginFailure, Reason
 from pepe.protocol.tools import MCP_PLUGIN
 from pepe.supervisor.config.file import ConfigFile
 from pepe.supervisor.config.following import AgentGone, as_now
-from pepe.supervisor.config.schema import McpEntry
+from pepe.supervisor.config.plugin_schema import McpEntry
 from pepe.supervisor.config.secrets import Secrets, is_secret
 from pepe.supervisor.config.view import Agent, Config, Project
 from pepe.supervisor.plugins import source

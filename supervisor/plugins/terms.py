@@ -9,7 +9,7 @@ from typing import Any
 
 from pepe.protocol.failures import PluginFailure, Reason
 from pepe.supervisor.config.home import Home
-from pepe.supervisor.config.schema import Grants, McpEntry, PluginEntry
+from pepe.supervisor.config.plugin_schema import Grants, McpEntry, PluginEntry
 from pepe.supervisor.plugins import source
 
 NO_GRANTS = Grants.model_construct()

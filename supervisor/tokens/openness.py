@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 from pepe.protocol.slots import BUILTIN, HARNESS
 from pepe.sandbox.command import Backend
-from pepe.supervisor.config.schema import McpEntry, PluginEntry
+from pepe.supervisor.config.plugin_schema import McpEntry, PluginEntry
 from pepe.supervisor.config.view import Config, Scope
 from pepe.supervisor.web.addresses import Address, literal
 

@@ -10,7 +10,8 @@ from pepe.protocol.errors import UsageError
 from pepe.protocol.folders import FOLDER_TOOL
 from pepe.protocol.text import one_line
 from pepe.protocol.tools import is_listed
-from pepe.supervisor.config.schema import PluginEntry, SandboxEntry
+from pepe.supervisor.config.plugin_schema import PluginEntry
+from pepe.supervisor.config.schema import SandboxEntry
 from pepe.supervisor.config.view import Agent, Config, Project, Scope
 from pepe.supervisor.permissions.gate import covers
 from pepe.supervisor.tools.registry import listed_by

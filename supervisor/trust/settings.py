@@ -9,9 +9,9 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from pepe.protocol.errors import ConfigError, suggest
 from pepe.protocol.slots import COMPACTION, MEMORY, WEB_SEARCH
 from pepe.protocol.text import one_line
-from pepe.supervisor.config import schema
+from pepe.supervisor.config import plugin_schema, schema
+from pepe.supervisor.config.entry import Entry
 from pepe.supervisor.config.parse import checked, read_json
-from pepe.supervisor.config.schema import Entry
 from pepe.supervisor.config.values import (
     Count,
     Name,
@@ -29,7 +29,7 @@ VERSION = 1
 BYTES = 256 * 1024
 # Of the others, two run commands or the turn itself, and model_select could choose a model that `model` may not.
 SAFE_SLOTS = (MEMORY.name, WEB_SEARCH.name, COMPACTION.name)
-_OPERATORS = (schema.Document, schema.AgentEntry, schema.PluginEntry, schema.SandboxEntry)
+_OPERATORS = (schema.Document, schema.AgentEntry, plugin_schema.PluginEntry, schema.SandboxEntry)
 
 
 class SandboxLimits(Entry):

@@ -7,7 +7,7 @@ import pytest
 
 from pepe.protocol.errors import UsageError
 from pepe.supervisor.config.file import ConfigFile
-from pepe.supervisor.config.schema import McpEntry
+from pepe.supervisor.config.plugin_schema import McpEntry
 from pepe.supervisor.demo.scripted_model import ScriptedModel
 from pepe.supervisor.plugins.mcp_changes import propose
 from support.rig import ROOT

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pepe.supervisor.config.schema import Grants
+from pepe.supervisor.config.plugin_schema import Grants
 from pepe.supervisor.installing.grants import beyond, carried, common, widened, without, written
 from pepe.supervisor.installing.wording import as_flags, in_words
 

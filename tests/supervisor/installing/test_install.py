@@ -5,7 +5,7 @@ import pytest
 
 from pepe.protocol.errors import ConfigError, UsageError
 from pepe.supervisor.config import file as config_file
-from pepe.supervisor.config.schema import Grants
+from pepe.supervisor.config.plugin_schema import Grants
 from pepe.supervisor.installing import granting, shelf
 from pepe.supervisor.installing.grants import written
 from pepe.supervisor.installing.install import update

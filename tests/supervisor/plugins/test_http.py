@@ -18,7 +18,7 @@ import pytest
 from pepe.protocol.errors import PepeError
 from pepe.protocol.failures import NotGranted
 from pepe.protocol.limits import HTTP_BODY_BYTES
-from pepe.supervisor.config.schema import Grants
+from pepe.supervisor.config.plugin_schema import Grants
 from pepe.supervisor.config.secrets import Secrets
 from pepe.supervisor.plugins.http import Http
 from pepe.supervisor.plugins.terms import Terms
