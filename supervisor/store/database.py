@@ -18,6 +18,8 @@ from pepe.supervisor.store.migrations import MIGRATIONS
 from pepe.supervisor.store.reserve import FLOOR_BYTES, RESERVE_BYTES, Reserve
 
 _LOCK_WAIT_SECONDS = 30
+# Every write empties a reader's cache, and each thread that refills it keeps that much memory for itself.
+_READER_CACHE_KIB = 128
 LOG_BYTES = 8 * MIB
 
 Transaction = sqlite3.Connection
@@ -64,6 +66,7 @@ class Database:
                 reader = self._readers.pop()
             except IndexError:
                 reader = self._connect()
+                reader.execute(f"PRAGMA cache_size = -{_READER_CACHE_KIB}")
             try:
                 return reader.execute(sql, values).fetchall()
             finally:
