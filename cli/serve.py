@@ -15,7 +15,7 @@ from pepe.cli.options import config_file
 from pepe.supervisor.config.file import ConfigFile
 from pepe.supervisor.core import supervisor
 
-_GARBAGE_OBJECTS = 5000
+_COLLECT_AFTER = 5000, 3, 3
 
 log = logging.getLogger("pepe.server")
 
@@ -60,7 +60,7 @@ async def _serve(file: ConfigFile, sockets: Sequence[socket.socket]) -> None:
             log.log(logging.INFO if level == "ok" else logging.WARNING, text)
         # A short command can put off collecting. Here the cycles of finished turns would pile up meanwhile.
         gc.freeze()
-        gc.set_threshold(_GARBAGE_OBJECTS)
+        gc.set_threshold(*_COLLECT_AFTER)
         for url in site.urls:
             log.info("listening", extra={"url": url})
             terminal.answer(f"Listening on {url}")
