@@ -21,6 +21,7 @@ from pepe.supervisor.models.faults import Fault, Kind
 from pepe.supervisor.models.listing import Offered, read_listing
 from pepe.supervisor.models.meter import Attempt, Meter
 from pepe.supervisor.models.recovery import REMEDIES, RESTING, Patience, Rests
+from pepe.supervisor.models.reminders import Reminders
 from pepe.supervisor.models.reply import Reply
 from pepe.supervisor.models.request import Request
 from pepe.supervisor.models.stream import read_into
@@ -39,7 +40,7 @@ class Models:
         self._patience = patience or Patience()
         self._rests = Rests()
         self._learnt: dict[tuple[str, Dialect], Dialect] = {}
-        self._noticed: set[str] = set()
+        self._reminders = Reminders()
 
     async def complete(
         self,
@@ -167,8 +168,7 @@ class Models:
             raise symptoms.emptiness(answer)
         reply = Reply(message, text, calls, connection, answer.counts.input, answer.truncated)
         for doubt in symptoms.doubts(reply, request.tools, estimated):
-            if doubt not in self._noticed:
-                self._noticed.add(doubt)
+            if self._reminders.take(doubt):
                 emit(Notice(doubt))
         return reply
 

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from pepe.supervisor.config.view import Config, Project
 from pepe.supervisor.server import threads
+from pepe.supervisor.server.monitoring.reports import log_untraced
 from pepe.supervisor.server.refusal import Refusal
 
 T = TypeVar("T")
@@ -54,7 +55,7 @@ class Turns:
             )
 
     def start(self, config: Config, project: Project, turn: Coroutine[Any, Any, T]) -> "asyncio.Task[T]":
-        """Raises Refusal. The caller may cancel the task, and need not await it: a turn's error is in its trace."""
+        """Raises Refusal. The caller may cancel the task, and need not await it: a turn's error is in the log."""
         try:
             self.check(config, project)
         except Refusal:
@@ -64,8 +65,8 @@ class Turns:
         def ended(task: "asyncio.Task[T]") -> None:
             self._tasks.discard(task)
             self.running.change(project.id, -1)
-            if not task.cancelled():
-                task.exception()
+            if not task.cancelled() and (error := task.exception()):
+                log_untraced(error, project)
 
         self.running.change(project.id, 1)
         context = contextvars.copy_context()

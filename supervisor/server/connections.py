@@ -23,6 +23,7 @@ class Lobby:
 
     limits: Callable[[], ServerEntry]
     most: int
+    on_refusal: Callable[[Refusal], None]
     waiting: dict["Guarded", asyncio.TimerHandle] = field(default_factory=dict)
 
     def protocol(self) -> type[asyncio.Protocol]:
@@ -94,6 +95,7 @@ class Guarded(HttpToolsProtocol):
         self.connections.discard(self)
         if refusal is None or (self.cycle and self.cycle.response_started and not self.cycle.response_complete):
             return self.transport.abort()
+        self.lobby.on_refusal(refusal)
         body = json.dumps(refusal.to_json())
         headers = {**refusal.headers, "Content-Type": "application/json", "Content-Length": len(body)}
         head = "".join(f"{name}: {value}\r\n" for name, value in headers.items())

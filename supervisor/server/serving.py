@@ -14,9 +14,9 @@ from pepe.supervisor.server import app
 from pepe.supervisor.server.connections import Lobby
 from pepe.supervisor.server.site import Site
 from pepe.supervisor.server.threads import Threads
+from pepe.supervisor.server.upkeep import Upkeep
 from pepe.supervisor.server.websocket.frames import MESSAGE_BYTES
 from pepe.supervisor.server.websocket.transport import GuardedSocket
-from pepe.supervisor.server.upkeep import Upkeep
 from pepe.supervisor.slots.services import Services
 
 _BACKLOG = 4096
@@ -58,7 +58,11 @@ async def serving(services: Services, sockets: Sequence[socket.socket]) -> Async
     """It answers until the block ends, and then stops the turns that are left. `drain` lets them finish first."""
     asyncio.get_running_loop().set_default_executor(Threads())
     site = Site(services, tuple(made.getsockname()[:2] for made in sockets))
-    lobby = Lobby(lambda: services.file.current().document.server, _raise_file_limit() // _FILES_A_CONNECTION)
+    lobby = Lobby(
+        lambda: services.file.current().document.server,
+        _raise_file_limit() // _FILES_A_CONNECTION,
+        lambda refusal: keeper.monitoring.instruments.refusals.labels(refusal.code).inc(),
+    )
     server = _Uvicorn(
         uvicorn.Config(
             app.build(site),

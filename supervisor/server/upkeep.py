@@ -32,17 +32,17 @@ class Upkeep:
     """It starts when made, and becomes the supervisor's monitor."""
 
     def __init__(self, services: Services) -> None:
-        self._monitoring = services.plugins.health.monitor = Monitoring(services)
+        self.monitoring = services.plugins.health.monitor = Monitoring(services)
         self._background = Background()
-        keeper = _Keeper(services, self._monitoring)
-        self._background.start(_time_the_loop(self._monitoring))
+        keeper = _Keeper(services, self.monitoring)
+        self._background.start(_time_the_loop(self.monitoring))
         # Apart, since a look at a plugin can wait for a secret's command.
         self._background.start(_repeat(keeper.follow_config))
         self._background.start(_repeat(keeper.follow_plugins))
 
     async def close(self) -> None:
         await self._background.close()
-        self._monitoring.scraper.shutdown(wait=False)
+        self.monitoring.scraper.shutdown(wait=False)
 
 
 async def _repeat(look: Callable[[], Awaitable[None]]) -> None:

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 from pepe.supervisor.config.file import ConfigFile
 from pepe.supervisor.config.view import Project
+from pepe.supervisor.models.reminders import Reminders
 from pepe.supervisor.store.caps import LEASE_SECONDS, CapRecords, Hold, Posting, Refusal
 from pepe.supervisor.store.database import Database, StoreError, Written
 from pepe.supervisor.usage import periods
@@ -19,7 +20,7 @@ _POLL_SECONDS = 0.05
 class Books:
     def __init__(self, database: Database, file: ConfigFile) -> None:
         self.records = CapRecords(database, lambda: periods.now())
-        self.warned: set[str] = set()
+        self.reminders = Reminders()
         self._file = file
         self._unwritten: deque[Posting] = deque()
         self._last: Written | None = None

@@ -62,8 +62,7 @@ class ProjectMeter:
     async def _reserve(self, terms: Terms, attempt: Attempt, hold: Hold, emit: Emit) -> None:
         waiting = f"Calls under way may use up the budget of project {terms.project.name}. Waiting for them to end."
         for warning in terms.unpriced(attempt.connection):
-            if warning not in self.books.warned:
-                self.books.warned.add(warning)
+            if self.books.reminders.take(warning):
                 emit(Notice(warning))
         try:
             await self.books.reserve(self.project, hold, lambda: emit(Notice(waiting)))

@@ -13,7 +13,7 @@ from pepe.supervisor.demo.scripted_model import ScriptedModel, call
 from support.engine import containers_of
 from support.metrics import Scraped
 from support.rig import merged
-from support.serving import HEADERS, TOKENS, start_server
+from support.serving import HEADERS, TOKENS, hurried, start_server
 from support.waiting import alive, wait_until
 
 MEMORY = """# /// script
@@ -61,8 +61,10 @@ class Live:
         self._log = pepe.folder / "log"
 
     def start(self, **options):
+        usual, self.pepe.launch_with = self.pepe.launch_with, hurried("upkeep", LOOK_SECONDS=0.05)
         with self._log.open("w") as log:
             self.process, self.client.base_url = start_server(self.pepe, stderr=log, **options)
+        self.pepe.launch_with = usual
 
     def change(self, **changes):
         replace_file(self.pepe.home.config, json.dumps(merged(self.pepe.config, changes)).encode())

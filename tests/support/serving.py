@@ -5,6 +5,8 @@ The configs of `rig` and `scripted` run commands on the host, which ends open ac
 Before `start_server`, add `api_tokens=TOKENS` to the config and send HEADERS, or choose a sandbox without a network.
 """
 
+import sys
+
 import httpx
 import pytest
 
@@ -41,6 +43,12 @@ async def served(rig):
             ) as client,
         ):
             yield Served(site, client)
+
+
+def hurried(module, **seconds):
+    """For `pepe.launch_with`: the installed command, with shorter waits in a module of the server."""
+    code = f"import runpy, sys, pepe.supervisor.server.{module} as m; vars(m).update({seconds}); sys.argv.pop(0); "
+    return [sys.executable, "-c", code + "runpy.run_path(sys.argv[0], run_name='__main__')"]
 
 
 def start_server(pepe, *arguments, **options):

@@ -1,9 +1,7 @@
 """The turn behind one Chat Completions request, and what its reply needs to know of it."""
 
 import asyncio
-import logging
 
-from pepe.protocol.errors import PepeError
 from pepe.protocol.events import Assistant, Done, Event, RunStarted, ToolCall, Usage
 from pepe.protocol.slots import HARNESS
 from pepe.supervisor.config.view import Agent, Config, Scope
@@ -17,8 +15,6 @@ from pepe.supervisor.slots.choice import choose
 from pepe.supervisor.turn.conversation import open_session
 from pepe.supervisor.turn.request import Stop, TurnRequest, TurnResult
 from pepe.supervisor.turn.run import run_turn
-
-log = logging.getLogger("pepe.server")
 
 
 class ChatTurn:
@@ -108,9 +104,6 @@ class ChatTurn:
             self._holding = True
             self._site.turns.running.change(self._project, 1)
         error = asyncio.CancelledError() if task.cancelled() else task.exception()
-        if error and not task.cancelled() and not (self.run_id and isinstance(error, PepeError)):
-            # No trace has this one, or not its stack.
-            log.error("a turn failed", exc_info=error, extra={"run_id": self.run_id})
         if self.outlet.closed:
             return
         if error:

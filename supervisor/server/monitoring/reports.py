@@ -12,17 +12,19 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from pepe.protocol import events
-from pepe.protocol.errors import ConfigError, PepeError
+from pepe.protocol.errors import ConfigError, PepeError, UsageError
 from pepe.protocol.failures import Reason
 from pepe.protocol.slots import SLOTS
 from pepe.protocol.tools import is_listed
 from pepe.protocol.wire import Phase
-from pepe.supervisor.config.view import Agent, Config
+from pepe.supervisor.config.view import Agent, Config, Project
 from pepe.supervisor.models.meter import Attempt
 from pepe.supervisor.plugins.monitor import OK, Monitor, TurnMonitor
 from pepe.supervisor.plugins.requests import Caller
 from pepe.supervisor.server.monitoring.instruments import Instruments
+from pepe.supervisor.sessions.aborting import Aborted
 from pepe.supervisor.slots.services import Services
+from pepe.supervisor.store.database import StoreError
 from pepe.supervisor.store.health import TallyKey
 from pepe.supervisor.usage.accounts import Spender
 from pepe.workers.spec import Spec
@@ -30,6 +32,7 @@ from pepe.workers.worker import Worker
 
 _OUTCOMES = (OK, "error", "cancelled")
 _PLANNED_EXITS = ("retired", Reason.REVOKED)
+_LOGGED = "pepe_logged"
 _STATUS = re.compile(r"HTTP (\d{3})\b")
 
 log = logging.getLogger("pepe.server")
@@ -202,10 +205,8 @@ class _Turn(TurnMonitor):
         }
         if outcome != "error" or error is None:
             return self._log(logging.INFO, "turn ended", **fields)
-        fields |= {"error": type(error).__name__, **_status_in(str(error))}
-        if isinstance(error, ConfigError):
-            fields["detail"] = str(error)
-        return self._log(logging.ERROR, "turn ended", None if isinstance(error, PepeError) else error, **fields)
+        setattr(error, _LOGGED, True)
+        return self._log(logging.ERROR, "turn ended", _unforeseen(error), **fields, **_cause(error))
 
     def _as_listed(self, tool: str) -> str:
         """The model chooses the name, so the label is the entry in the agent's list that covers it."""
@@ -217,6 +218,25 @@ class _Turn(TurnMonitor):
             agent = self._caller.agent
             run = {"run_id": self._caller.run_id, "project": agent.project.name, "agent": agent.name}
             log.log(level, message, extra=run | fields, exc_info=cause)
+
+
+def log_untraced(error: BaseException, project: Project) -> None:
+    """The error of a turn's task, unless a `turn ended` line has it or the client brought it about."""
+    clients = isinstance(error, UsageError | Aborted) and not isinstance(error, ConfigError)
+    if not (clients or hasattr(error, _LOGGED)):
+        log.error("a turn failed", extra={"project": project.name, **_cause(error)}, exc_info=_unforeseen(error))
+
+
+def _cause(error: BaseException) -> dict[str, Any]:
+    fields: dict[str, Any] = {"error": type(error).__name__, **_status_in(str(error))}
+    # These quote nobody, and a database that fails has no trace to look in.
+    if isinstance(error, ConfigError | StoreError):
+        fields["detail"] = str(error)
+    return fields
+
+
+def _unforeseen(error: BaseException) -> BaseException | None:
+    return None if isinstance(error, PepeError) else error
 
 
 def _status_in(reason: str) -> dict[str, int]:

@@ -1,4 +1,4 @@
-"""The middleware that counts and logs each request. It reads no header, query string or request body."""
+"""The middleware that counts and logs each request. It reads none of a request's headers, query string or body."""
 
 import json
 import logging
@@ -43,6 +43,7 @@ class _Exchange:
     def __init__(self, instruments: Instruments, scope: Scope, send: Send) -> None:
         self.status: int | None = None
         self.code: str | None = None
+        self._run_id: str | None = None
         self._instruments = instruments
         self._scope = scope
         self._send = send
@@ -51,6 +52,8 @@ class _Exchange:
     async def send(self, message: Message) -> None:
         if self.status is None:
             self.status = {"websocket.accept": 101, "websocket.close": 403}.get(message["type"], message.get("status"))
+            headers = message.get("headers", ())
+            self._run_id = next((value.decode() for name, value in headers if name.lower() == b"x-request-id"), None)
             if self.status == 101:
                 self._instruments.sockets.inc()
                 self._count()
@@ -73,7 +76,7 @@ class _Exchange:
         if not log.isEnabledFor(level):
             return
         fields: dict[str, Any] = {"method": method, "path": scope["path"].partition("?")[0], "status": status}
-        fields |= {"code": self.code, "duration_ms": round(seconds * 1000, 1)}
+        fields |= {"code": self.code, "run_id": self._run_id, "duration_ms": round(seconds * 1000, 1)}
         fields["client"] = scope["client"][0] if scope.get("client") else None
         with suppress(LookupError, AttributeError):  # it was refused before it had a pass, or needs none
             fields["token"] = pass_of(HTTPConnection(scope)).label

@@ -7,6 +7,7 @@ import pytest
 from pepe.protocol.events import Usage
 from pepe.protocol.tools import ToolSpec
 from pepe.supervisor.demo.scripted_model import Raw, Status, call, chunk, sse
+from pepe.supervisor.models import reminders
 from pepe.supervisor.models.errors import ModelError
 
 pytestmark = pytest.mark.anyio
@@ -171,14 +172,15 @@ async def test_cancelling_closes_the_stream(caller):
     assert (await caller.ask()).text == "next"
 
 
-async def test_a_prompt_that_the_server_cut_short_is_noticed_once(caller):
+async def test_a_prompt_that_the_server_cut_short_is_noticed_once_a_day(caller, monkeypatch):
     cut = Raw(sse(HELLO, {**STOP, "usage": {"prompt_tokens": 4096}}))
-    caller.provider("read in full", cut, cut)
+    caller.provider("read in full", cut, cut, cut)
     notices = []
-    for _ in range(3):
+    for every in (*[reminders.EVERY_SECONDS] * 3, 0):
+        monkeypatch.setattr(reminders, "EVERY_SECONDS", every)
         await caller.ask([{"role": "user", "content": "word " * 20_000}])
         notices.append(["OLLAMA_CONTEXT_LENGTH" in event.text for event in caller.seen("notice")])
-    assert notices == [[], [True], []]
+    assert notices == [[], [True], [], [True]]
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,8 @@ import json
 
 import pytest
 
+from support.metrics import Scraped
+
 pytestmark = pytest.mark.anyio
 
 HEALTH = b"GET /health HTTP/1.1\r\nHost: localhost\r\n"
@@ -35,8 +37,9 @@ async def test_a_request_that_never_comes_whole_loses_its_connection(rig, connec
 
 
 @pytest.mark.parametrize("ending", [b"", b"\r\n\r\n"])
-async def test_a_huge_head_is_refused(connect, ending):
+async def test_a_huge_head_is_refused(served, connect, ending):
     assert await last_words(await connect(HEALTH + b"X: " + b"x" * 66_000 + ending)) == (431, "headers_too_large")
+    assert Scraped(await served.client.get("/metrics"))("pepe_refusals_total", code="headers_too_large") == 1
 
 
 async def test_what_is_not_http_is_told_so(connect):

@@ -2,6 +2,7 @@ import json
 import logging
 import os
 import pty
+import re
 import signal
 import sys
 import threading
@@ -14,8 +15,9 @@ from pepe.supervisor.server.monitoring import log_writer
 from pepe.supervisor.server.monitoring.log_format import LogFormat
 from pepe.supervisor.server.monitoring.log_writer import LogWriter
 from support.metrics import Scraped
-from support.rig import write_plugin
-from support.serving import start_server
+from support.rig import ROOT, write_plugin
+from support.serving import hurried, start_server
+from support.storage import sql
 from support.waiting import wait_until
 
 KEY = "sk-the-models-key-1234"
@@ -75,8 +77,10 @@ def test_every_line_is_json_and_holds_no_secret_or_message(pepe):
     assert said("stopped")
     answered, _, failed = said("turn ended")
     assert answered.items() >= {"agent": "plain", "source": "api", "outcome": "ok", "output_tokens": 1}.items()
-    assert failed.items() >= {"level": "error", "error": "ModelError", "status": 400}.items()
+    assert failed.items() >= {"level": "error", "status": 400}.items()
+    assert failed["error"].startswith("Model")
     assert said("failover")[0].items() >= {"run_id": answered["run_id"], "to": "spare", "status": 503}.items()
+    assert [line["run_id"] for line in said("request")[:3]] == [line["run_id"] for line in said("turn ended")]
     assert answered["run_id"] in pepe("traces").stdout
     assert [(line["path"], line["status"]) for line in said("request")[::3]] == [
         ("/v1/chat/completions", 200),
@@ -88,10 +92,38 @@ def test_every_line_is_json_and_holds_no_secret_or_message(pepe):
     assert said("internal error")[0]["traceback"][-1] == said("Exception in callback fail")[0]["error"] == "ValueError"
 
 
+@pytest.mark.anyio
+@pytest.mark.parametrize(("table", "message"), [("traces", "turn ended"), ("sessions", "a turn failed")])
+async def test_the_log_says_once_why_a_turn_failed_that_has_no_trace(rig, served, caplog, table, message):
+    rig.script("a", "b")
+    assert (await served.ask()).is_success
+    sql(rig.home, f"ALTER TABLE {table} RENAME TO lost")
+
+    assert (await served.ask(user="ana")).status_code == 503
+
+    (line,) = [record for record in caplog.records if record.levelname == "ERROR"]
+    assert (line.message, line.project) == (message, "default")
+    assert f"no such table: {table}" in line.detail
+
+
+def test_the_manual_names_every_message():
+    page = (ROOT / "docs/monitoring.md").read_text()
+    source = "".join(path.read_text() for folder in ("cli", "supervisor") for path in (ROOT / folder).rglob("*.py"))
+    messages = re.findall(r'\b_?log(?:\.[a-z]+)?\((?:[^"\n]*logging\.[^"\n]*, )?"([^"]+)"', source)
+    assert {"pruned", "fallback", "a socket was closed"} <= set(messages)
+    assert [message for message in messages if f"`{message}`" not in page] == []
+
+
 @pytest.mark.parametrize("stderr", ["unread", "full", "closed"])
 def test_a_stderr_that_takes_nothing_stalls_nothing(pepe, stderr):
     redirect = {"unread": "", "full": "2>/dev/full", "closed": "2>&-"}[stderr]
-    pepe.launch_with = ["sh", "-c", f'exec "$@" {redirect}', "-"]
+    pepe.launch_with = [
+        "sh",
+        "-c",
+        f'exec "$@" {redirect}',
+        "-",
+        *hurried("monitoring.log_writer", _LAST_WORDS_SECONDS=0.05),
+    ]
     process, url = start_server(pepe)
     with httpx.Client(base_url=url, trust_env=False, verify=False) as client:
         for _ in range(100):  # more than a pipe holds
