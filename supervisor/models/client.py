@@ -16,8 +16,8 @@ from pepe.supervisor.models import billing, symptoms
 from pepe.supervisor.models.answer import Answer
 from pepe.supervisor.models.dialect import Dialect, alternatives, first_guess
 from pepe.supervisor.models.endpoint import Endpoint, endpoint_of
-from pepe.supervisor.models.errors import ContextOverflow, ModelError
-from pepe.supervisor.models.faults import Fault, Kind
+from pepe.supervisor.models.errors import ContextOverflow, InputRejected, ModelError, ModelRefused
+from pepe.supervisor.models.faults import Fault, Kind, blames_input
 from pepe.supervisor.models.listing import Offered, read_listing
 from pepe.supervisor.models.meter import Attempt, Meter
 from pepe.supervisor.models.recovery import REMEDIES, RESTING, Patience, Rests
@@ -183,4 +183,6 @@ class Models:
         if not advice and REMEDIES[fault.kind].fails_over:
             when = f"in {fault.retry_after:.0f} s" if fault.retry_after else "later"
             advice = f"Try again {when}, or use another connection."
-        return ModelError(connection.name, self._reason(fault), advice)
+        lasting = fault.kind in (Kind.REFUSED, Kind.NO_CREDIT, Kind.RUNAWAY)
+        error = InputRejected if blames_input(fault) else ModelRefused if lasting else ModelError
+        return error(connection.name, self._reason(fault), advice)

@@ -16,3 +16,11 @@ class ModelError(PepeError):
 
 class ContextOverflow(ModelError):
     """The conversation is too long for the model. A shorter one may succeed."""
+
+
+class ModelRefused(ModelError):
+    """The same request would fail again."""
+
+
+class InputRejected(ModelRefused):
+    """The provider objects to the conversation itself: to an image in it, or by its content filter."""

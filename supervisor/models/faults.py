@@ -95,6 +95,8 @@ _AFTER_OVERFLOW = (
     ),
     # A chat template's complaint comes as a 500, and is no outage.
     _Rule(Kind.REFUSED, wording=["roles must alternate", "system message must be", "unexpected role"]),
+    # So can a bad image, and one client's must not rest the connection for all.
+    _Rule(Kind.REFUSED, wording=["(identify|load|decode) image", "image: unknown format", "image input is not"]),
     _Rule(Kind.RATE_LIMIT, [429]),
     _Rule(Kind.REFUSED, [404, 405, 501], ["model_not_found"], advice="Check its base_url and its model."),
     _Rule(Kind.OUTAGE, [408, 425, 498, *range(500, 600)]),
@@ -125,6 +127,12 @@ def fault_of(status: int, body: Any, overflow_phrases: Sequence[str] = ()) -> Fa
         ):
             return Fault(rule.kind, reason, rule.advice, rule.hint)
     return Fault(Kind.OUTAGE, reason)
+
+
+def blames_input(fault: Fault) -> bool:
+    """By its wording, since a 400 is as often the fault of the connection's settings."""
+    about = re.search(r"image|multimodal|content.(filter|policy|management)", fault.reason, re.IGNORECASE)
+    return fault.kind is Kind.REFUSED and not fault.advice and about is not None
 
 
 def _decoded(text: str) -> Any:

@@ -9,7 +9,7 @@ import errno
 from typing import Any
 
 from pepe.protocol.errors import ConfigError, UsageError
-from pepe.supervisor.models.errors import ContextOverflow, ModelError
+from pepe.supervisor.models.errors import ContextOverflow, InputRejected, ModelError, ModelRefused
 from pepe.supervisor.privacy.errors import RedactionFailed
 from pepe.supervisor.server.refusal import Refusal
 from pepe.supervisor.sessions.aborting import Aborted
@@ -26,6 +26,8 @@ _RETRY_SECONDS = 5
 _TOLD: tuple[tuple[type[BaseException], int, str, str, bool], ...] = (
     (CapReached, 429, _QUOTA, "This project has reached its limit for the month.", False),
     (ContextOverflow, 400, "context_length_exceeded", "The conversation is too long for the agent's model.", False),
+    (InputRejected, 400, "input_rejected", "The agent's model rejects an image, or the content, of this chat.", False),
+    (ModelRefused, 502, "model_error", "The agent's model gave no answer.", False),
     (ModelError, 502, "model_error", "The agent's model gave no answer.", True),
     (TurnTimeout, 504, "turn_timeout", "The turn was stopped at its time limit.", False),
     (RedactionFailed, 500, "redaction_failed", "Redaction failed, so the turn was stopped.", True),

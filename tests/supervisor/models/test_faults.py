@@ -3,7 +3,7 @@ import json
 import pytest
 
 from pepe.supervisor.demo.scripted_model import Raw, Status, chunk, sse
-from pepe.supervisor.models.errors import ContextOverflow, ModelError
+from pepe.supervisor.models.errors import ContextOverflow, InputRejected, ModelError, ModelRefused
 
 pytestmark = pytest.mark.anyio
 
@@ -89,7 +89,7 @@ async def test_a_hard_error_fails_at_once_with_the_providers_reason(caller, step
     first, second = caller.provider(step), caller.provider("never")
     with pytest.raises(ModelError) as raised:
         await caller.ask()
-    assert type(raised.value) is ModelError
+    assert type(raised.value) is (InputRejected if "content filter" in str(raised.value) else ModelRefused)
     assert raised.value.connection == "a"
     assert message in str(raised.value)
     assert (len(first.requests), len(second.requests)) == (1, 0)

@@ -201,6 +201,8 @@ async def test_nobody_is_asked(rig, served):
     ("step", "config", "kind", "status", "code"),
     [
         (REFUSED, {}, openai.InternalServerError, 502, "model_error"),
+        (Status(400, "Invalid image data"), {}, openai.BadRequestError, 400, "input_rejected"),
+        (Status(500, "cannot identify image file"), {}, openai.BadRequestError, 400, "input_rejected"),
         (Status(400, "maximum context length"), {}, openai.BadRequestError, 400, "context_length_exceeded"),
         ("x", {"projects": {"default": {"budget": 0}}}, openai.RateLimitError, 429, "insufficient_quota"),
         ("x", {"agents": {"assistant": {"hooks": ["gone"]}}}, openai.InternalServerError, 500, "agent_misconfigured"),
@@ -217,7 +219,7 @@ async def test_an_error_before_the_first_token_has_its_status(rig, sdk, stream, 
     error, [trace] = raised.value, rig.services.traces.latest(5)
     assert (error.status_code, error.code, error.request_id, error.body["run_id"]) == (status, code, trace.id, trace.id)
     assert not {"/", "`"} & set(error.body["message"])
-    assert (error.response.headers.get("x-should-retry") == "false") == (status != 502)
+    assert error.response.headers["x-should-retry"] == "false"
 
 
 async def test_an_unknown_agent_is_not_the_default_one(rig, served, sdk):
@@ -231,7 +233,8 @@ async def test_an_unknown_agent_is_not_the_default_one(rig, served, sdk):
 
 
 async def test_the_client_retries_by_itself_only_while_no_tool_has_run(rig, sdk):
-    model = rig.script(REFUSED, LIST, REFUSED, "never")
+    down = Status(503, headers={"Retry-After": "300"})
+    model = rig.script(down, LIST, down, "never")
     rig.agent(tools=["list_dir"])
 
     with pytest.raises(openai.InternalServerError):
