@@ -19,12 +19,12 @@ _PIPELINED = 16
 
 @dataclass
 class Lobby:
-    """`waiting` holds the connections that have no request under way, oldest first."""
+    """`waiting` holds the connections that have yet to send a whole request, longest silent first."""
 
     limits: Callable[[], ServerEntry]
     most: int
     on_refusal: Callable[[Refusal], None]
-    waiting: dict["Guarded", asyncio.TimerHandle] = field(default_factory=dict)
+    waiting: dict["Guarded", asyncio.TimerHandle | None] = field(default_factory=dict)
 
     def protocol(self) -> type[asyncio.Protocol]:
         return type("Guarded", (Guarded,), {"lobby": self})
@@ -62,12 +62,19 @@ class Guarded(HttpToolsProtocol):
         if len(self.url) + sum(len(name) + len(value) for name, value in self.headers) > HEAD_BYTES:
             raise ValueError("the head is too large")
         self._head_bytes = 0
-        self._stop_waiting()
+        self._await_body()
         super().on_headers_complete()
 
     def on_body(self, body: bytes) -> None:
         self._head_bytes = 0
+        if not self._answered():
+            self._await_body()
         super().on_body(body)
+
+    def on_message_complete(self) -> None:
+        if self.parser.should_upgrade() or not self._answered():
+            self._stop_waiting()
+        super().on_message_complete()
 
     def send_400_response(self, msg: str) -> None:
         if self._head_bytes <= HEAD_BYTES:
@@ -83,7 +90,17 @@ class Guarded(HttpToolsProtocol):
         self._stop_waiting()
         super().connection_lost(exc)
 
+    def _answered(self) -> bool:
+        """Before the end of its body, as a refusal can be. The wait for the next request has then begun."""
+        return bool(self.cycle and self.cycle.response_complete)
+
+    def _await_body(self) -> None:
+        """The route times a body. Here it only keeps its place, so that stalled ones cannot take every connection."""
+        self._stop_waiting()
+        self.lobby.waiting[self] = None
+
     def _wait(self, seconds: float) -> None:
+        self._stop_waiting()
         self.lobby.waiting[self] = self.loop.call_later(seconds, self._end)
 
     def _stop_waiting(self) -> None:

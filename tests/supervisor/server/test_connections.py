@@ -3,6 +3,8 @@ import json
 
 import pytest
 
+from pepe.supervisor.demo.scripted_model import Raw, chunk, sse
+from support.clients import GO
 from support.metrics import Scraped
 
 pytestmark = pytest.mark.anyio
@@ -51,3 +53,21 @@ async def test_silent_connections_make_way_for_one_that_asks(rig, served, connec
     oldest, *_ = [await connect() for _ in range(3)]
     assert (await served.client.get("/health")).json() == {"status": "ok"}
     assert await last_words(oldest) == (429, "too_many_connections")
+
+
+async def test_bodies_that_stall_make_way_too(rig, served, connect):
+    rig.configure(server={"max_connections": 2})
+    head = f"POST /v1/chat/completions HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer {served.token}\r\n"
+    stalled = []
+    for _ in range(2):
+        stalled.append(await connect(f"{head}Content-Length: 9\r\nExpect: 100-continue\r\n\r\n".encode()))
+        await stalled[-1].readuntil(b"100 Continue\r\n\r\n")
+    assert (await served.client.get("/health")).json() == {"status": "ok"}
+    assert await last_words(stalled[0]) == (429, "too_many_connections")
+
+
+async def test_a_connection_whose_turn_runs_never_makes_way(rig, served, connect):
+    rig.script(Raw(sse(chunk(content="So")), "hang"))
+    rig.configure(server={"max_connections": 1})
+    async with served.client.stream("POST", "/v1/chat/completions", json={"messages": GO, "stream": True}):
+        assert await last_words(await connect()) == (429, "too_many_connections")
