@@ -7,6 +7,7 @@ from typing import Any
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
+from pepe.supervisor.server.chat.formats import FORMATS
 from pepe.supervisor.server.chat.messages import MOST_MESSAGES, ROLES, TEXT_PARTS
 from pepe.supervisor.server.chat.request import HOTTEST, MOST_TOKENS
 from pepe.supervisor.server.keys import LONGEST_NAME
@@ -91,7 +92,8 @@ def _paths() -> Json:
 def _requests() -> Json:
     name = {"type": ["string", "integer", "null"], "maxLength": LONGEST_NAME}
     flag = {"type": ["boolean", "null"]}
-    tokens = {"type": ["integer", "null"], "minimum": 1, "maximum": MOST_TOKENS, "description": "For each model call."}
+    tokens: Json = {"type": ["integer", "null"], "minimum": -1, "maximum": MOST_TOKENS, "not": {"const": 0}}
+    tokens["description"] = "For each model call. -1 sets no limit."
     function = _object(["name"], name=_TEXT, arguments={"description": "JSON text."})
     return {
         "ChatRequest": _object(
@@ -108,7 +110,7 @@ def _requests() -> Json:
             n={"enum": [1, None]},
             tool_choice={"enum": ["auto", "none", None]},
             function_call={"enum": ["auto", "none", None]},
-            response_format={"type": ["object", "null"], "properties": {"type": {"const": "text"}}},
+            response_format={"type": ["object", "null"], "properties": {"type": {"enum": list(FORMATS)}}},
         )
         | {"description": "Other fields, such as `tools`, are ignored."},
         "Message": _object(

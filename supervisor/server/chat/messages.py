@@ -2,14 +2,15 @@
 
 import json
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from pepe.protocol.errors import suggest
 from pepe.protocol.messages import Message
-from pepe.protocol.text import one_line, well_formed
+from pepe.protocol.text import one_line
 from pepe.supervisor.models.history import unreadable
+from pepe.supervisor.server.chat.images import is_usable
+from pepe.supervisor.server.inert import inert
 from pepe.supervisor.server.json_body import object_of
 from pepe.supervisor.server.refusal import Refusal
 from pepe.supervisor.sessions.said import Said
@@ -21,11 +22,6 @@ TEXT_PARTS = {"text": "text", "input_text": "text", "output_text": "text", "refu
 
 _ATTACHMENT = "attachment"
 _INSTRUCTING = ("system", "developer")
-_STRETCH = 65_536
-_OUR_TAG = re.compile(r"<(?=\s*+/?\s*+(?:untrusted|system-reminder))", re.IGNORECASE)
-_IMAGE = re.compile(
-    r"data:image/[a-z0-9.+-]{1,20};base64,[A-Za-z0-9+/_\r\n-]++={0,2}\s{0,2}|https?://[!#-;=?-~]{1,8192}"
-)
 
 
 @dataclass(frozen=True)
@@ -35,18 +31,22 @@ class Messages:
     instructions: str
 
 
-def read_messages(given: Any, *, with_history: bool) -> Messages:
+def read_messages(given: Any, *, with_history: bool, last_instruction: str = "") -> Messages:
     """Raises Refusal."""
     if not (isinstance(given, list) and 0 < len(given) <= MOST_MESSAGES):
         raise invalid("messages", f"must be a list of 1 to {MOST_MESSAGES} messages")
-    reader, instructions, spoken = _Reader(), [], []
+    reader, instructions = _Reader(), []
+    spoken: list[tuple[Message, str]] = []
     for at, message in enumerate(given):
         place = f"messages[{at}]"
         if (role := _role(message, place)) in _INSTRUCTING:
-            instructions.append(reader.content(message, place)[0])
+            if at == len(given) - 1 and not _awaits_answer(spoken):
+                spoken.append(({**message, "role": "user"}, place))
+            else:
+                instructions.append(reader.content(message, place)[0])
         elif role != "assistant" or any(map(message.get, ("content", "refusal", "tool_calls", "function_call"))):
             spoken.append((message, place))
-    if not spoken or spoken[-1][0]["role"] != "user":
+    if not _awaits_answer(spoken):
         said = "The last message must be the user's. An agent runs its own tools, and does not continue a given reply."
         raise Refusal(400, "last_message_not_user", said, param="messages")
     history = [read for earlier in spoken[:-1] if (read := reader.earlier(*earlier))] if with_history else []
@@ -54,11 +54,16 @@ def read_messages(given: Any, *, with_history: bool) -> Messages:
     if not (text.strip() or images):
         raise Refusal(400, "empty_message", "The last message is empty.", param=f"{spoken[-1][1]}.content")
     new = Said(text, tuple(images), outside=(_ATTACHMENT,) if reader.met_image else ())
+    instructions.append(reader.text(last_instruction))
     return Messages(new, history, "\n\n".join(filter(str.strip, instructions)))
 
 
 def invalid(param: str, problem: str, hint: str = "") -> Refusal:
     return Refusal(400, "invalid_value", f"{param} {problem}.{hint}", param=param)
+
+
+def _awaits_answer(spoken: list[tuple[Message, str]]) -> bool:
+    return bool(spoken) and spoken[-1][0]["role"] == "user"
 
 
 def _role(message: Any, place: str) -> str:
@@ -100,7 +105,7 @@ class _Reader:
         if content is None:
             content = refusal if isinstance(refusal := message.get("refusal"), str) else ""
         if isinstance(content, str):
-            return self._text(content), []
+            return self.text(content), []
         if not isinstance(content, list):
             raise invalid(place, "must be text, a list of parts, or null")
         texts, images = [], []
@@ -116,12 +121,12 @@ class _Reader:
             else:
                 said = f"A part of type {one_line(kind, 40)!r} cannot go here. Send text, or as the user an image_url."
                 raise Refusal(400, "unsupported_value", said, param=f"{place}[{at}].type")
-        return self._text("\n".join(texts)), images
+        return self.text("\n".join(texts)), images
 
     def _image(self, image: Any, place: str) -> str:
         url = image.get("url") if isinstance(image, dict) else image
-        if not (isinstance(url, str) and _IMAGE.fullmatch(url)):
-            raise invalid(place, "must have an http or https URL, or one like data:image/png;base64,DATA")
+        if not (isinstance(url, str) and is_usable(url)):
+            raise invalid(place, "must have a public http or https URL, or one like data:image/png;base64,DATA")
         self.met_image = True
         return url
 
@@ -141,30 +146,14 @@ class _Reader:
         except Refusal:
             arguments = unreadable(text)
         name = re.sub(r"[^A-Za-z0-9_-]", "_", name[:64])
-        return {"id": ours, "type": "function", "function": {"name": name, "arguments": _inert(arguments)}}
+        return {"id": ours, "type": "function", "function": {"name": name, "arguments": inert(arguments)}}
 
-    def _text(self, text: str) -> str:
+    def text(self, text: str) -> str:
         self._count(text)
-        return _inert(text)
+        return inert(text)
 
     def _count(self, text: str) -> None:
         self._characters += len(text)
         if self._characters > MOST_CHARACTERS:
             said = f"The messages have more than {MOST_CHARACTERS:,} characters of text."
             raise Refusal(400, "context_length_exceeded", said, param="messages")
-
-
-def _inert(text: str) -> str:
-    """It can be stored, and cannot pass for a note of the runtime's."""
-    # In pieces, since a pattern holds up every thread for as long as one search takes.
-    text = "".join(well_formed(text[at : at + _STRETCH]) for at in range(0, len(text), _STRETCH))
-    return "".join(_OUR_TAG.sub("&lt;", stretch) for stretch in _stretches(text))
-
-
-def _stretches(text: str) -> Iterator[str]:
-    """Cut before a `<`, so that no tag is."""
-    start = 0
-    while (end := text.find("<", start + _STRETCH)) > 0:
-        yield text[start:end]
-        start = end
-    yield text[start:]

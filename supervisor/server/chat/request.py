@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from pepe.supervisor.server.chat.formats import instruction_for
 from pepe.supervisor.server.chat.messages import Messages, invalid, read_messages
 from pepe.supervisor.server.json_body import object_in
 from pepe.supervisor.server.keys import session_key
@@ -23,6 +24,7 @@ class ChatRequest:
     include_usage: bool
     temperature: float | None
     max_tokens: int | None
+    as_json: bool
 
 
 def read_request(body: bytes, session_header: str | None) -> ChatRequest:
@@ -34,30 +36,26 @@ def read_request(body: bytes, session_header: str | None) -> ChatRequest:
         raise invalid("model", "must be the name of an agent")
     if not isinstance(options := fields.get("stream_options") or {}, dict):
         raise invalid("stream_options", "must be an object")
+    form = instruction_for(fields.get("response_format"))
     return ChatRequest(
         model or None,
-        read_messages(fields.get("messages"), with_history=key is None),
+        read_messages(fields.get("messages"), with_history=key is None, last_instruction=form),
         key,
         _flag(fields.get("stream"), "stream"),
         _flag(options.get("include_usage"), "stream_options.include_usage"),
         _temperature(fields.get("temperature")),
         _tokens(fields, "max_completion_tokens") or _tokens(fields, "max_tokens"),
+        bool(form),
     )
 
 
 def _refuse_promises(fields: Fields) -> None:
     """A program that sends one of these counts on a form of reply that an agent cannot promise."""
-    form = fields.get("response_format")
     for param, kept, said in (
         ("n", fields.get("n") in (None, 1), "An agent gives one answer. Leave n out, or send more requests."),
         *(
             (name, fields.get(name) in (None, "auto", "none"), f"An agent calls only its own tools. Leave {name} out.")
             for name in ("tool_choice", "function_call")
-        ),
-        (
-            "response_format",
-            not form or (isinstance(form, dict) and form.get("type") == "text"),
-            "An agent answers in text. Leave response_format out, and ask for the format in a message.",
         ),
     ):
         if not kept:
@@ -92,7 +90,7 @@ def _temperature(value: Any) -> float | None:
 
 
 def _tokens(fields: Fields, param: str) -> int | None:
-    if (value := fields.get(param)) is None:
+    if (value := fields.get(param)) in (None, -1):  # clients of local servers send -1 for no limit
         return None
     if not (type(value) in (int, float) and 1 <= value <= MOST_TOKENS and value == int(value)):
         raise invalid(param, f"must be a whole number from 1 to {MOST_TOKENS:,}")

@@ -2,9 +2,10 @@
 
 import asyncio
 
-from pepe.protocol.events import Assistant, Done, Event, RunStarted, ToolCall, Usage
+from pepe.protocol.events import Assistant, AssistantDelta, Done, Event, RunStarted, ToolCall, Usage
 from pepe.protocol.slots import HARNESS
 from pepe.supervisor.config.view import Agent, Config, Scope
+from pepe.supervisor.server.chat.formats import json_in
 from pepe.supervisor.server.chat.request import ChatRequest
 from pepe.supervisor.server.chat.text import Content
 from pepe.supervisor.server.failures import Failure, refusal_for
@@ -30,6 +31,7 @@ class ChatTurn:
         self.at_work = bool(choose(config, Scope.of(agent), HARNESS).plugin)
         """A tool was called. A harness counts from the start, since it can act unseen."""
         self._kept = asked.session_key is not None
+        self._as_json = asked.as_json
         self._answered = False
         self._site = site
         self._project = agent.project.id
@@ -71,7 +73,8 @@ class ChatTurn:
     def _follow(self, event: Event) -> None:
         if self.outlet.closed:
             return
-        self.content.follow(event)
+        if not self._as_json:
+            self.content.follow(event)
         if isinstance(event, RunStarted):
             if self.run_id:
                 self.outlet.close()  # the session goes on to a message that someone else has queued
@@ -86,10 +89,19 @@ class ChatTurn:
         elif isinstance(event, Assistant):
             self._answered = True
         elif isinstance(event, Done):
+            if self._as_json:
+                self._give_json(event.content)
             self.content.end()
             self.finish_reason = "stop" if event.stop == Stop.ANSWERED else "length"
         if self.content.broken:
             self._give_up(502, "stream_interrupted", "The model broke off, and the text so far is void. Ask again.")
+
+    def _give_json(self, answer: str) -> None:
+        if text := json_in(answer):
+            self.content.follow(AssistantDelta(text))
+        else:
+            said, passing = "The agent's answer is no JSON object.", not (self.at_work or self._kept)
+            self.failure = Failure(502, "invalid_format", said, passing=passing, run_id=self.run_id)
 
     def _fell_behind(self) -> None:
         self._give_up(429, "slow_reader", "The stream was cut off, since it was read too slowly.")

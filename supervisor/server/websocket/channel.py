@@ -9,6 +9,7 @@ from pepe.protocol import events
 from pepe.protocol.errors import suggest
 from pepe.supervisor.config.view import Agent
 from pepe.supervisor.server.failures import refusal_for
+from pepe.supervisor.server.inert import inert
 from pepe.supervisor.server.keys import session_key
 from pepe.supervisor.server.refusal import Refusal
 from pepe.supervisor.server.site import Site
@@ -68,7 +69,7 @@ class Channel:
 
     async def _say(self, payload: Payload, delivery: Delivery) -> Payload:
         """A client cannot know that the turn it speaks to has just ended, so the session's state decides."""
-        if not (text := _text(payload, "text") or "").strip():
+        if not (text := inert(_text(payload, "text") or "")).strip():
             raise Refusal(400, "empty_message", 'The message is empty. Send {"text": "…"}.')
         config, project, turns = self._site.services.file.current(), self.talk.agent.project, self._site.turns
         if not self.talk.running:

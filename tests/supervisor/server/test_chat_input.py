@@ -146,7 +146,7 @@ def refusal_of(body, header=None):
         ({"messages": [{"role": "usr"}]}, "invalid_value", "messages[0].role"),
         ({"messages": [*GO, {"role": "assistant", "content": "So"}]}, "last_message_not_user", "messages"),
         ({"messages": [*GO, {"role": "tool", "content": "x"}]}, "last_message_not_user", "messages"),
-        ({"messages": [{"role": "system", "content": "x"}]}, "last_message_not_user", "messages"),
+        ({"messages": [{"role": "assistant", "content": ""}]}, "last_message_not_user", "messages"),
         ({"messages": [{"role": "user", "content": None}]}, "empty_message", "messages[0].content"),
         ({"messages": [user({"type": "input_audio"})]}, "unsupported_value", "messages[0].content[0].type"),
         (
@@ -157,7 +157,8 @@ def refusal_of(body, header=None):
         ({"messages": [user(text("x" * 4_000_001))]}, "context_length_exceeded", "messages"),
         ({"n": 2}, "unsupported_value", "n"),
         ({"tool_choice": "required"}, "unsupported_value", "tool_choice"),
-        ({"response_format": {"type": "json_object"}}, "unsupported_value", "response_format"),
+        ({"response_format": {"type": "grammar"}}, "unsupported_value", "response_format"),
+        ({"response_format": {"type": "json_schema"}}, "invalid_value", "response_format.json_schema.schema"),
         ({"temperature": 3}, "invalid_value", "temperature"),
         ({"max_tokens": 0}, "invalid_value", "max_tokens"),
         ({"max_completion_tokens": 10**400}, "invalid_value", "max_completion_tokens"),
@@ -215,3 +216,49 @@ def test_any_value_in_any_place_is_read_or_refused():
         except Refusal as refusal:
             outcomes.add(refusal.response().status_code)
     assert outcomes == {"ChatRequest", 400}
+
+
+@pytest.mark.parametrize(
+    "host",
+    [
+        *("localhost:81", "a.localhost", "LOCALHOST.", "nas", "nas.local", "db.internal", "10.0.0.1", "127.1"),
+        *("0x7f000001", "[::1]", "[::ffff:10.0.0.1]", "%31%30.0.0.1", "010.0.0.1", "a.example@10.0.0.1"),
+        "10.0.0.1\\.example.com",
+    ],
+)
+def test_an_image_on_a_private_host_is_refused(host):
+    image = {"type": "image_url", "image_url": f"http://{host}/a.png"}
+
+    assert refusal_of(json.dumps({"messages": [user(image)]}).encode()).param == "messages[0].content[0].image_url"
+
+
+@pytest.mark.parametrize("url", ["https://Example.com:8443/a@b.png?c=1", "http://8.8.8.8", "http://[2600::1]/a"])
+def test_an_image_on_a_public_host_is_passed_on(url):
+    body = json.dumps({"messages": [user({"type": "image_url", "image_url": url})]})
+
+    assert read_request(body.encode(), None).messages.said.images == (url,)
+
+
+@pytest.mark.parametrize("earlier", [[], [*GO, {"role": "assistant", "content": "So"}]])
+def test_a_last_instruction_is_answered_if_no_users_message_waits(earlier):
+    given = [{"role": "system", "content": "Be brief."}, *earlier, {"role": "system", "content": "Sum up."}]
+
+    read = read_request(json.dumps({"messages": given}).encode(), None).messages
+
+    assert (read.instructions, read.history, read.said.text) == ("Be brief.", earlier, "Sum up.")
+
+
+def test_minus_one_sets_no_limit_on_tokens():
+    assert read_request(json.dumps({"messages": GO, "max_tokens": -1}).encode(), None).max_tokens is None
+
+
+@pytest.mark.parametrize("stream", [False, True])
+async def test_a_reply_in_json_is_the_last_message_alone_or_an_error(rig, served, stream):
+    model = rig.script(["Looking.", call("list_dir")], '```json\n{"city": "Porto"}\n```', "It is Porto.")
+    rig.agent(tools=["list_dir"])
+    form = {"type": "json_schema", "json_schema": {"name": "place", "schema": {"required": ["city"]}}}
+
+    assert content_of(await served.ask(response_format=form, stream=stream)) == '{"city": "Porto"}'
+    assert '{"required": ["city"]}' in model.requests[0]["messages"][0]["content"]
+    failed = await served.ask(response_format={"type": "json_object"}, stream=stream)
+    assert (failed.status_code, failed.json()["error"]["code"]) == (502, "invalid_format")
