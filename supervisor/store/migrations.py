@@ -90,5 +90,20 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
         "CREATE INDEX ledger_by_session ON ledger (agent_id, session_key) WHERE session_key IS NOT NULL",
         "ALTER TABLE traces ADD COLUMN bytes BIGINT",
         "CREATE INDEX traces_by_size ON traces (bytes)",
+        """CREATE TABLE schedules (
+            id TEXT PRIMARY KEY, project_id TEXT NOT NULL, agent_id TEXT NOT NULL, name TEXT NOT NULL,
+            expression TEXT NOT NULL, timezone TEXT NOT NULL, by_chat INTEGER NOT NULL,
+            created_at DOUBLE PRECISION NOT NULL, next_at BIGINT, last_due_at BIGINT, terms TEXT NOT NULL
+        )""",
+        "CREATE INDEX schedules_by_time ON schedules (next_at, project_id)",
+        "CREATE INDEX schedules_by_project ON schedules (project_id, next_at)",
+        """CREATE TABLE schedule_runs (
+            schedule_id TEXT NOT NULL REFERENCES schedules (id) ON DELETE CASCADE, number BIGINT NOT NULL,
+            due_at BIGINT, started_at DOUBLE PRECISION NOT NULL, ended_at DOUBLE PRECISION, status TEXT NOT NULL,
+            delivery TEXT, delivery_error TEXT, owner TEXT, run_id TEXT, revision BIGINT NOT NULL,
+            report TEXT NOT NULL, PRIMARY KEY (schedule_id, number)
+        )""",
+        "CREATE INDEX schedule_runs_by_status ON schedule_runs (status, schedule_id)",
+        "CREATE INDEX schedule_runs_by_delivery ON schedule_runs (delivery)",
     ),
 )
