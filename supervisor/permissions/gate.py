@@ -19,7 +19,7 @@ _FREE = """
     ask_user config_get docs doctor fetch_url list_dir memory_search read_file scan_skill send_to_agent skill web_search
 """
 FREE = frozenset(_FREE.split())
-READ_ONLY = FREE - {"send_to_agent"}
+READ_ONLY = (FREE - {"send_to_agent"}) | {"delegate"}
 """Calling one of these twice does no harm."""
 _REFUSED = "The user refused this {tool} call. Do not try to get the same effect another way."
 

@@ -56,6 +56,8 @@ class TurnRequest:
     allow: Collection[str] = ()
     only_tools: Collection[str] | None = None
     """The turn has none of the agent's tools but these."""
+    builtin_loop: bool = False
+    """A pinned harness is passed over, since nothing can hold one to `only_tools`."""
     before_acting: Callable[[str], Awaitable[None]] | None = None
     """Awaited with the name of a tool or harness that may change something, once the gate has let it through."""
     person: Person | None = None

@@ -139,7 +139,7 @@ async def _run(turn: Turn) -> Outcome:
         messages.append(await turn.hear(request.said))
         await triage(turn, text_of(messages[-1]))
     choice, began = slots.choice(HARNESS), time.perf_counter()
-    if choice.plugin:
+    if choice.plugin and not request.builtin_loop:
         from pepe.supervisor.turn.harness import run_harness
 
         if request.before_acting:
