@@ -36,6 +36,12 @@ def untrusted(source: str, text: str) -> str:
     return f'<untrusted source="{source}">\n{_OUR_TAG.sub("&lt;", text)}\n</untrusted>'
 
 
+def unquoted(text: str) -> str:
+    """A tool's result as a person is to read it, without the wrapper of `untrusted`."""
+    found = re.fullmatch(r'<untrusted source="[^\n]*">\n(.*)\n</untrusted>(\n[^\n]*)?', text, re.DOTALL)
+    return found[1] + (found[2] or "") if found else text
+
+
 def reminder(text: str) -> str:
     """Wrap a note from the runtime to the model."""
     return f"<system-reminder>\n{_OUR_TAG.sub('&lt;', text)}\n</system-reminder>"

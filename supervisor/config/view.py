@@ -140,9 +140,13 @@ class Config:
 
     def find_same(self, agent: Agent) -> Agent | None:
         """An agent of an earlier config as it is in this one, whatever it is called now. Never a namesake."""
-        project = self.find_project(agent.project.id)
-        found = project and (self._agents.get(agent.id.lower()) or self.stand_in(project))
-        return found if found and found.id == agent.id and found.project is project else None
+        return self.agent_by_id(agent.project.id, agent.id)
+
+    def agent_by_id(self, project_id: str, agent_id: str) -> Agent | None:
+        """The agent that a stored record is bound to, unless it has been removed."""
+        project = self.find_project(project_id)
+        found = project and (self._agents.get(agent_id.lower()) or self.stand_in(project))
+        return found if found and found.id == agent_id and found.project is project else None
 
     def named_default(self, project: Project) -> str | None:
         if project.entry.default_agent is None and project is self.project():

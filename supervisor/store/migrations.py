@@ -105,5 +105,17 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
         )""",
         "CREATE INDEX schedule_runs_by_status ON schedule_runs (status, schedule_id)",
         "CREATE INDEX schedule_runs_by_delivery ON schedule_runs (delivery)",
+        """CREATE TABLE flows (
+            id TEXT PRIMARY KEY, project_id TEXT NOT NULL, agent_id TEXT NOT NULL, name TEXT NOT NULL,
+            name_key TEXT NOT NULL, steps TEXT NOT NULL, traces TEXT NOT NULL, promoted_at DOUBLE PRECISION NOT NULL,
+            UNIQUE (agent_id, name_key)
+        )""",
+        """CREATE TABLE watches (
+            id TEXT PRIMARY KEY, project_id TEXT NOT NULL, agent_id TEXT NOT NULL,
+            created_at DOUBLE PRECISION NOT NULL, terms TEXT NOT NULL, revision BIGINT NOT NULL,
+            next_at DOUBLE PRECISION, active INTEGER NOT NULL, state TEXT NOT NULL
+        )""",
+        "CREATE INDEX watches_by_time ON watches (next_at)",
+        "CREATE INDEX watches_by_project ON watches (project_id, active, created_at)",
     ),
 )

@@ -46,9 +46,16 @@ class Toolbox:
         return [tool.spec for tool in self.tools.values()]
 
     async def run(
-        self, calls: Sequence[Call], room: int = RESULT_CHARACTERS, keep: Keep | None = None
+        self,
+        calls: Sequence[Call],
+        room: int = RESULT_CHARACTERS,
+        keep: Keep | None = None,
+        written_under: frozenset[Outside] | None = None,
     ) -> list[ToolResult]:
-        """Run one response's calls in order. Their results share `room` characters, and go to `keep` as they come."""
+        """Run one response's calls in order. Their results share `room` characters, and go to `keep` as they come.
+
+        `written_under` is the taint that they are judged on, if they were written before the run took on more.
+        """
         emit, results = self.ctx.slots.caller.emit, []
 
         def give(result: ToolResult) -> None:
@@ -58,7 +65,7 @@ class Toolbox:
             emit(result)
 
         # The model wrote all of these before it saw any of their results.
-        taint = self.taint.sources
+        taint = self.taint.sources if written_under is None else written_under
         for position, call in enumerate(calls):
             began, if_cancelled = time.perf_counter(), _NOT_RUN
             emit(ToolCall(call.id, call.name, call.arguments))

@@ -147,9 +147,11 @@ class Turn:
                     raise ContextOverflow(error.connection, error.reason, advice) from error
                 retries -= 1
 
-    async def run_tools(self, calls: Sequence[Call], keep: Keep | None = None) -> list[ToolResult]:
+    async def run_tools(
+        self, calls: Sequence[Call], keep: Keep | None = None, written_under: frozenset[Outside] | None = None
+    ) -> list[ToolResult]:
         room = self._window.result_characters if self._window else RESULT_CHARACTERS
-        results = await self.toolbox.run(calls, room, keep)
+        results = await self.toolbox.run(calls, room, keep, written_under)
         if any(call.name in _MAY_WRITE_MEMORY for call in calls):
             memory.index_if_changed(self.slots)
         return results
