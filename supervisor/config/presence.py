@@ -30,6 +30,10 @@ class Presence:
             self._held[name] = os.open(self._path(name), os.O_RDONLY | os.O_CREAT, 0o600)
             fcntl.flock(self._held[name], fcntl.LOCK_SH)
 
+    def is_mine(self, name: str) -> bool:
+        """Whether this very process has announced it."""
+        return name in self._held
+
     def is_here(self, name: str) -> bool:
         if name in self._held:
             return True

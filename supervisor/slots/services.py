@@ -1,6 +1,6 @@
 """The parts of a supervisor that outlive a turn."""
 
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 from weakref import WeakValueDictionary
@@ -24,7 +24,9 @@ from pepe.supervisor.web.personas import Personas
 
 if TYPE_CHECKING:
     from pepe.supervisor.tools.tool import Tool
+    from pepe.supervisor.turn.attempts import Attempts
     from pepe.supervisor.turn.conversation import Conversation
+    from pepe.supervisor.turn.request import Stop
 
 
 @dataclass(frozen=True)
@@ -46,8 +48,12 @@ class Services:
     builtin_tools: Mapping[str, "Tool"]
     database: Database
     presence: Presence
+    pursue: Callable[["Attempts", str, "Stop"], Awaitable[tuple[str, "Stop"]]]
+    """Takes over a turn that has answered while a goal is active. Goals stand above the turn, so it is handed in."""
     index_attempts: dict[tuple[str, str], str] = field(default_factory=dict)
     harnesses_set_up: set[tuple[str, str]] = field(default_factory=set)
+    claims: set[str] = field(default_factory=set)
+    """The tokens under which this process is at work on graph runs."""
     conversations: "WeakValueDictionary[str, Conversation]" = field(default_factory=WeakValueDictionary)
 
     def outside(self, plugin: str, caller: Caller) -> Outside | None:

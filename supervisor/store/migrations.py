@@ -122,5 +122,24 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             definition TEXT NOT NULL, created_at DOUBLE PRECISION NOT NULL, updated_at DOUBLE PRECISION NOT NULL,
             UNIQUE (agent_id, name)
         )""",
+        """CREATE TABLE graph_runs (
+            id TEXT PRIMARY KEY, graph_id TEXT NOT NULL, graph TEXT NOT NULL, project_id TEXT NOT NULL,
+            agent_id TEXT NOT NULL, terms TEXT NOT NULL, status TEXT NOT NULL, node TEXT,
+            started_at DOUBLE PRECISION NOT NULL, updated_at DOUBLE PRECISION NOT NULL, steps INTEGER NOT NULL,
+            revision BIGINT NOT NULL, owner TEXT, claim TEXT, attempts INTEGER NOT NULL, acting TEXT, waits_for TEXT,
+            outside TEXT NOT NULL, delivery TEXT, delivery_error TEXT, text TEXT
+        )""",
+        "CREATE INDEX graph_runs_by_time ON graph_runs (started_at)",
+        "CREATE INDEX graph_runs_by_agent ON graph_runs (agent_id, started_at)",
+        "CREATE INDEX graph_runs_by_status ON graph_runs (status, started_at)",
+        "CREATE INDEX graph_runs_by_owner ON graph_runs (owner) WHERE owner IS NOT NULL",
+        """CREATE TABLE graph_run_starts (
+            run_id TEXT PRIMARY KEY REFERENCES graph_runs (id) ON DELETE CASCADE, definition TEXT NOT NULL,
+            given TEXT NOT NULL
+        )""",
+        """CREATE TABLE graph_steps (
+            run_id TEXT NOT NULL REFERENCES graph_runs (id) ON DELETE CASCADE, number INTEGER NOT NULL,
+            node TEXT NOT NULL, record TEXT NOT NULL, value TEXT NOT NULL, vault TEXT, PRIMARY KEY (run_id, number)
+        )""",
     ),
 )
