@@ -258,6 +258,13 @@ async def _storage(services: Services, config: Config) -> AsyncIterator[Found]:
         yield Level(level), text
 
 
+async def _schedules(services: Services, config: Config) -> AsyncIterator[Found]:
+    from pepe.supervisor.schedule.foresight import findings
+
+    for text in await asyncio.to_thread(findings, services):
+        yield Level.WARNING, text
+
+
 _CHECKS = {
     "models": _models,
     "secrets": _secrets,
@@ -268,6 +275,7 @@ _CHECKS = {
     "slots": _slots,
     "confinement": _confinement,
     "sandbox": _sandbox,
+    "schedules": _schedules,
     "storage": _storage,
     "access": _access,
 }

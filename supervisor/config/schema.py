@@ -197,6 +197,12 @@ class RetentionEntry(Entry):
     sessions_days: Count | None = None
 
 
+class SchedulesEntry(Entry):
+    grace_ms: Annotated[Whole, Field(ge=60_000, le=7 * 86_400_000)] = 3_600_000
+    max_per_project: Count = 1000
+    max_running_per_project: Count = 8
+
+
 class Document(SlotChoices):
     version: Count = VERSION
     default_model: str | None = None
@@ -217,5 +223,6 @@ class Document(SlotChoices):
     secrets: SecretsEntry = Field(default_factory=SecretsEntry.model_construct)
     api_tokens: Annotated[dict[Name, TokenEntry], NullsDropped] = Field(default_factory=dict)
     retention: RetentionEntry = Field(default_factory=RetentionEntry.model_construct)
+    schedules: SchedulesEntry = Field(default_factory=SchedulesEntry.model_construct)
     server: ServerEntry = Field(default_factory=ServerEntry.model_construct)
     workers: WorkersEntry = Field(default_factory=WorkersEntry.model_construct)

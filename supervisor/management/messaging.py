@@ -1,5 +1,7 @@
 """One agent's message to another."""
 
+from dataclasses import replace
+
 from pepe.protocol.errors import PepeError, ToolError, suggest
 from pepe.protocol.events import Event, Hop, RunStarted, Tainted, Usage
 from pepe.protocol.text import one_line
@@ -20,7 +22,7 @@ async def send_to_agent(ctx: ToolContext, to: str, message: str) -> Output:
 
     if not message.strip():
         raise ToolError("The message is empty.")
-    sender, peer = _route(ctx, to)
+    sender, peer = route(ctx, to)
     request = TurnRequest(
         f"[Message from the agent {sender.name}]\n{message}",
         agent=peer.id,
@@ -57,7 +59,7 @@ async def send_to_agent(ctx: ToolContext, to: str, message: str) -> Output:
     return Output(result.content or "[The reply is empty.]", outside=outsides[0] if outsides else None)
 
 
-def _route(ctx: ToolContext, to: str) -> tuple[Agent, Agent]:
+def route(ctx: ToolContext, to: str) -> tuple[Agent, Agent]:
     config = ctx.slots.services.file.current()
     sender = acting(ctx, config)
     peers, peer = config.routes(sender), config.find_agent(to, sender.project)
@@ -76,4 +78,4 @@ def _onward(ctx: ToolContext, sender: Agent, peer: Agent) -> Relay:
         raise ToolError(f"A chain of messages ends at {LONGEST_CHAIN} agents, and you are the last. Answer as you can.")
     if next(ctx.relay.numbers) > MOST_MESSAGES:
         raise ToolError(f"This turn has led to {MOST_MESSAGES} messages between agents, the limit. Answer as you can.")
-    return Relay(hops, ctx.relay.numbers, ctx.relay.withheld)
+    return replace(ctx.relay, senders=hops)

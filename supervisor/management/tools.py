@@ -3,18 +3,30 @@
 from collections.abc import Callable
 from typing import Any
 
-from pepe.supervisor.management import fleet, inspection, installation, messaging, settings
+from pepe.supervisor.management import (
+    delegating,
+    fleet,
+    goals,
+    inspection,
+    installation,
+    messaging,
+    schedules,
+    settings,
+)
 from pepe.supervisor.tools.tool import BuiltinTool, Tool
 
 _FUNCTIONS: tuple[Callable[..., Any], ...] = (
     inspection.config_get,
     settings.config_set,
+    delegating.delegate,
     inspection.doctor,
     fleet.enable_tool,
+    goals.goal,
     fleet.manage_agent,
     installation.manage_mcp,
     installation.manage_plugin,
     fleet.rename_agent,
+    schedules.schedule_task,
     messaging.send_to_agent,
     fleet.set_route,
 )

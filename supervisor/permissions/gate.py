@@ -34,6 +34,7 @@ class Gate:
     emit: Emit
     allowed: set[str] = field(default_factory=set)
     session_grants: set[str] = field(default_factory=set)
+    allow_command: str | None = "pepe run --allow"
 
     async def refusal(
         self, tool: str, arguments: dict[str, Any], taint: Collection[Outside], plugin: str | None = None
@@ -102,7 +103,7 @@ class Gate:
 
     def _nobody_to_ask(self, tool: str, tainted_by: tuple[str, ...], approved: bool) -> str:
         handle, entry = self.agent.handle, self.agent.entry
-        once = f"`pepe run --allow {tool}`"
+        once = f"`{self.allow_command} {tool}`"
         written = self.file.written().find_same(self.agent) if self.file.home.folder else None
         if written:  # the remedy rewrites the config's lists, so it must not start from the folder's
             entry, approved = written.entry, approved or covers(written.entry.auto_approve, tool)
@@ -120,9 +121,10 @@ class Gate:
             cause, lasting = "it is not pre-approved", ""
         if not approved:
             lasting = f" --auto-approve {','.join([*entry.auto_approve, tool])}{lasting}"
+        either = f"with {once}, or " if self.allow_command else ""
         return (
             f"{tool} was refused: {cause} and nobody can be asked here. "
-            f"The operator can allow it with {once}, or for good with `pepe agent add {handle}{lasting}`."
+            f"The operator can allow it {either}for good with `pepe agent add {handle}{lasting}`."
         )
 
 

@@ -61,6 +61,10 @@ class Turns:
         except Refusal:
             turn.close()
             raise
+        return self.adopt(project, turn)
+
+    def adopt(self, project: Project, turn: Coroutine[Any, Any, T]) -> "asyncio.Task[T]":
+        """For work that was claimed in the store after a `check`, and so must not be refused."""
 
         def ended(task: "asyncio.Task[T]") -> None:
             self._tasks.discard(task)

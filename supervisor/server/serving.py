@@ -10,14 +10,17 @@ from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
 import uvicorn
 
 from pepe.protocol.errors import PepeError, UsageError
+from pepe.supervisor.config.presence import SERVER
 from pepe.supervisor.server import app
 from pepe.supervisor.server.connections import Lobby
+from pepe.supervisor.server.schedules import keep_schedules
 from pepe.supervisor.server.site import Site
 from pepe.supervisor.server.threads import Threads
 from pepe.supervisor.server.upkeep import Upkeep
 from pepe.supervisor.server.websocket.frames import MESSAGE_BYTES
 from pepe.supervisor.server.websocket.transport import GuardedSocket
 from pepe.supervisor.slots.services import Services
+from pepe.workers.background import Background
 
 _BACKLOG = 4096
 _MOST_FILES = 65_536
@@ -81,11 +84,15 @@ async def serving(services: Services, sockets: Sequence[socket.socket]) -> Async
         )
     )
     keeper = Upkeep(services)
+    services.presence.announce(SERVER)
+    clockwork = Background()
+    clockwork.start(keep_schedules(site, keeper.monitoring))
     running = asyncio.create_task(server.serve(list(sockets)))
     try:
         yield site
     finally:
         site.turns.draining = True
+        await clockwork.close()
         if cut := site.turns.cancel():
             log.warning("turns were cancelled", extra={"count": cut})
         await site.turns.finished()

@@ -110,7 +110,8 @@ class Toolbox:
         arguments = self.restore(call.name, json.loads(call.arguments))
         run = tool.prepare(self.ctx, arguments)
         if refusal := await self.refusal(call.name, arguments, taint):
-            self.ctx.slots.caller.emit(ToolDenied(call.id, call.name, refusal))
+            self.ctx.slots.caller.emit(denied := ToolDenied(call.id, call.name, refusal))
+            self.ctx.relay.denied(denied)
             raise ToolError(refusal)
         if self.before_acting and (tool.plugin or call.name not in READ_ONLY):
             await self.before_acting(call.name)

@@ -219,7 +219,13 @@ async def begin(slots: Occupancy, request: TurnRequest) -> Turn:
         if name not in withheld and (only is None or name in only)
     }
     gate = Gate(
-        slots.services.file, caller.agent, request.person, caller.emit, set(request.allow), request.session.grants
+        slots.services.file,
+        caller.agent,
+        request.person,
+        caller.emit,
+        set(request.allow),
+        request.session.grants,
+        request.relay.allow_command,
     )
     path = await ModelPath.of(slots.services, caller, request.session.vault)
     if path.boundary:
@@ -233,6 +239,7 @@ async def begin(slots: Occupancy, request: TurnRequest) -> Turn:
         taint,
         request.session,
         request.relay,
+        request,
         redacted=path.hooks.redact,
         peer_usage=request.peer_usage,
     )

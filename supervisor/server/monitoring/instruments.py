@@ -63,6 +63,13 @@ class Instruments:
             "pepe_worker_restarts_total", "project plugin", "Workers started in place of one that failed."
         )
         self.worker_exits = counter("pepe_worker_exits_total", "project plugin reason", "Workers that have ended.")
+        self.schedule_runs = counter("pepe_schedule_runs_total", "project agent kind outcome", "Runs of schedules.")
+        self.schedule_delay_seconds = histogram(
+            "pepe_schedule_delay_seconds", "project", _LONG, "Time from a due time to the start of its run."
+        )
+        self.schedule_deliveries = counter(
+            "pepe_schedule_deliveries_total", "project agent provider outcome", "Deliveries of their results."
+        )
         self.requests = counter("pepe_http_requests_total", "method route status", "HTTP requests and handshakes.")
         self.request_seconds = histogram(
             "pepe_http_request_duration_seconds", "method route", _SHORT, "Time to the end of an HTTP response."

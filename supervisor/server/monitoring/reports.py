@@ -51,7 +51,7 @@ class Monitoring(Monitor):
 
     def turn_began(self, caller: Caller) -> TurnMonitor:
         if (series := self._series.get(key := (caller.agent.id, caller.source))) is None:
-            series = self._series[key] = _Series(self.instruments, self._owner(caller.agent), caller.source)
+            series = self._series[key] = _Series(self.instruments, self.owner(caller.agent), caller.source)
         return _Turn(self.instruments, series, caller)
 
     def called(self, key: TallyKey, outcome: str, ms: float | None) -> None:
@@ -65,7 +65,7 @@ class Monitoring(Monitor):
             self.instruments.slot_seconds.labels(project, target, occupant).observe(ms / 1000)
 
     def model_called(self, spender: Spender, attempt: Attempt, outcome: str, seconds: float) -> None:
-        owner, model, instruments = self._owner(spender.agent), attempt.connection.name, self.instruments
+        owner, model, instruments = self.owner(spender.agent), attempt.connection.name, self.instruments
         instruments.model_calls.labels(*owner, model, outcome).inc()
         instruments.model_seconds.labels(owner[0], model).observe(seconds)
         if used := attempt.used:
@@ -120,7 +120,7 @@ class Monitoring(Monitor):
         self._series = {key: series for key, series in self._series.items() if key[0] in self._agents}
         self._to_replace = Counter({key: n for key, n in self._to_replace.items() if key[0] in self._projects})
 
-    def _owner(self, agent: Agent) -> tuple[str, str]:
+    def owner(self, agent: Agent) -> tuple[str, str]:
         self._projects.add(agent.project.id)
         self._agents.add(agent.id)
         return agent.project.id, agent.id

@@ -1,0 +1,190 @@
+"""`pepe cron`"""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import Annotated
+
+import typer
+
+from pepe.cli import terminal
+from pepe.cli.cron_options import Deliver, Input, Name, Overlap, Schedule, Timezone, add_and_report, report
+from pepe.cli.options import Allow, AsJson, ExactModel, ForAgent, ForProject, names
+from pepe.cli.running import supervised
+from pepe.protocol.errors import PepeError, UsageError, suggest
+from pepe.supervisor.schedule import describing, firing, foresight, history, jobs, kinds
+from pepe.supervisor.slots.services import Services
+from pepe.supervisor.store.schedules import Job, Status
+
+app = typer.Typer(no_args_is_help=True, help="Run prompts, flows and graphs on a schedule.", rich_markup_mode=None)
+
+Id = Annotated[str, typer.Argument(metavar="ID", help="A schedule's id, or its name.")]
+
+
+@app.command()
+def add(
+    schedule: Schedule,
+    prompt: Annotated[str | None, typer.Option(metavar="TEXT", help="What the agent is told each time.")] = None,
+    flow: Annotated[str | None, typer.Option(metavar="NAME", help="A flow of the agent, in place of a prompt.")] = None,
+    graph: Annotated[str | None, typer.Option(metavar="NAME", help="A graph of the agent, likewise.")] = None,
+    input_: Input = None,
+    name: Name = None,
+    agent: ForAgent = None,
+    project: ForProject = None,
+    timezone: Timezone = None,
+    model: ExactModel = None,
+    allow: Allow = None,
+    deliver: Deliver = "log",
+    overlap: Overlap = False,
+    as_json: AsJson = False,
+) -> None:
+    """Add a schedule. `pepe serve` fires it."""
+
+    async def work(services: Services) -> None:
+        owner = services.file.current().agent(agent, project)
+        await add_and_report(
+            services,
+            owner,
+            kinds.chosen(services, owner, prompt, flow, graph, input_),
+            schedule,
+            name=name,
+            timezone=timezone,
+            deliver=deliver,
+            allow=allow,
+            model=model,
+            overlap=overlap,
+            as_json=as_json,
+        )
+
+    supervised(work)
+
+
+@app.command("list")
+def list_(agent: ForAgent = None, project: ForProject = None, as_json: AsJson = False) -> None:
+    """List schedules, with their next time and how they last ran."""
+
+    async def work(services: Services) -> None:
+        found = jobs.listed(services, services.file.current().scope(agent, project))
+        shown = [describing.job_json(services, job) for job in found]
+        if as_json:
+            terminal.answer_json(shown)
+        elif not found:
+            terminal.say("There are no schedules. See `pepe cron add --help`.")
+        else:
+            rows = (
+                (
+                    *(item["id"], item["name"], item["agent"] or "(removed)", item["kind"], item["schedule"]),
+                    jobs.timetable(job).shown(job.next_at or 0) if item["enabled"] else "disabled",
+                    *(item["last_status"] or "-", item["deliver"], ",".join(item["allow"]) or "-"),
+                )
+                for job, item in zip(found, shown, strict=True)
+            )
+            terminal.table(("id", "name", "agent", "kind", "schedule", "next", "last", "deliver", "allow"), rows)
+        if any(item["enabled"] for item in shown) and not foresight.is_served(services):
+            terminal.warn(foresight.NO_SERVER)
+
+    supervised(work)
+
+
+@app.command()
+def run(reference: Id, project: ForProject = None, as_json: AsJson = False) -> None:
+    """Run a schedule now, just as it runs when due: with nobody to ask."""
+
+    async def work(services: Services, job: Job) -> None:
+        row = await history.run_now(services, job)
+        failed = row.status in (Status.FAILED, Status.SKIPPED)
+        if as_json:
+            terminal.answer_json(describing.run_json(job, row))
+        elif row.report.text and not failed:
+            terminal.answer(row.report.text)
+        for remark in firing.remarks(row):
+            terminal.say(f"note: {remark}")
+        if row.delivery_error:
+            terminal.warn(f"It was not delivered. {row.delivery_error}")
+        if row.status not in (Status.OK, Status.WAITING):
+            raise PepeError(f"The run is recorded as {row.status}. {row.report.text if failed else ''}".strip())
+
+    _with_job(reference, project, work)
+
+
+@app.command()
+def enable(reference: Id, project: ForProject = None, as_json: AsJson = False) -> None:
+    """Let a schedule fire again, from now on."""
+
+    async def work(services: Services, job: Job) -> None:
+        await report(services, await jobs.enable(services, job), "Enabled", as_json)
+
+    _with_job(reference, project, work)
+
+
+@app.command()
+def disable(reference: Id, project: ForProject = None) -> None:
+    """Stop a schedule from firing. A run that is under way goes on."""
+
+    async def work(services: Services, job: Job) -> None:
+        await jobs.disable(services, job)
+        terminal.answer(f"Disabled {job.id}.")
+
+    _with_job(reference, project, work)
+
+
+@app.command("allow")
+def allow_(
+    reference: Id,
+    tools: Annotated[list[str], typer.Argument(metavar="TOOL...", show_default=False)],
+    remove: Annotated[bool, typer.Option("--remove", help="Take these approvals away.")] = False,
+    project: ForProject = None,
+    as_json: AsJson = False,
+) -> None:
+    """Approve tools for a schedule's runs, even after outside content."""
+
+    async def work(services: Services, job: Job) -> None:
+        given = names(",".join(tools))
+        for name in given if remove else ():
+            if name not in job.terms.allow:
+                raise UsageError(f"{job.id} does not allow {name!r}.{suggest(name, job.terms.allow)}")
+        job = await (jobs.disallow if remove else jobs.allow)(services, job, given)
+        await report(services, job, f"Allowed {', '.join(job.terms.allow) or 'no tool'} for", as_json)
+
+    _with_job(reference, project, work)
+
+
+@app.command("history")
+def history_(
+    reference: Id,
+    project: ForProject = None,
+    limit: Annotated[int, typer.Option(min=1, max=1_000_000, metavar="N", help="How many runs to show.")] = 20,
+    as_json: AsJson = False,
+) -> None:
+    """Show a schedule's runs and their results, newest first."""
+
+    async def work(services: Services, job: Job) -> None:
+        rows = await asyncio.to_thread(history.of, services, job, limit)
+        if as_json:
+            terminal.answer_json([describing.run_json(job, row) for row in rows])
+        elif rows:
+            terminal.answer("\n\n".join(describing.run_text(job, row) for row in rows))
+        else:
+            terminal.say(f"{job.id} has not run yet.")
+
+    _with_job(reference, project, work)
+
+
+app.command("logs", hidden=True)(history_)
+
+
+@app.command()
+def remove(reference: Id, project: ForProject = None) -> None:
+    """Remove a schedule, with its history."""
+
+    async def work(services: Services, job: Job) -> None:
+        await jobs.remove(services, job)
+        terminal.answer(f"Removed {job.id}.")
+
+    _with_job(reference, project, work)
+
+
+def _with_job(reference: str, project: str | None, work: Callable[[Services, Job], Awaitable[None]]) -> None:
+    async def found(services: Services) -> None:
+        await work(services, jobs.find(services, services.file.current().scope(None, project), reference))
+
+    supervised(found)

@@ -1,0 +1,65 @@
+"""What every kind of work is given for one run, and what it gives back."""
+
+from collections.abc import Awaitable, Callable, Collection, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from pepe.protocol.events import Emit
+from pepe.supervisor.config.view import Agent
+from pepe.supervisor.permissions.taint import Outside
+from pepe.supervisor.sessions.relay import Relay
+from pepe.supervisor.slots.services import Services
+from pepe.supervisor.store.schedules import Firing, Job, Status, Work
+
+SOURCE = "cron"
+WITHHELD = frozenset({"schedule_task", "watch"})
+"""With these a run could schedule copies of itself."""
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """`link` stores the id under which the work can be found again after a crash."""
+
+    services: Services
+    agent: Agent
+    job: Job
+    allow: Collection[str]
+    outside: Collection[Outside]
+    relay: Relay
+    emit: Emit
+    link: Callable[[str], Awaitable[None]]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """`notes` say what fell short."""
+
+    status: Status
+    text: str = ""
+    notes: Sequence[str] = ()
+    outside: Collection[Outside] = ()
+
+
+@dataclass(frozen=True)
+class Described:
+    """`tools` are those that the work may call. `digest` changes with whatever an agent can rewrite of it."""
+
+    title: str
+    tools: Sequence[str]
+    digest: str = ""
+
+
+class Kind(Protocol):
+    """All but `run` may block."""
+
+    def find(self, services: Services, agent: Agent, name: str) -> str | None:
+        """The id of the stored work so named."""
+
+    def describe(self, services: Services, agent: Agent, work: Work) -> Described:
+        """Raises UsageError if the work is gone."""
+
+    async def run(self, attempt: Attempt) -> Outcome:
+        """Raises PepeError."""
+
+    def follow(self, services: Services, row: Firing) -> Outcome | None:
+        """How a run stands that its process has left. None if it ended with that process."""

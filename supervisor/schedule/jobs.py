@@ -1,0 +1,179 @@
+"""Adding, finding and changing schedules. Commands and the chat tool share these."""
+
+import asyncio
+import os
+import time
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+from pepe.protocol.errors import PepeError, UsageError, suggest
+from pepe.protocol.text import one_line, well_formed
+from pepe.protocol.tools import is_listed
+from pepe.supervisor.config.view import Agent, Config, Scope, split_handle
+from pepe.supervisor.delivery import targets
+from pepe.supervisor.schedule.attempt import WITHHELD
+from pepe.supervisor.schedule.kinds import KINDS, PROMPT
+from pepe.supervisor.schedule.timetable import Timetable
+from pepe.supervisor.slots.services import Services
+from pepe.supervisor.store.schedules import Job, Schedules, Terms, Work
+from pepe.supervisor.tools.registry import listed_by
+
+MOST_BY_CHAT = 50
+NAME_CHARACTERS = 100
+TEXT_CHARACTERS = 100_000
+
+
+async def add(
+    services: Services,
+    agent: Agent,
+    work: Work,
+    schedule: str,
+    *,
+    name: str | None = None,
+    timezone: str | None = None,
+    deliver: str = targets.LOG,
+    allow: Sequence[str] = (),
+    model: str | None = None,
+    overlap: bool = False,
+    by_chat: bool = False,
+    outside: Collection[str] = (),
+    now: float | None = None,
+) -> Job:
+    config, now = services.file.current(), time.time() if now is None else now
+    table = Timetable.checked(schedule, (config.document.timezone or "UTC") if timezone is None else timezone, now)
+    work = replace(work, text=_within(work.text, TEXT_CHARACTERS, "A schedule's prompt or input"))
+    described = await asyncio.to_thread(KINDS[work.kind].describe, services, agent, work)
+    _check_allowed(agent, allow, described.tools)
+    terms = Terms(
+        work,
+        targets.check(config, agent.project, deliver, by_chat=by_chat),
+        None if model is None else _model(config, agent, work, model),
+        overlap,
+        list(allow),
+        described.digest,
+        sorted(outside),
+    )
+    name = _within(" ".join((name or "").split()), NAME_CHARACTERS, "A schedule's name") or described.title
+    job = Job(
+        f"cron_{os.urandom(6).hex()}",
+        agent.project.id,
+        agent.id,
+        name,
+        table.expression,
+        table.timezone,
+        by_chat,
+        now,
+        table.after(now),
+        None,
+        terms,
+    )
+    most = config.document.schedules.max_per_project
+    if not await Schedules(services.database).add(job, most, MOST_BY_CHAT):
+        limit = f"{most:,} (schedules.max_per_project)" + (f", of which {MOST_BY_CHAT} by chat" if by_chat else "")
+        raise UsageError(f"Project {agent.project.name} has all the schedules it may: {limit}. Remove one first.")
+    return job
+
+
+def timetable(job: Job) -> Timetable:
+    return Timetable(job.expression, job.timezone)
+
+
+def agent_of(config: Config, job: Job) -> Agent | None:
+    return config.agent_by_id(job.project_id, job.agent_id)
+
+
+def require_agent(config: Config, job: Job) -> Agent:
+    if agent := agent_of(config, job):
+        return agent
+    raise UsageError(f"The agent of {job.id} has been removed. Remove the schedule too: `pepe cron remove {job.id}`.")
+
+
+def listed(services: Services, scope: Scope) -> list[Job]:
+    return Schedules(services.database).jobs(scope.project and scope.project.id, scope.agent and scope.agent.id)
+
+
+def find(services: Services, scope: Scope, reference: str) -> Job:
+    """By its id, or by a name that no other in the scope has."""
+    job = Schedules(services.database).job(well_formed(reference))
+    if job and _is_in(job, scope):
+        return job
+    known = listed(services, scope)
+    named = [job for job in known if job.name.lower() == reference.lower()]
+    if len(named) == 1:
+        return named[0]
+    said = repr(one_line(reference, 80))
+    if named:
+        ids = ", ".join(job.id for job in named[:5])
+        raise UsageError(f"{len(named)} schedules are called {said}. Give an id: {ids}.")
+    near = suggest(reference, (word for job in known[:1000] for word in (job.id, job.name)))
+    raise UsageError(f"There is no schedule {said}.{near} See `pepe cron list`.")
+
+
+async def enable(services: Services, job: Job, now: float | None = None) -> Job:
+    """From now on: what came due while it was disabled is not caught up."""
+    require_agent(services.file.current(), job)
+    next_at = timetable(job).after(max(time.time() if now is None else now, job.last_due_at or 0))
+    if next_at is None:
+        raise UsageError(f"{job.id} is never due again.")
+    await (store := Schedules(services.database)).enable(job.id, next_at)
+    return await asyncio.to_thread(store.job, job.id) or job
+
+
+async def disable(services: Services, job: Job) -> None:
+    await Schedules(services.database).disable(job.id)
+
+
+async def remove(services: Services, job: Job) -> None:
+    """With its history. A run that is under way goes on, and is not delivered."""
+    await Schedules(services.database).remove(job.id)
+
+
+async def allow(services: Services, job: Job, tools: Sequence[str]) -> Job:
+    """For the work as it is now. Approvals that lapsed when it changed count again only if they are named."""
+    agent, work = require_agent(services.file.current(), job), job.terms.work
+    described = await asyncio.to_thread(KINDS[work.kind].describe, services, agent, work)
+    _check_allowed(agent, tools, described.tools)
+    kept = job.terms.allow if job.terms.approved == described.digest else ()
+    terms = replace(job.terms, allow=list(dict.fromkeys([*kept, *tools])), approved=described.digest)
+    return await _set_terms(services, job, terms)
+
+
+async def disallow(services: Services, job: Job, tools: Sequence[str]) -> Job:
+    kept = [name for name in job.terms.allow if name not in tools]
+    return await _set_terms(services, job, replace(job.terms, allow=kept))
+
+
+async def _set_terms(services: Services, job: Job, terms: Terms) -> Job:
+    if not await Schedules(services.database).set_terms(job, terms):
+        raise PepeError(f"{job.id} was changed or removed meanwhile. Try again.")
+    return replace(job, terms=terms)
+
+
+def _is_in(job: Job, scope: Scope) -> bool:
+    pairs = ((scope.project, job.project_id), (scope.agent, job.agent_id))
+    return all(owner is None or owner.id == id_ for owner, id_ in pairs)
+
+
+def _check_allowed(agent: Agent, allow: Sequence[str], used: Sequence[str]) -> None:
+    tools = [name for name in dict.fromkeys([*listed_by(agent), *used]) if name not in WITHHELD]
+    for name in allow:
+        if name in WITHHELD:
+            raise UsageError(f"No scheduled run has {name}, so it cannot be allowed.")
+        if not is_listed(name, tools):
+            near = suggest(name, tools) or f" It has: {', '.join(tools) or 'none'}."
+            raise UsageError(f"{agent.handle} has no tool {one_line(name, 80)!r} to allow.{near}")
+
+
+def _model(config: Config, agent: Agent, work: Work, model: str) -> str:
+    if work.kind != PROMPT:
+        raise UsageError(f"Only a prompt can be given a model, and this is a {work.kind}.")
+    connection = config.connection(model, agent.project)
+    # Without the project's name if it can be, since that may change.
+    bare = split_handle(connection.name)[1]
+    return bare if config.find_connection(bare, agent.project) is connection else model
+
+
+def _within(text: str, limit: int, what: str) -> str:
+    if len(text) > limit:
+        raise UsageError(f"{what} can have {limit:,} characters at most, and this has {len(text):,}.")
+    return well_formed(text)
