@@ -46,6 +46,10 @@ LINES: dict[str, Callable[[Fields], str]] = {
     "compaction": lambda event: (
         f"compacted by {event['by']}: about {event['tokens_before']} tokens to {event['tokens_after']}"
     ),
+    "judged": lambda event: (
+        f"judge: attempt {event['attempt']} of {event['max_attempts']} {'meets' if event['met'] else 'does not meet'} "
+        f"the goal. {one_line(event['feedback'], 1000)}"
+    ).rstrip(),
     "file": lambda event: f"file: {one_line(event['path'], 4096)} {one_line(event['caption'], 1000)}".rstrip(),
     "notice": lambda event: f"note: {event['text']}",
 }

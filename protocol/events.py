@@ -168,11 +168,23 @@ class Triage(Event):
 
 @dataclass(frozen=True)
 class Hop(Event):
-    """A message went to another agent, whose turn is the run `run_id`."""
+    """A message went to another agent, or a task to a worker, whose turn is the run `run_id`."""
 
     type = "hop"
     to: str
     run_id: str
+
+
+@dataclass(frozen=True)
+class Judged(Event):
+    """The verdict on an attempt at a goal, whose `status` is now `active`, `complete` or `blocked`."""
+
+    type = "judged"
+    attempt: int
+    max_attempts: int
+    met: bool
+    feedback: str
+    status: str
 
 
 @dataclass(frozen=True)
@@ -226,7 +238,7 @@ class Notice(Event):
 
 @dataclass(frozen=True)
 class Done(Event):
-    """Ends a turn that has an answer. `stop` is `answered`, `max_iterations` or `repeating`."""
+    """Ends a turn that has an answer. `stop` is `answered`, `max_iterations`, `repeating` or `goal_blocked`."""
 
     type = "done"
     content: str

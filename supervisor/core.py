@@ -9,6 +9,7 @@ from pepe.supervisor.backup import lock
 from pepe.supervisor.config.file import ConfigFile
 from pepe.supervisor.config.presence import Presence
 from pepe.supervisor.config.secrets import Secrets
+from pepe.supervisor.goals.pursuit import pursue
 from pepe.supervisor.management.tools import MANAGEMENT_TOOLS
 from pepe.supervisor.models.client import Models
 from pepe.supervisor.plugins.calls import Plugins
@@ -73,5 +74,6 @@ async def supervisor(file: ConfigFile, *, attended: bool = True) -> AsyncIterato
             BUILTIN_TOOLS,
             database,
             presence,
+            pursue,
         )
         yield services

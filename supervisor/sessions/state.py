@@ -2,12 +2,13 @@
 
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from pepe.protocol.errors import UsageError
 from pepe.supervisor.config.view import Agent
 from pepe.supervisor.privacy.vault import Vault
+from pepe.supervisor.sessions.goal import Goal
 
 _STORED = ("began_at", "triaged", "model", "chosen_model", "ended", "fixed_tokens", "reversible")
 
@@ -31,6 +32,7 @@ class SessionState:
     ended: bool = False
     fixed_tokens: int = 0
     reversible: bool = True
+    goal: Goal | None = None
 
     def bind(self, agent: Agent) -> None:
         """A session is its first agent's for good, so that no grant or redacted value passes to another."""
@@ -41,14 +43,17 @@ class SessionState:
     @property
     def version(self) -> tuple[object, ...]:
         """Changes whenever `to_json` would, at a cost that does not grow with the vault."""
-        return *(getattr(self, name) for name in _STORED), len(self.vault.values), len(self.vault.reserved)
+        return *(getattr(self, name) for name in _STORED), self.goal, len(self.vault.values), len(self.vault.reserved)
 
     def to_json(self) -> dict[str, Any]:
         """Without the grants, which end with the process."""
-        return {**{name: getattr(self, name) for name in _STORED}, "vault": self.vault.to_json()}
+        goal = {"goal": asdict(self.goal)} if self.goal else {}
+        return {**{name: getattr(self, name) for name in _STORED}, "vault": self.vault.to_json(), **goal}
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any] | None) -> "SessionState":
         if not stored:
             return cls()
-        return cls(**{name: stored[name] for name in _STORED if name in stored}, vault=Vault.from_json(stored["vault"]))
+        plain = {name: stored[name] for name in _STORED if name in stored}
+        goal = Goal.from_json(stored["goal"]) if "goal" in stored else None
+        return cls(**plain, vault=Vault.from_json(stored["vault"]), goal=goal)

@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from pepe.protocol.events import Emit, ignore
 from pepe.protocol.signature import Signature
@@ -19,6 +19,9 @@ from pepe.supervisor.sessions.state import SessionState
 from pepe.supervisor.slots import sandbox
 from pepe.supervisor.slots.occupancy import Occupancy
 from pepe.supervisor.tools.file_diffs import Change
+
+if TYPE_CHECKING:
+    from pepe.supervisor.turn.request import TurnRequest
 
 RESULT_CHARACTERS = 30_000
 
@@ -47,6 +50,7 @@ class ToolContext:
     taint: Taint
     session: SessionState
     relay: Relay
+    request: "TurnRequest"
     result_limit: int = RESULT_CHARACTERS
     agreed: Caution | None = None
     redacted: bool = False

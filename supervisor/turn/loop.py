@@ -22,9 +22,10 @@ _WARNING = "You have made these calls before, with the same results. Change your
 _LAST_WORD = "You are repeating yourself, so your tools are withdrawn. Tell the user what you found and what is left."
 
 
-async def run_loop(turn: Turn, transcript: list[Message]) -> tuple[str, Stop]:
-    """`transcript` only grows. What is sent is a copy of it, which compaction shortens."""
-    context, repeats = list(transcript), Repeats()
+async def run_loop(turn: Turn, transcript: list[Message], context: list[Message]) -> tuple[str, Stop]:
+    """`transcript` only grows. What is sent is `context`, a copy of it that compaction shortens."""
+    repeats = Repeats()
+    context[:] = [message for message in context if not message.get(PASSING)]  # those of an earlier attempt
     lessons = learning.Learning() if learning.is_on(turn.slots.caller.agent, turn.toolbox.tools) else None
 
     def add(message: Message, *, keep: bool = True) -> None:

@@ -29,6 +29,7 @@ class Stop(StrEnum):
     ANSWERED = "answered"
     MAX_ITERATIONS = "max_iterations"
     REPEATING = "repeating"
+    GOAL_BLOCKED = "goal_blocked"
 
 
 @dataclass(frozen=True)

@@ -2,25 +2,23 @@
 
 import asyncio
 import dataclasses
-import time
 from collections.abc import Awaitable, Callable
 
 from pepe.protocol.errors import PepeError, UsageError
 from pepe.protocol.events import Done, Emit, Error, ignore
 from pepe.protocol.messages import Message, text_of
-from pepe.protocol.slots import BUILTIN, HARNESS, MODEL_SELECT
+from pepe.protocol.slots import MODEL_SELECT
 from pepe.protocol.text import well_formed
 from pepe.protocol.tools import is_listed
 from pepe.supervisor.config.view import Agent, Config
 from pepe.supervisor.slots import memory
 from pepe.supervisor.slots.exchanges import prompt_length
-from pepe.supervisor.slots.occupancy import elapsed_ms
 from pepe.supervisor.slots.services import Services
 from pepe.supervisor.tools.registry import listed_by
+from pepe.supervisor.turn.attempts import Attempts
 from pepe.supervisor.turn.foreign import heard
-from pepe.supervisor.turn.loop import run_loop
 from pepe.supervisor.turn.prompt import system_prompt
-from pepe.supervisor.turn.request import EmptyPrompt, Stop, TurnRequest, TurnResult, TurnTimeout
+from pepe.supervisor.turn.request import EmptyPrompt, Stop, TurnRequest, TurnResult
 from pepe.supervisor.turn.state import Turn, begin, caller_for, occupancy
 from pepe.supervisor.turn.trace import Recorder
 from pepe.supervisor.turn.triage import triage
@@ -117,6 +115,8 @@ async def _admit(turn: Turn) -> None:
         turn.path.check(
             chain or [caller.config.connection(name, caller.agent.project) for name in caller.info["models"]]
         )
+    if (goal := turn.request.session.goal) and goal.judge:
+        turn.path.check([caller.config.connection(goal.judge, caller.agent.project)])
     await turn.slots.services.accounts.admit(
         caller.config, caller.agent, from_customer=turn.request.from_customer, run_id=caller.run_id
     )
@@ -138,20 +138,8 @@ async def _run(turn: Turn) -> Outcome:
     if not request.again:
         messages.append(await turn.hear(request.said))
         await triage(turn, text_of(messages[-1]))
-    choice, began = slots.choice(HARNESS), time.perf_counter()
-    if choice.plugin and not request.builtin_loop:
-        from pepe.supervisor.turn.harness import run_harness
-
-        if request.before_acting:
-            await request.before_acting(f"harness {choice.plugin}")
-        content, messages = await run_harness(turn, choice.plugin, messages, choice.timeout_ms.value)
-        request.keeper.settle(messages[prompt_length(messages) :], choice.plugin)
-        return content, Stop.ANSWERED, messages
-    try:
-        async with asyncio.timeout(choice.timeout_ms.value / 1000):
-            content, stop = await run_loop(turn, messages)
-    except TimeoutError:
-        remedy = "`pepe slot timeout harness 2h` raises it"
-        raise TurnTimeout(f"The turn was stopped at its limit of {choice.timeout_ms.value} ms; {remedy}.") from None
-    slots.services.plugins.health.answered((BUILTIN, HARNESS.name, slots.caller.agent.project.id), elapsed_ms(began))
-    return content, stop, messages
+    attempts = Attempts(turn, messages)
+    content, stop = await attempts.make()
+    if request.session.goal and request.session.goal.active:
+        content, stop = await slots.services.pursue(attempts, content, stop)
+    return content, stop, attempts.messages

@@ -23,6 +23,7 @@ class Purpose(StrEnum):
     TURN = "turn"
     TRIAGE = "triage"
     SUMMARY = "summary"
+    JUDGE = "judge"
     PLUGIN = "plugin"
     TEST = "test"
 

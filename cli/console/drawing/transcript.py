@@ -18,7 +18,7 @@ from pepe.supervisor.sessions.tree import Shown
 _NARROWEST = 20
 _THINKING = "Thinking"
 _WARNINGS = ("fallback", "plugin_failed", "failover", "retry", "compaction")
-_NOTES = ("file", "notice")
+_NOTES = ("file", "judged", "notice")
 
 
 class Transcript:
