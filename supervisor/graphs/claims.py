@@ -4,13 +4,14 @@ import asyncio
 import os
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
 from pepe.sandbox.tasks import to_the_end
 from pepe.supervisor.graphs.records import Delivery, Status, Wait
 from pepe.supervisor.slots.services import Services
+from pepe.supervisor.store.database import StoreError
 from pepe.supervisor.store.graph_runs import GraphRuns, RunRow, StepRow
 
 LOOK_SECONDS = 0.2
@@ -50,9 +51,11 @@ class Claim:
     async def until_lost(self) -> None:
         while True:
             await asyncio.sleep(LOOK_SECONDS)
-            row = await asyncio.to_thread(self.store.get, self.row.id)
-            if row is None or row.claim != self.token:
-                return
+            taken = self.row.claim == self.token
+            with suppress(StoreError):  # the next write meets it too
+                row = await asyncio.to_thread(self.store.get, self.row.id)
+                if taken and (row is None or row.claim != self.token):
+                    return
 
 
 @contextmanager

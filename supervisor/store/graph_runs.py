@@ -94,10 +94,10 @@ class GraphRuns:
         sql = f"{_SELECT} WHERE {where} ORDER BY started_at DESC LIMIT ?"
         return [RunRow(*row) for row in self._database.read(sql, *given.values(), limit)]
 
-    def owned(self) -> list[tuple[str, str, str | None]]:
-        """The id, owner and claim of each run with work to do, oldest first. The others are not even read."""
-        rows = self._database.read("SELECT started_at, id, owner, claim FROM graph_runs WHERE owner IS NOT NULL")
-        return [row[1:] for row in sorted(rows)]
+    def owned(self) -> list[tuple[str, str, str, str | None]]:
+        """The id, project, owner and claim of each run with work to do, oldest first. The others are not even read."""
+        sql = "SELECT started_at, id, project_id, owner, claim FROM graph_runs WHERE owner IS NOT NULL"
+        return [row[1:] for row in sorted(self._database.read(sql))]
 
     def frozen(self, run_id: str) -> tuple[str, str]:
         """The definition, and the values that the run began with."""

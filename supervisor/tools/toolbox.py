@@ -40,6 +40,8 @@ class Toolbox:
     restore: Callable[[str, dict[str, Any]], dict[str, Any]]
     stored: Callable[[], Awaitable[None]]
     before_acting: Callable[[str], Awaitable[None]] | None = None
+    whole: int | None = None
+    """For results that no model reads: they are neither clipped nor wrapped, and a tool may give this much."""
 
     @property
     def specs(self) -> list[ToolSpec]:
@@ -69,7 +71,8 @@ class Toolbox:
         for position, call in enumerate(calls):
             began, if_cancelled = time.perf_counter(), _NOT_RUN
             emit(ToolCall(call.id, call.name, call.arguments))
-            self.ctx.result_limit = max(min(room // (len(calls) - position), RESULT_CHARACTERS), _SHORTEST_LIMIT)
+            share = max(min(room // (len(calls) - position), RESULT_CHARACTERS), _SHORTEST_LIMIT)
+            self.ctx.result_limit = self.whole or share
             try:
                 await self.stored()
                 await self.ctx.slots.services.traces.stored(self.ctx.slots.caller.run_id)
@@ -126,10 +129,10 @@ class Toolbox:
 
     async def _present(self, output: Output) -> str:
         text, where = await self.rewrite(well_formed(output.text)), ""
-        if len(text) > self.ctx.result_limit:
+        if len(text) > self.ctx.result_limit and not self.whole:
             workspace, mask = self.ctx.slots.place.workspace, self.ctx.slots.services.secrets.mask
             text, where = await asyncio.to_thread(spill, workspace, text, self.ctx.result_limit, mask)
         if output.outside:
             self.taint.add(output.outside)
-            text = untrusted(output.outside.source, text)
+            text = text if self.whole else untrusted(output.outside.source, text)
         return ("Error: " if output.error else "") + (f"{text}\n{where}" if where else text)
