@@ -24,9 +24,7 @@ Deliver = Annotated[
     str, typer.Option("--deliver", metavar="TARGET", help="Where results go: log, or such as telegram:123456789.")
 ]
 Overlap = Annotated[bool, typer.Option("--overlap", help="Start a run even while an earlier one goes on.")]
-Input = Annotated[
-    str | None, typer.Option("--input", metavar="TEXT", help="The graph's {{input}}. Empty if not given.")
-]
+Input = Annotated[str | None, typer.Option("--input", metavar="TEXT", help="A graph's {{input}}, else empty.")]
 
 
 async def add_and_report(
@@ -43,7 +41,7 @@ async def add_and_report(
     overlap: bool = False,
     as_json: bool = False,
 ) -> None:
-    """`work` is such as `Work("flow", id=flow.id)` or `Work("graph", input, graph.id)`. The rest are options as given."""
+    """`work` is such as `Work("flow", id=flow.id)` or `Work("graph", input, graph.id)`."""
     from pepe.supervisor.schedule import jobs
 
     job = await jobs.add(

@@ -1,6 +1,6 @@
 """What every kind of work is given for one run, and what it gives back."""
 
-from collections.abc import Awaitable, Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -10,10 +10,15 @@ from pepe.supervisor.permissions.taint import Outside
 from pepe.supervisor.sessions.relay import Relay
 from pepe.supervisor.slots.services import Services
 from pepe.supervisor.store.schedules import Firing, Job, Status, Work
+from pepe.supervisor.turn.request import Stop
 
 SOURCE = "cron"
 WITHHELD = frozenset({"schedule_task", "watch"})
 """With these a run could schedule copies of itself."""
+CUT_SHORT = {
+    Stop.MAX_ITERATIONS: "It ended at the agent's limit of steps, max_iterations.",
+    Stop.REPEATING: "It was stopped for repeating the same tool call.",
+}
 
 
 @dataclass(frozen=True)
@@ -27,17 +32,19 @@ class Attempt:
     outside: Collection[Outside]
     relay: Relay
     emit: Emit
-    link: Callable[[str], Awaitable[None]]
+    link: Callable[[str], None]
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """`notes` say what fell short."""
+    """`notes` say what fell short. `denied` and `at`, when it stopped, are for work that keeps its own records."""
 
     status: Status
     text: str = ""
     notes: Sequence[str] = ()
     outside: Collection[Outside] = ()
+    denied: int = 0
+    at: float | None = None
 
 
 @dataclass(frozen=True)
@@ -47,6 +54,8 @@ class Described:
     title: str
     tools: Sequence[str]
     digest: str = ""
+    reads_outside: bool = False
+    """It takes in outside content by other means than its tools."""
 
 
 class Kind(Protocol):

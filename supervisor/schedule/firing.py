@@ -3,13 +3,13 @@
 import asyncio
 import time
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from pepe.protocol.errors import PepeError
 from pepe.protocol.events import Emit, Event, RunStarted, Tainted, ToolDenied, ignore
 from pepe.protocol.text import clip, one_line, well_formed
 from pepe.protocol.tools import is_listed
-from pepe.supervisor.config.view import Agent
 from pepe.supervisor.delivery import targets
 from pepe.supervisor.permissions.taint import Outside
 from pepe.supervisor.schedule import foresight, jobs
@@ -17,6 +17,7 @@ from pepe.supervisor.schedule.attempt import WITHHELD, Attempt, Outcome
 from pepe.supervisor.schedule.kinds import GRAPH, KINDS
 from pepe.supervisor.sessions.relay import Relay
 from pepe.supervisor.slots.services import Services
+from pepe.supervisor.store.database import StoreError
 from pepe.supervisor.store.schedules import Delivery, Firing, Job, Report, Schedules, Status
 from pepe.supervisor.tools.registry import listed_by
 
@@ -61,8 +62,9 @@ class Run:
                 await self._work(emit, relay or Relay(), outside)
             if self.row.delivery is Delivery.PENDING:
                 await self._deliver()
-        except asyncio.CancelledError:
-            await Schedules(self.services.database).release(self.row, self.services.presence.id)
+        except (asyncio.CancelledError, StoreError):
+            with suppress(StoreError):
+                await Schedules(self.services.database).release(self.row, self.services.presence.id)
             raise
 
     async def end(self, outcome: Outcome) -> bool:
@@ -84,9 +86,8 @@ class Run:
         def follow(event: Event) -> None:
             if isinstance(event, Tainted):
                 read.add(Outside(event.source))
-            elif isinstance(event, RunStarted) and self.job.terms.work.kind != GRAPH and not self.row.run_id:
-                self.row = replace(self.row, run_id=event.run_id)
-                Schedules(self.services.database).link(self.row)
+            elif isinstance(event, RunStarted) and self.job.terms.work.kind != GRAPH:
+                self._link(event.run_id)
             emit(event)
 
         relay = replace(relay, withheld=relay.withheld | WITHHELD, schedule=self.job.id, denied=self._denied)
@@ -110,9 +111,11 @@ class Run:
         allow = [name for name in allow if is_listed(name, [*listed_by(agent), *described.tools])]
         return await kind.run(Attempt(services, agent, job, allow, outside, relay, emit, self._link))
 
-    async def _link(self, run_id: str) -> None:
-        self.row = replace(self.row, run_id=run_id)
-        await asyncio.wrap_future(Schedules(self.services.database).link(self.row))
+    def _link(self, run_id: str) -> None:
+        """Not awaited: writes go in order, so it is stored before anything that the work stores next."""
+        if self.row.run_id is None:
+            self.row = replace(self.row, run_id=run_id)
+            Schedules(self.services.database).link(self.row)
 
     def _denied(self, event: Event) -> None:
         if isinstance(event, ToolDenied):
@@ -128,7 +131,7 @@ class Run:
     async def _deliver(self) -> None:
         services, job, cause = self.services, self.job, None
         try:
-            agent: Agent = jobs.require_agent(services.file.current(), job)
+            agent = jobs.require_agent(services.file.current(), job)
             await targets.deliver(services, agent, job.terms.deliver, message(job, self.row))
         except PepeError as error:
             cause = one_line(services.secrets.mask(str(error)), _NOTE_CHARACTERS)
@@ -148,10 +151,11 @@ class Run:
 def concluded(services: Services, row: Firing, outcome: Outcome) -> Firing:
     mask, before = services.secrets.mask, row.report
     notes = _capped(mask, [*outcome.notes, *before.notes])
+    denied = max(before.denied, outcome.denied)
     outside = sorted({*before.outside, *(item.source for item in outcome.outside)})
-    report = Report(clip(well_formed(mask(outcome.text)), RESULT_CHARACTERS), notes, before.denied, outside)
+    report = Report(clip(well_formed(mask(outcome.text)), RESULT_CHARACTERS), notes, denied, outside)
     status = Status.INCOMPLETE if outcome.status is Status.OK and notes else outcome.status
-    ended_at = None if status in (Status.RUNNING, Status.WAITING) else time.time()
+    ended_at = None if status is Status.RUNNING else outcome.at or time.time()
     return replace(row, status=status, ended_at=ended_at, report=report)
 
 
@@ -166,8 +170,6 @@ def remarks(row: Firing) -> list[str]:
     said = list(row.report.notes)
     if row.report.denied > 1:
         said.append(f"{row.report.denied:,} tool calls were refused in all.")
-    if row.status is Status.WAITING:
-        said.append(f'To answer: pepe graph resume {row.run_id} "ANSWER"')
     return said
 
 

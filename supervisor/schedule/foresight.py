@@ -74,7 +74,7 @@ def _refusals(agent: Agent, job: Job, described: Described) -> Iterator[str]:
     if suspended and job.terms.work.kind != FLOW:
         if job.terms.outside:
             yield f"It was made after reading outside content, so these will be refused: {_with_remedy(job, suspended)}"
-        elif _BRING_OUTSIDE.intersection(described.tools):
+        elif described.reads_outside or _BRING_OUTSIDE.intersection(described.tools):
             yield f"Once a run has read outside content, these will be refused: {_with_remedy(job, suspended)}"
 
 

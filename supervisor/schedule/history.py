@@ -74,5 +74,4 @@ def _is_left(services: Services, row: Firing) -> bool:
 
 def _news(services: Services, job: Job, row: Firing) -> Outcome | None:
     outcome = KINDS[job.terms.work.kind].follow(services, row) or _INTERRUPTED
-    now = concluded(services, row, outcome)
-    return None if (now.status, now.report.text) == (row.status, row.report.text) else outcome
+    return None if (outcome.status, outcome.at) == (row.status, row.ended_at) else outcome

@@ -89,7 +89,8 @@ def require_agent(config: Config, job: Job) -> Agent:
 
 
 def listed(services: Services, scope: Scope) -> list[Job]:
-    return Schedules(services.database).jobs(scope.project and scope.project.id, scope.agent and scope.agent.id)
+    ids = (owner.id if owner else None for owner in (scope.project, scope.agent))
+    return Schedules(services.database).jobs(*ids)
 
 
 def find(services: Services, scope: Scope, reference: str) -> Job:

@@ -4,12 +4,13 @@ from pepe.protocol.errors import UsageError
 from pepe.protocol.text import one_line
 from pepe.supervisor.config.view import Agent
 from pepe.supervisor.flows import library, replay
-from pepe.supervisor.schedule.attempt import SOURCE, Attempt, Described, Kind, Outcome
+from pepe.supervisor.schedule.attempt import CUT_SHORT, SOURCE, Attempt, Described, Kind, Outcome
+from pepe.supervisor.schedule.graph_work import GraphWork
 from pepe.supervisor.slots.services import Services
 from pepe.supervisor.store.flows import Flow
 from pepe.supervisor.store.schedules import Firing, Status, Work
 from pepe.supervisor.tools.registry import listed_by
-from pepe.supervisor.turn.request import Stop, TurnRequest
+from pepe.supervisor.turn.request import TurnRequest
 from pepe.supervisor.turn.run import run_turn
 
 PROMPT, FLOW, GRAPH = "prompt", "flow", "graph"
@@ -17,10 +18,6 @@ _UNATTENDED = (
     "This is a scheduled run. Nobody can answer a question, and your final reply is what gets delivered. "
     "Do the task now; do not try to schedule it."
 )
-_CUT_SHORT = {
-    Stop.MAX_ITERATIONS: "It ended at the agent's limit of steps, max_iterations.",
-    Stop.REPEATING: "It was stopped for repeating the same tool call.",
-}
 
 
 class _Prompt:
@@ -46,7 +43,7 @@ class _Prompt:
             relay=attempt.relay,
         )
         result = await run_turn(attempt.services, request, attempt.emit)
-        notes = [_CUT_SHORT[result.stop]] if result.stop in _CUT_SHORT else []
+        notes = [CUT_SHORT[result.stop]] if result.stop in CUT_SHORT else []
         if result.truncated:
             notes.append("The reply was cut off at the model's limit of tokens.")
         return Outcome(Status.OK, result.content, notes, result.outside)
@@ -79,7 +76,7 @@ class _Flow:
         raise UsageError("Its flow has been removed.")
 
 
-KINDS: dict[str, Kind] = {PROMPT: _Prompt(), FLOW: _Flow()}
+KINDS: dict[str, Kind] = {PROMPT: _Prompt(), FLOW: _Flow(), GRAPH: GraphWork()}
 
 
 def chosen(

@@ -37,11 +37,14 @@ class Scheduler:
         self._running: Counter[str] = Counter()
         self._dropped: list[Firing] = []
         self._room_made = asyncio.Event()
+        self._settled_at = 0.0
 
     async def look(self) -> None:
         """Start what is due, as far as there is room. The rest stays due."""
         self._room_made.clear()
-        await self.settle()
+        if abs(self._clock() - self._settled_at) >= LOOK_SECONDS / 2:
+            await self._settle()
+            self._settled_at = self._clock()
         now = self._clock()
         for project_id in await asyncio.to_thread(self._store.projects_due, now):
             await self._fire(project_id, now)
@@ -56,7 +59,7 @@ class Scheduler:
         except TimeoutError:
             return
 
-    async def settle(self) -> None:
+    async def _settle(self) -> None:
         """Take over what a process that died, or a write that failed, has left."""
         while self._dropped:
             await self._store.release(self._dropped[-1], self._services.presence.id)

@@ -143,7 +143,11 @@ class Schedules:
 
     def moved_on(self) -> list[Firing]:
         """Those whose graph no longer waits at the question that they show."""
-        return self._firings("WHERE status = 'waiting_human'")
+        return self._firings(
+            """WHERE status = 'waiting_human' AND NOT EXISTS (
+                SELECT 1 FROM graph_runs WHERE id = schedule_runs.run_id AND updated_at = schedule_runs.ended_at
+            )"""
+        )
 
     async def add(self, job: Job, most: int, most_by_chat: int) -> bool:
         """False if its project has no room."""

@@ -1,0 +1,91 @@
+"""A graph as scheduled work. Its run outlives a process, so how it stands is read from the graph's records."""
+
+import asyncio
+import hashlib
+import json
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from pepe.protocol.errors import UsageError
+from pepe.supervisor.config.view import Agent
+from pepe.supervisor.graphs import library, runs
+from pepe.supervisor.graphs.definition import AgentNode, Graph, ParallelNode, ToolNode, VerifierNode, to_json
+from pepe.supervisor.schedule.attempt import CUT_SHORT, SOURCE, Attempt, Described, Outcome
+from pepe.supervisor.slots.services import Services
+from pepe.supervisor.store.schedules import Firing, Status, Work
+from pepe.supervisor.tools.registry import listed_by
+
+
+class GraphWork:
+    def find(self, services: Services, agent: Agent, name: str) -> str:
+        return library.find(services, agent, name).id
+
+    def describe(self, services: Services, agent: Agent, work: Work) -> Described:
+        graph, config, tools = _stored(services, work).graph, services.file.current(), []
+        for node in graph.nodes:
+            if isinstance(node, ToolNode):
+                tools.append(node.tool)
+            elif isinstance(node, AgentNode | VerifierNode) and (actor := graph.agent(config, node)):
+                tools += listed_by(actor)
+        reads = any(isinstance(node, ParallelNode) for node in graph.nodes) or bool(graph.outside)
+        return Described(graph.name, tools, _digest(graph), reads_outside=reads)
+
+    async def run(self, attempt: Attempt) -> Outcome:
+        services, given = attempt.services, attempt.job.terms
+        stored = await asyncio.to_thread(_stored, services, given.work)
+        # It may have been replaced since it was described.
+        allow = attempt.allow if _digest(stored.graph) == given.approved else ()
+        terms = runs.Terms(allow=allow, outside=attempt.outside, relay=attempt.relay, source=SOURCE)
+        run = await runs.start(
+            services, stored, given.work.text, terms, lambda step: attempt.link(step.run_id), attempt.emit
+        )
+        attempt.link(run.id)
+        return await asyncio.to_thread(_outcome, services, run)
+
+    def follow(self, services: Services, row: Firing) -> Outcome | None:
+        if row.run_id is None:
+            return None
+        try:
+            return _outcome(services, runs.find(services, row.run_id))
+        except UsageError:
+            return Outcome(Status.INTERRUPTED, f"Its run {row.run_id} has been pruned, so how it ended is unknown.")
+
+
+def _stored(services: Services, work: Work) -> library.StoredGraph:
+    if stored := library.by_id(services, work.id or ""):
+        return stored
+    raise UsageError("Its graph has been removed.")
+
+
+def _digest(graph: Graph) -> str:
+    return hashlib.sha256(json.dumps(to_json(graph), sort_keys=True).encode()).hexdigest()
+
+
+def _outcome(services: Services, run: runs.Run) -> Outcome:
+    if run.status is runs.Status.RUNNING:
+        return Outcome(Status.RUNNING)
+    denials, notes = [], []
+    for step in runs.history(services, run.id):
+        for event in _events(services, step.traces):
+            if event["type"] == "tool_denied":
+                denials.append(event["reason"])
+            elif event["type"] == "done" and event["stop"] in CUT_SHORT:
+                notes.append(f"Node {step.node}: {CUT_SHORT[event['stop']]}")
+        if step.skipped:
+            notes.append(f"Node {step.node} was cut off, and skipped.")
+    status, text = (Status.OK if run.status is runs.Status.DONE else Status(run.status)), run.output or run.error or ""
+    if run.question is not None:
+        answer = "" if run.waits_for is runs.Wait.RESUME else ' "ANSWER"'
+        text = f"{run.question}\n\nTo go on: pepe graph resume {run.id}{answer}"
+    return Outcome(status, text, [*notes, *denials], run.outside, len(denials), run.updated_at)
+
+
+def _events(services: Services, traces: Iterable[str]) -> Iterator[dict[str, Any]]:
+    """With those of the agents that were messaged."""
+    waiting, seen = list(traces), set()
+    while waiting:
+        if (trace := waiting.pop(0)) not in seen:
+            seen.add(trace)
+            events = services.traces.events(trace)
+            waiting += [event["run_id"] for event in events if event["type"] == "hop"]
+            yield from events
