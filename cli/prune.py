@@ -26,7 +26,7 @@ def command(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Say what would go, and delete nothing.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Delete the traces, logs and sessions that are past the retention settings."""
+    """Delete the traces, logs, sessions and graph runs that are past the retention settings."""
     from pepe.supervisor.retention.health import in_mib
     from pepe.supervisor.retention.pruning import Pruned, prune
 
@@ -43,6 +43,5 @@ def command(
         return
     sized = {"traces": pruned.traces, "logs": pruned.logs, "results": pruned.results}
     rows = [(kind, str(taken.count), in_mib(taken.bytes)) for kind, taken in sized.items()]
-    terminal.table(
-        ("kind", "would go" if dry_run else "deleted", "size"), [*rows, ("sessions", str(pruned.sessions), "-")]
-    )
+    rows += [("sessions", str(pruned.sessions), "-"), ("graph runs", str(pruned.graph_runs), "-")]
+    terminal.table(("kind", "would go" if dry_run else "deleted", "size"), rows)

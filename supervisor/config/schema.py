@@ -195,6 +195,7 @@ class RetentionEntry(Entry):
     logs_mb: Count = 256
     results_days: Count | None = None
     sessions_days: Count | None = None
+    graph_runs_days: Count = 90
 
 
 class SchedulesEntry(Entry):

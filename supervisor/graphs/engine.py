@@ -51,9 +51,10 @@ class Engine:
         with that step, so an answer is never taken without being stored.
         """
         work, watch = asyncio.create_task(self._steps(taking or {}, first)), asyncio.create_task(self._watch())
+        endings: list[asyncio.Future[Any]] = [work, self._fault]
         try:
             try:
-                await asyncio.wait([work, self._fault], return_when=asyncio.FIRST_COMPLETED)
+                await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
             finally:
                 work.cancel()
                 watch.cancel()

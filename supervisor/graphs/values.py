@@ -39,7 +39,8 @@ class Values:
         self.by_key = {key: Value(text) for key, text in graph.state.items()}
         for key, (text, outside) in json.loads(given).items():
             self.by_key[key] = Value(text, outside_of(outside), bool(outside))
-        values, reserved = {}, []
+        values: dict[str, dict[str, str]] = {}
+        reserved: list[str] = []
         for step in steps:
             record, learned = json.loads(step.record), json.loads(step.vault or "[{}, []]")
             self.put(Value(step.value, outside_of(record["step"]["outside"]), record["quoted"], graph.node(step.node)))

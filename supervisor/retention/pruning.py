@@ -14,6 +14,7 @@ from pepe.supervisor.retention import files
 from pepe.supervisor.sessions import lock
 from pepe.supervisor.slots.services import Services
 from pepe.supervisor.store.database import StoreError, Written
+from pepe.supervisor.store.graph_runs import GraphRuns
 from pepe.supervisor.store.space import Idle, Stored
 
 DAY = 86_400
@@ -21,6 +22,7 @@ BATCH_BYTES = MIB
 # No turn lasts longer than a day, though its machine may have slept.
 _ABANDONED_AFTER = 7 * DAY
 _LOCKS_KEPT = 3600
+_RUNS_A_BATCH = 10
 
 
 class Postponed(StoreError):
@@ -45,6 +47,7 @@ class Pruned:
     logs: Taken = field(default_factory=Taken)
     results: Taken = field(default_factory=Taken)
     sessions: int = 0
+    graph_runs: int = 0
 
 
 async def prune(services: Services, settings: RetentionEntry, *, dry_run: bool = False) -> Pruned:
@@ -70,6 +73,7 @@ class _Pass:
             results = files.prune_results(self._home, config, self._before(settings.results_days), self._dry_run)
             await in_thread(lambda: pruned.results.add(results))
         await self._traces()
+        await self._graph_runs(self._before(settings.graph_runs_days))
         await self._shrink()
         if settings.sessions_days:
             await self._sessions(self._before(settings.sessions_days))
@@ -131,6 +135,16 @@ class _Pass:
                 pass
             await self._written(self._space.remove_traces([trace.id for trace in batch]))
         self._pruned.traces.add(trace.size for trace in batch)
+
+    async def _graph_runs(self, before: float) -> None:
+        runs = GraphRuns(self._services.database)
+        due = await in_thread(lambda: runs.count_over(before))
+        if self._dry_run:
+            self._pruned.graph_runs = due
+        elif due:
+            await in_thread(self._space.make_room)
+            while removed := await self._written(runs.remove_over(before, _RUNS_A_BATCH)):
+                self._pruned.graph_runs += removed
 
     async def _sessions(self, before: float) -> None:
         last: Idle | None = None

@@ -13,6 +13,7 @@ from pepe.protocol.errors import PepeError, UsageError
 from pepe.supervisor.config.presence import SERVER
 from pepe.supervisor.server import app
 from pepe.supervisor.server.connections import Lobby
+from pepe.supervisor.server.graph_runs import keep_graph_runs
 from pepe.supervisor.server.schedules import keep_schedules
 from pepe.supervisor.server.site import Site
 from pepe.supervisor.server.threads import Threads
@@ -87,6 +88,7 @@ async def serving(services: Services, sockets: Sequence[socket.socket]) -> Async
     services.presence.announce(SERVER)
     clockwork = Background()
     clockwork.start(keep_schedules(site, keeper.monitoring))
+    clockwork.start(keep_graph_runs(site))
     running = asyncio.create_task(server.serve(list(sockets)))
     try:
         yield site
