@@ -21,6 +21,8 @@ NOUNS = (
     "token",
     "session",
     "cron",
+    "flow",
+    "watch",
     "demo",
     "agent",
     "project",

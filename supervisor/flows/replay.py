@@ -12,6 +12,7 @@ from pepe.supervisor.flows.fitness import why_unfit
 from pepe.supervisor.flows.library import owner
 from pepe.supervisor.models.reply import Call
 from pepe.supervisor.permissions.person import Person
+from pepe.supervisor.permissions.taint import Outside
 from pepe.supervisor.sessions.relay import Relay
 from pepe.supervisor.slots.services import Services
 from pepe.supervisor.store.flows import Flow
@@ -32,13 +33,17 @@ async def run(
     *,
     person: Person | None = None,
     allow: Collection[str] = (),
+    outside: Collection[Outside] = (),
     relay: Relay | None = None,
     source: str = "flow",
     emit: Emit = ignore,
     folder: Path | None = None,
     network: bool = False,
 ) -> TurnResult:
-    """The result's content is the last step's output. Raises FlowFailed at the first step that fails."""
+    """The result's content is the last step's output. Raises FlowFailed at the first step that fails.
+
+    `outside` is what had been read by the run that asked for this replay.
+    """
     if (agent := owner(services.file.current(), flow)) is None:
         raise FlowFailed(f"The agent of the flow {flow.name} has been removed.")
     request = TurnRequest(
@@ -50,7 +55,8 @@ async def run(
         allow=allow,
         person=person,
         source=source,
-        relay=relay or Relay(),
+        outside=outside,
+        relay=relay or Relay(allow_with=f"pepe flow run {agent.handle} {flow.name} --allow"),
     )
     denied: set[str] = set()
 
@@ -74,7 +80,7 @@ async def _steps(turn: Turn, flow: Flow, was_denied: Callable[[str], bool]) -> s
     for number, step in enumerate(flow.steps, 1):
         call = Call(f"step_{number}", step.tool, json.dumps(step.arguments, ensure_ascii=False))
         # They were fixed before this run read anything, so what it reads cannot steer them.
-        (result,) = await turn.run_tools([call], written_under=frozenset())
+        (result,) = await turn.run_tools([call], written_under=frozenset(turn.request.outside))
         output = turn.slots.services.secrets.mask(result.output)
         if result.error:
             how = "was denied" if was_denied(call.id) else "failed"

@@ -12,6 +12,7 @@ from pepe.supervisor.management import (
     messaging,
     schedules,
     settings,
+    watches,
 )
 from pepe.supervisor.tools.tool import BuiltinTool, Tool
 
@@ -29,5 +30,6 @@ _FUNCTIONS: tuple[Callable[..., Any], ...] = (
     schedules.schedule_task,
     messaging.send_to_agent,
     fleet.set_route,
+    watches.watch,
 )
 MANAGEMENT_TOOLS: dict[str, Tool] = {function.__name__: BuiltinTool(function) for function in _FUNCTIONS}

@@ -10,6 +10,7 @@ from pepe.supervisor.config.view import Project
 from pepe.supervisor.schedule import jobs
 from pepe.supervisor.schedule.firing import Observer
 from pepe.supervisor.schedule.scheduler import LOOK_SECONDS, Scheduler
+from pepe.supervisor.schedule.watch_rounds import WatchRounds
 from pepe.supervisor.server.monitoring.reports import Monitoring
 from pepe.supervisor.server.refusal import Refusal
 from pepe.supervisor.server.site import Site
@@ -23,9 +24,11 @@ log = logging.getLogger("pepe.server")
 async def keep_schedules(site: Site, monitoring: Monitoring) -> None:
     """Until the server drains."""
     scheduler = Scheduler(site.services, _Host(site), _Reports(site, monitoring))
+    watches = WatchRounds(site.services, _Host(site))
     while not site.turns.draining:
         try:
             await scheduler.look()
+            await watches.look()
             await scheduler.rest()
         except PepeError as error:
             log.error("schedules are held up", extra={"detail": str(error)})

@@ -20,10 +20,11 @@ class Relay:
     withheld: frozenset[str] = frozenset()
     schedule: str | None = None
     denied: Emit = ignore
+    allow_with: str = "pepe run --allow"
 
     @property
     def allow_command(self) -> str | None:
         """What approves a tool for such a run. A schedule's approvals do not reach the agents that it messages."""
         if self.schedule is None:
-            return "pepe run --allow"
+            return self.allow_with
         return None if self.senders else f"pepe cron allow {self.schedule}"

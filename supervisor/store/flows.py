@@ -46,10 +46,13 @@ class Flows:
             values = (flow.id, flow.project_id, flow.agent_id, flow.name, steps, traces, flow.promoted_at, key)
             if not transaction.execute(sql, values).rowcount:
                 return None
-            found = transaction.execute("SELECT id FROM flows WHERE agent_id = ? AND name_key = ?", (flow.agent_id, key))
+            found = transaction.execute(
+                "SELECT id FROM flows WHERE agent_id = ? AND name_key = ?", (flow.agent_id, key)
+            )
             return str(found.fetchone()[0])
 
-        return await asyncio.wrap_future(self._database.submit(change))
+        saved: str | None = await asyncio.wrap_future(self._database.submit(change))
+        return saved
 
     async def remove(self, flow_id: str) -> None:
         await asyncio.wrap_future(self._database.write("DELETE FROM flows WHERE id = ?", flow_id))
