@@ -106,6 +106,20 @@ async def test_usage_covers_every_call_of_the_turn_and_of_the_agents_that_it_mes
     }
 
 
+async def test_a_goal_is_pursued_and_usage_covers_its_judge_and_the_workers(rig, served):
+    rig.agent(auto_approve=["*"])
+    calls = [call("goal", action="set", objective="A poem", max_attempts=1), call("delegate", tasks=["a", "b"])]
+    rig.script(calls, "found", "found", "draft", '{"met": false}')
+
+    reply = (await served.ask()).json()
+
+    [choice] = reply["choices"]
+    assert (choice["message"]["content"], choice["finish_reason"]) == ("draft\n\n(stopped: goal not met)", "length")
+    events = [event for trace in rig.services.traces.latest(5) for event in rig.services.traces.events(trace.id)]
+    tokens = [event["input_tokens"] for event in events if event["type"] == "usage"]
+    assert (len(tokens), sum(tokens)) == (5, reply["usage"]["prompt_tokens"])
+
+
 @both_ways
 async def test_text_before_tool_calls_is_part_of_the_content(rig, served, stream):
     rig.script(["Looking.", LIST], ["\n", LIST], " \n", "Found it.")
