@@ -175,10 +175,11 @@ def listed(
     graph_id: str | None = None,
     status: str | None = None,
     limit: int = 50,
+    offset: int = 0,
 ) -> list[Run]:
     """Newest first."""
     store = GraphRuns(services.database)
-    rows = store.latest(limit, agent_id=agent_id, project_id=project_id, graph_id=graph_id, status=status)
+    rows = store.latest(limit, offset, agent_id=agent_id, project_id=project_id, graph_id=graph_id, status=status)
     return [_seen(services, row) for row in rows]
 
 

@@ -88,11 +88,11 @@ class GraphRuns:
     def get(self, run_id: str) -> RunRow | None:
         return next((RunRow(*row) for row in self._database.read(f"{_SELECT} WHERE id = ?", run_id)), None)
 
-    def latest(self, limit: int, **filters: str | None) -> list[RunRow]:
+    def latest(self, limit: int, offset: int = 0, **filters: str | None) -> list[RunRow]:
         given = {name: value for name, value in filters.items() if value}
         where = " AND ".join(f"{name} = ?" for name in given) or "1 = 1"
-        sql = f"{_SELECT} WHERE {where} ORDER BY started_at DESC LIMIT ?"
-        return [RunRow(*row) for row in self._database.read(sql, *given.values(), limit)]
+        sql = f"{_SELECT} WHERE {where} ORDER BY started_at DESC LIMIT ? OFFSET ?"
+        return [RunRow(*row) for row in self._database.read(sql, *given.values(), limit, offset)]
 
     def owned(self) -> list[tuple[str, str, str, str | None]]:
         """The id, project, owner and claim of each run with work to do, oldest first. The others are not even read."""
