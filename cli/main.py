@@ -20,6 +20,7 @@ NOUNS = (
     "serve",
     "token",
     "session",
+    "graph",
     "cron",
     "flow",
     "watch",

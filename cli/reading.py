@@ -4,14 +4,17 @@ import asyncio
 import os
 import select
 import stat
+import sys
 from collections.abc import AsyncIterator
 from contextlib import suppress
 
+from pepe.cli import terminal
 from pepe.protocol import limits
 from pepe.protocol.encoding import decode, sniff
 from pepe.protocol.errors import UsageError
 
 INPUT_BYTES = 10 * limits.MIB
+_QUIET_WAIT_SECONDS = 3
 # Linux drops what is typed past this, and says nothing.
 _TYPED_LINE_BYTES = 4095
 
@@ -40,6 +43,19 @@ async def typed_message(descriptor: int) -> str | None:
             f"The terminal cuts a line at {_TYPED_LINE_BYTES} bytes, so nothing was sent. Name a file, or pipe it in."
         )
     return decode(b"".join(typed)).rstrip("\n") if typed[0] else None
+
+
+async def piped_bytes(limit: int) -> bytes:
+    """Standard input to its end, or until it is past the limit."""
+    note = "note: waiting for standard input. If there is none, add </dev/null to the command."
+    data, quiet = bytearray(), asyncio.get_running_loop().call_later(_QUIET_WAIT_SECONDS, terminal.say, note)
+    try:
+        while sys.stdin and len(data) <= limit and (more := await typed_bytes(0)):
+            quiet.cancel()
+            data += more
+    finally:
+        quiet.cancel()
+    return bytes(data)
 
 
 def as_text(data: bytes) -> str:

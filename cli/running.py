@@ -20,8 +20,8 @@ from pepe.supervisor.slots.services import Services
 T = TypeVar("T")
 
 
-def supervised(work: Callable[[Services], Awaitable[T]]) -> T:
-    return _supervised(work, config_file())
+def supervised(work: Callable[[Services], Awaitable[T]], *, attended: bool = True) -> T:
+    return _supervised(work, config_file(), attended=attended)
 
 
 def supervised_here(work: Callable[[Services], Awaitable[T]], trust: bool | None, project: str | None) -> T:
@@ -30,9 +30,9 @@ def supervised_here(work: Callable[[Services], Awaitable[T]], trust: bool | None
         return _supervised(work, file)
 
 
-def _supervised(work: Callable[[Services], Awaitable[T]], file: ConfigFile) -> T:
+def _supervised(work: Callable[[Services], Awaitable[T]], file: ConfigFile, *, attended: bool = True) -> T:
     async def inside() -> T:
-        async with supervisor(file) as services:
+        async with supervisor(file, attended=attended) as services:
             return await work(services)
 
     terminal.reserve_stdout()

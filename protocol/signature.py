@@ -110,7 +110,7 @@ def _annotation(function: Callable[..., Any], parameter: inspect.Parameter) -> A
 
 
 def _plain(annotation: Any) -> tuple[dict[str, Any], Callable[[Any], Any]] | None:
-    """Scalars, and lists and optionals of them. Most tools need no more, which keeps pydantic out of their worker."""
+    """Scalars, free objects, and lists and optionals of them. A tool that takes no more needs no pydantic."""
     origin, inner = typing.get_origin(annotation), typing.get_args(annotation)
     if isinstance(annotation, type) and annotation in _SCALARS:
         return {"type": _SCALARS[annotation]}, lambda value: _scalar(annotation, value)
@@ -118,6 +118,8 @@ def _plain(annotation: Any) -> tuple[dict[str, Any], Callable[[Any], Any]] | Non
         return {**base[0], "description": inner[1]}, base[1]
     if origin in (typing.Union, types.UnionType) and len(inner) == 2 and type(None) in inner:
         return _plain(inner[1] if inner[0] is type(None) else inner[0])
+    if origin is dict and inner == (str, Any):
+        return {"type": "object", "additionalProperties": True}, lambda value: _scalar(dict, value)
     if origin is list and inner and (item := _plain(inner[0])):
         return {"type": "array", "items": item[0]}, lambda value: [item[1](each) for each in _scalar(list, value)]
     return None
@@ -136,7 +138,8 @@ def _scalar(kind: type, value: Any) -> Any:
     if kind is float and type(value) is int and abs(value) < 2**1023:
         return float(value)
     if type(value) is not kind:
-        raise ValueError(f"must be of type {_SCALARS.get(kind, 'array')}, not {one_line(json.dumps(given), 60)}")
+        wanted = _SCALARS.get(kind, "object" if kind is dict else "array")
+        raise ValueError(f"must be of type {wanted}, not {one_line(json.dumps(given), 60)}")
     return value
 
 

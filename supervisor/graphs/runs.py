@@ -173,13 +173,15 @@ def listed(
     agent_id: str | None = None,
     project_id: str | None = None,
     graph_id: str | None = None,
+    graph: str | None = None,
     status: str | None = None,
     limit: int = 50,
     offset: int = 0,
 ) -> list[Run]:
     """Newest first."""
-    store = GraphRuns(services.database)
-    rows = store.latest(limit, offset, agent_id=agent_id, project_id=project_id, graph_id=graph_id, status=status)
+    rows = GraphRuns(services.database).latest(
+        limit, offset, agent_id=agent_id, project_id=project_id, graph_id=graph_id, graph=graph, status=status
+    )
     return [_seen(services, row) for row in rows]
 
 
