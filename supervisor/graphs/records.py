@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Awaitable, Callable, Collection, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import Any
 
@@ -56,18 +56,19 @@ class Terms:
     keep: Callable[["Run"], Awaitable[None]] | None = None
 
     def stored(self) -> str:
-        relay = {"senders": self.relay.senders, "withheld": sorted(self.relay.withheld)}
+        relay = {"senders": self.relay.senders, "withheld": sorted(self.relay.withheld), "schedule": self.relay.schedule}
         kept = {"allow": sorted(self.allow), "outside": listed_outside(self.outside), **relay}
         return json.dumps({**kept, "source": self.source, "deliver": self.deliver})
 
     def added_to(self, stored: str) -> "Terms":
         kept = json.loads(stored)
         senders = tuple(dict.fromkeys([*kept["senders"], *self.relay.senders]))
+        withheld = self.relay.withheld | set(kept["withheld"])
         return Terms(
             self.person,
             {*kept["allow"], *self.allow},
             outside_of(kept["outside"]) | set(self.outside),
-            Relay(senders, self.relay.numbers, self.relay.withheld | set(kept["withheld"])),
+            replace(self.relay, senders=senders, withheld=withheld, schedule=kept["schedule"]),
             kept["source"],
             self.deliver or kept["deliver"],
         )
