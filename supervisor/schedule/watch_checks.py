@@ -155,7 +155,8 @@ def _judged(services: Services, terms: Terms, output: str, status: int) -> Findi
     if terms.probe_contains in output if terms.probe_contains else status == 0:
         return Finding(Result.FIRED, f"exit {status}{said}", clip(shown, _EVIDENCE))
     if hint:
-        return Finding(Result.TROUBLE, f"The probe failed (exit {status}). {hint[1]}")
+        remedy = hint[1].replace("pepe run --network", "pepe watch add --network")
+        return Finding(Result.TROUBLE, f"The probe failed (exit {status}). {remedy}")
     return Finding(Result.WAITING, f"exit {status}{said}")
 
 
