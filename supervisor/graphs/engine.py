@@ -21,6 +21,7 @@ from pepe.supervisor.graphs.definition import END, Graph, Node
 from pepe.supervisor.graphs.nodes import PERFORM, Asking, Outcome, Perform, Visit
 from pepe.supervisor.graphs.records import OnStep, Status, Step, Terms, Wait, listed_outside, outside_of
 from pepe.supervisor.graphs.values import MOST_CHARACTERS, Value, Values
+from pepe.supervisor.permissions.taint import Outside
 from pepe.supervisor.slots.services import Services
 from pepe.supervisor.store.database import StoreError
 from pepe.supervisor.store.graph_runs import NOBODY, StepRow
@@ -97,7 +98,7 @@ class Engine:
             return
         if isinstance(outcome, Asking):
             waiting = self._stopping(Status.WAITING_HUMAN, outcome.question, Wait.ANSWER)
-            await self._claim.write(waiting)
+            await self._claim.write(waiting | self._tainting(visit.taint))
         else:
             await self._store(step, began, visit, outcome, taking)
 
@@ -114,7 +115,7 @@ class Engine:
     async def _store(
         self, step: Step, began: float, visit: Visit | None, outcome: Outcome, taking: dict[str, Any]
     ) -> None:
-        text, outside = well_formed(outcome.value), visit.outside if visit else frozenset()
+        text, outside = well_formed(outcome.value), visit.taint if visit else frozenset()
         value = Value(text, outside, bool(outside) and not outcome.own_words, self.graph.node(step.node))
         step = replace(
             step,
@@ -129,8 +130,7 @@ class Engine:
             traces=tuple(visit.traces if visit else ()),
         )
         record = json.dumps({"step": {**vars(step), "outside": listed_outside(outside)}, "quoted": value.quoted})
-        tainted = json.dumps(listed_outside(outside | outside_of(json.loads(self._claim.row.outside))))
-        changes = {**taking, "steps": step.number, "outside": tainted, **self._after(step, text)}
+        changes = {**taking, "steps": step.number, **self._tainting(outside), **self._after(step, text)}
         await self._claim.write(changes, StepRow(step.number, step.node, record, text, self._values.learned()))
         self._values.put(value)
         self._on_step(step)
@@ -150,12 +150,16 @@ class Engine:
         masked = well_formed(self._services.secrets.mask(text))
         return stopping(status, masked, reports=bool(self._terms.deliver), waits_for=waits_for)
 
+    def _tainting(self, outside: frozenset[Outside]) -> dict[str, Any]:
+        """Whoever is shown the run's question or result takes on all of this."""
+        return {"outside": json.dumps(listed_outside(outside | outside_of(json.loads(self._claim.row.outside))))}
+
     def _shown(self, text: str) -> str:
         return clip(well_formed(self._services.secrets.mask(text)), SHOWN_CHARACTERS)
 
-    async def _mark(self, started: Sequence[str]) -> None:
+    async def _mark(self, started: Sequence[str], outside: frozenset[Outside]) -> None:
         try:
-            await self._claim.write({"acting": json.dumps(started)})
+            await self._claim.write({"acting": json.dumps(started), **self._tainting(outside)})
         except Exception as error:
             # Raised here, it would become the tool's result and the node would go on. `run` cancels it instead.
             self._give_up(error)

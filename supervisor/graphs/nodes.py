@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from pepe.protocol.errors import PepeError, UsageError
-from pepe.protocol.events import Emit, Event, Hop, RunStarted, ToolCall, ToolDenied
+from pepe.protocol.events import Emit, Event, Hop, RunStarted, Tainted, ToolCall, ToolDenied
 from pepe.protocol.text import one_line
 from pepe.protocol.tools import is_listed
 from pepe.supervisor.config.view import Agent, Config
@@ -30,6 +30,7 @@ from pepe.supervisor.turn.state import Turn
 
 WITHHELD = frozenset({"run_graph", "schedule_task", "watch"})
 """Through these a run could start runs without end. No agent in it has them, however it is reached."""
+_ALLOW_WITH = "pepe graph run --allow"
 _REMEMBERED_CALLS = 10
 
 
@@ -62,7 +63,7 @@ class Visit:
     terms: Terms
     values: Values
     grants: set[str]
-    mark: Callable[[Sequence[str]], Awaitable[None]]
+    mark: Callable[[Sequence[str], frozenset[Outside]], Awaitable[None]]
     surface: Emit
     outside: frozenset[Outside]
     asked: str = ""
@@ -71,6 +72,12 @@ class Visit:
     _call: ToolCall | None = None
     _started: deque[str] = field(default_factory=lambda: deque(maxlen=_REMEMBERED_CALLS))
     _acts: int = 0
+    _read: set[str] = field(default_factory=set)
+
+    @property
+    def taint(self) -> frozenset[Outside]:
+        """`outside`, and what a turn has read that has not ended, or has failed."""
+        return self.outside.union(map(Outside, self._read - {outside.source for outside in self.outside}))
 
     async def prompt(self, template: str) -> str:
         values = self.values.for_model(self.config, self.agent)
@@ -90,7 +97,7 @@ class Visit:
             source=self.terms.source,
             session=SessionState(grants=self.grants, vault=self.values.vault),
             outside=self.outside,
-            relay=replace(self.terms.relay, withheld=self.terms.relay.withheld | WITHHELD),
+            relay=replace(self.terms.relay, withheld=self.terms.relay.withheld | WITHHELD, allow_with=_ALLOW_WITH),
         )
 
     async def turn(self, request: TurnRequest) -> TurnResult:
@@ -103,6 +110,8 @@ class Visit:
     def emit(self, event: Event) -> None:
         if isinstance(event, RunStarted | Hop):
             self.traces.append(event.run_id)
+        elif isinstance(event, Tainted):
+            self._read.add(event.source)
         elif isinstance(event, ToolCall):
             self._call = event
         elif isinstance(event, ToolDenied):
@@ -114,7 +123,7 @@ class Visit:
         self._started.append(one_line(call, 300))
         self._acts += 1
         earlier = self._acts - len(self._started)
-        await self.mark([*([f"({earlier} earlier calls)"] if earlier else []), *self._started])
+        await self.mark([*([f"({earlier} earlier calls)"] if earlier else []), *self._started], self.taint)
 
 
 async def _agent(visit: Visit, node: AgentNode) -> Outcome:
@@ -180,7 +189,7 @@ async def _tool(visit: Visit, node: ToolNode) -> Outcome:
         turn.toolbox = replace(turn.toolbox, whole=2 * MOST_CHARACTERS, restore=lambda tool, given: given)
         (result,) = await turn.run_tools([call])
         if visit.denial:
-            raise PepeError(visit.denial.replace("`pepe run --allow", "`pepe graph run --allow"))
+            raise PepeError(visit.denial)
         return result.output
 
     request = visit.request(f"Node {node.id}: {node.tool}")

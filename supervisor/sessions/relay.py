@@ -20,7 +20,6 @@ class Relay:
     withheld: frozenset[str] = frozenset()
     schedule: str | None = None
     denied: Emit = ignore
-    in_graph: bool = False
     allow_with: str = "pepe run --allow"
 
     @property
