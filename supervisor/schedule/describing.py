@@ -1,8 +1,6 @@
 """Schedules and their runs as JSON, and as text. The keys are public."""
 
-from datetime import datetime
 from typing import Any
-from zoneinfo import ZoneInfo
 
 from pepe.supervisor.schedule import history, jobs
 from pepe.supervisor.schedule.firing import remarks
@@ -65,7 +63,7 @@ def run_json(job: Job, row: Firing) -> dict[str, Any]:
 
 
 def moment_json(job: Job, at: float | None) -> str | None:
-    return None if at is None else datetime.fromtimestamp(at, ZoneInfo(job.timezone)).isoformat(timespec="seconds")
+    return None if at is None else jobs.timetable(job).local(at).isoformat(timespec="seconds")
 
 
 def run_text(job: Job, row: Firing) -> str:

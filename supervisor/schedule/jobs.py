@@ -113,11 +113,16 @@ def find(services: Services, scope: Scope, reference: str) -> Job:
 async def enable(services: Services, job: Job, now: float | None = None) -> Job:
     """From now on: what came due while it was disabled is not caught up."""
     require_agent(services.file.current(), job)
-    next_at = timetable(job).after(max(time.time() if now is None else now, job.last_due_at or 0))
-    if next_at is None:
-        raise UsageError(f"{job.id} is never due again.")
-    await (store := Schedules(services.database)).enable(job.id, next_at)
-    return await asyncio.to_thread(store.job, job.id) or job
+    store = Schedules(services.database)
+    while (stored := await asyncio.to_thread(store.job, job.id)) and stored.next_at is None:
+        # A clock that was set back must not bring a due time round again.
+        next_at = timetable(stored).after(max(time.time() if now is None else now, stored.last_due_at or 0))
+        if next_at is None:
+            raise UsageError(f"{job.id} is never due again.")
+        await store.enable(job.id, next_at)
+    if stored is None:
+        raise PepeError(f"{job.id} has been removed.")
+    return stored
 
 
 async def disable(services: Services, job: Job) -> None:

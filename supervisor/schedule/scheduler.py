@@ -7,6 +7,7 @@ from collections.abc import Callable, Coroutine
 from dataclasses import replace
 from typing import Any, Protocol
 
+from pepe.protocol.errors import UsageError
 from pepe.supervisor.config.view import Project
 from pepe.supervisor.schedule import history, jobs
 from pepe.supervisor.schedule.firing import Observer, Run
@@ -37,7 +38,7 @@ class Scheduler:
         self._running: Counter[str] = Counter()
         self._dropped: list[Firing] = []
         self._room_made = asyncio.Event()
-        self._settled_at = 0.0
+        self._settled_at = self._looked_at = 0.0
 
     async def look(self) -> None:
         """Start what is due, as far as there is room. The rest stays due."""
@@ -45,13 +46,13 @@ class Scheduler:
         if abs(self._clock() - self._settled_at) >= LOOK_SECONDS / 2:
             await self._settle()
             self._settled_at = self._clock()
-        now = self._clock()
+        now = self._looked_at = self._clock()
         for project_id in await asyncio.to_thread(self._store.projects_due, now):
             await self._fire(project_id, now)
 
     async def rest(self) -> None:
         """Until the next due time or the end of a run, and a second at most: another process may add a schedule."""
-        due = await asyncio.to_thread(self._store.first_due, self._clock())
+        due = await asyncio.to_thread(self._store.first_due, self._looked_at)
         seconds = LOOK_SECONDS if due is None else min(due - self._clock(), LOOK_SECONDS)
         try:
             async with asyncio.timeout(max(seconds, 0)):
@@ -76,9 +77,13 @@ class Scheduler:
             if not self._host.has_room(project):
                 return
             if jobs.agent_of(config, job) is None:
-                await self._stop(job, now)
+                await self._stop(job, now, "Its agent has been removed")
                 continue
-            last, next_at, rows = await asyncio.to_thread(self._plan, job, now, config.document.schedules.grace_ms)
+            try:
+                last, next_at, rows = await asyncio.to_thread(self._plan, job, now, config.document.schedules.grace_ms)
+            except UsageError:  # it must not hold up the others
+                await self._stop(job, now, f"This machine does not know the time zone {job.timezone}")
+                continue
             for row in await self._store.claim(job, last, next_at, rows):
                 if row.status is not Status.RUNNING:
                     self._observer.ended(job, row)
@@ -103,9 +108,9 @@ class Scheduler:
             rows.insert(0, replace(missed, owner=None) if rows else replace(missed, delivery=Delivery.PENDING))
         return due or first, table.after(now), rows
 
-    async def _stop(self, job: Job, now: float) -> None:
+    async def _stop(self, job: Job, now: float, cause: str) -> None:
         assert job.next_at is not None
-        report = Report("Its agent has been removed, so it is now disabled.")
+        report = Report(f"{cause}, so it is now disabled.")
         row = Firing(job.id, 0, job.next_at, now, now, Status.FAILED, report=report)
         for stored in await self._store.claim(job, job.next_at, None, [row]):
             self._observer.ended(job, stored)

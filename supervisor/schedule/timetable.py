@@ -5,8 +5,8 @@ due times where the clock changes by half an hour.
 """
 
 from dataclasses import dataclass
-from datetime import datetime, timedelta
-from zoneinfo import ZoneInfo
+from datetime import UTC, datetime, timedelta
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from cronsim import CronSim, CronSimError
 
@@ -57,7 +57,8 @@ class Timetable:
 
     def after(self, moment: float) -> int | None:
         """The first due time that is later."""
-        zone = ZoneInfo(self.timezone)
+        if (zone := self._zone()) is None:
+            raise UsageError(f"This machine does not know the time zone {self.timezone}. Install tzdata.")
         # If the clock is about to go back, times that it has shown come again.
         start = min(_wall(moment, zone), _wall(moment + _DAY, zone) - timedelta(days=1))
         found: list[int] = []
@@ -87,7 +88,17 @@ class Timetable:
         return found
 
     def shown(self, moment: float) -> str:
-        return f"{datetime.fromtimestamp(moment, ZoneInfo(self.timezone)):%a %Y-%m-%d %H:%M %Z}"
+        return f"{self.local(moment):%a %Y-%m-%d %H:%M %Z}"
+
+    def local(self, moment: float) -> datetime:
+        return datetime.fromtimestamp(moment, self._zone() or UTC)
+
+    def _zone(self) -> ZoneInfo | None:
+        """None for a home that has moved to a machine with fewer zones."""
+        try:
+            return ZoneInfo(self.timezone)
+        except ZoneInfoNotFoundError:
+            return None
 
     def _moments(self, wall: datetime, zone: ZoneInfo) -> list[int]:
         """As in Debian's cron: a fixed time is due once whatever the clock does, and an interval whenever it shows."""

@@ -101,6 +101,12 @@ class Firing:
 _JOB = ", ".join(Job.__annotations__)
 _FIRING = ", ".join(Firing.__annotations__)
 _RUNNING = "SELECT 1 FROM schedule_runs WHERE status = 'running' AND schedule_id = ? LIMIT 1"
+# It hops from project to project in the index. A GROUP BY would read every schedule, once for each run that ends.
+_PROJECTS_DUE = """WITH RECURSIVE projects (id) AS (
+        SELECT MIN(project_id) FROM schedules UNION ALL
+        SELECT (SELECT MIN(project_id) FROM schedules WHERE project_id > projects.id) FROM projects WHERE id IS NOT NULL
+    ), firsts AS (SELECT id, (SELECT MIN(next_at) FROM schedules WHERE project_id = projects.id) AS due FROM projects)
+    SELECT id FROM firsts WHERE due <= ? ORDER BY due"""
 _PRUNE = """DELETE FROM schedule_runs WHERE schedule_id = ? AND status {0} 'skipped'
     AND status NOT IN ('running', 'waiting_human') AND COALESCE(delivery, '') <> 'pending' AND number <= (
         SELECT number FROM schedule_runs WHERE schedule_id = ? AND status {0} 'skipped'
@@ -127,10 +133,11 @@ class Schedules:
 
     def projects_due(self, now: float) -> list[str]:
         """The one that has waited longest comes first."""
-        sql = "SELECT project_id, MIN(next_at) FROM schedules WHERE next_at <= ? GROUP BY project_id ORDER BY 2"
-        return [row[0] for row in self._database.read(sql, now)]
+        if (first := self.first_due(-1)) is None or first > now:
+            return []
+        return [row[0] for row in self._database.read(_PROJECTS_DUE, now)]
 
-    def first_due(self, after: float = -1) -> int | None:
+    def first_due(self, after: float) -> int | None:
         found: int | None = self._database.read("SELECT MIN(next_at) FROM schedules WHERE next_at > ?", after)[0][0]
         return found
 
