@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 import cold_run
 import commands
 import fleet
+import graphs
 import sessions
 from load import crowd, soak
 
@@ -73,6 +74,20 @@ def _sessions() -> Iterator[Row]:
     yield _row("turn in a session, 100,000 compacted", stored["turn_long"], "ms", stored["turn_short"] * 1.1)
 
 
+def _graphs() -> Iterator[Row]:
+    costs = graphs.node_costs()
+    yield _row("graphs: the engine's cost for a node", costs["engine"], "ms", 2)
+    yield _row("graphs: in steps 1 to 10", costs["early"], "ms")
+    yield _row("graphs: in steps 91 to 100", costs["late"], "ms", costs["early"] * 1.2)
+    yield _row("graphs: a whole tool node", costs["tool_node"], "ms")
+    if sys.platform == "linux":
+        found = graphs.waiting_costs()
+        before, after = found["before"], found["after"]
+        met = after - before < 1 and found["waiting"] == graphs.WAITING
+        name = f"graphs: a server, with 0 and {found['waiting']:,} waiting"
+        yield _held(name, f"{before:.1f} to {after:.1f} MB", "under +1 MB", met)
+
+
 def _answers(group: str, answered: int, turns: int, errors: list[str]) -> Iterator[Row]:
     for error in errors[:_SHOWN_ERRORS]:
         terminal.warn(error)
@@ -113,6 +128,7 @@ GROUPS: dict[str, Callable[[], Iterator[Row]]] = {
     "cold": _cold,
     "fleet": _fleet,
     "sessions": _sessions,
+    "graphs": _graphs,
     "streams": _streams,
     "soak": _soak,
 }

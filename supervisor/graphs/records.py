@@ -1,7 +1,7 @@
 """What a run is started with, and what can be known of it."""
 
 import json
-from collections.abc import Awaitable, Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import Any
@@ -41,10 +41,10 @@ class Conflict(PepeError):
 
 @dataclass(frozen=True)
 class Terms:
-    """All but `person` and `keep` are stored with the run, and a resume adds its own to them.
+    """All but `person` are stored with the run, and a resume adds its own to them.
 
     `deliver` is told how the run stops whenever it has been continued. How it stops the first time is for the caller
-    to pass on, and is owed to `deliver` until `keep` has stored it.
+    to pass on, unless the process dies before `start` returns.
     """
 
     person: Person | None = None
@@ -53,10 +53,13 @@ class Terms:
     relay: Relay = field(default_factory=Relay)
     source: str = "graph"
     deliver: str | None = None
-    keep: Callable[["Run"], Awaitable[None]] | None = None
 
     def stored(self) -> str:
-        relay = {"senders": self.relay.senders, "withheld": sorted(self.relay.withheld), "schedule": self.relay.schedule}
+        relay = {
+            "senders": self.relay.senders,
+            "withheld": sorted(self.relay.withheld),
+            "schedule": self.relay.schedule,
+        }
         kept = {"allow": sorted(self.allow), "outside": listed_outside(self.outside), **relay}
         return json.dumps({**kept, "source": self.source, "deliver": self.deliver})
 

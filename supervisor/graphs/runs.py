@@ -74,8 +74,6 @@ async def start(
         claim.row, began_with = replace(row, **claim.mine), json.dumps(given)
         await to_the_end(asyncio.wrap_future(claim.store.add(claim.row, json.dumps(to_json(frozen)), began_with)))
         await Engine(services, claim, frozen, Values(frozen, began_with, ()), terms, on_step, emit).run()
-        if terms.keep:
-            await terms.keep(Run.of(claim.row))
         if claim.row.delivery:
             with suppress(Lost):
                 await reports.settle(claim, None)
@@ -205,8 +203,9 @@ def _seen(services: Services, row: RunRow) -> Run:
 
 
 def _moved(services: Services, row: RunRow, since: float) -> bool:
-    """Whether the run has taken a step since then."""
-    return row.updated_at > since and any(step.started_at > since for step in history(services, row.id))
+    """Whether the run has finished a step since then."""
+    steps = history(services, row.id) if row.updated_at > since else []
+    return any(step.started_at + step.ms / 1000 > since for step in steps)
 
 
 def _too_late(row: RunRow, answer: str | None) -> Conflict:

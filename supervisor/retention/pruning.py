@@ -138,12 +138,18 @@ class _Pass:
 
     async def _graph_runs(self, before: float) -> None:
         runs = GraphRuns(self._services.database)
-        due = await in_thread(lambda: runs.count_over(before))
+        config, gone = self._services.file.current(), []
+        for project_id, agent_id in await in_thread(lambda: runs.long_waiting(before)):
+            project = config.find_project(project_id)
+            agent = project and (config.find_agent(agent_id, project) or config.stand_in(project))
+            if not agent or agent.id != agent_id:
+                gone.append(agent_id)
+        due = await in_thread(lambda: runs.count_over(before, gone))
         if self._dry_run:
             self._pruned.graph_runs = due
         elif due:
             await in_thread(self._space.make_room)
-            while removed := await self._written(runs.remove_over(before, _RUNS_A_BATCH)):
+            while removed := await self._written(runs.remove_over(before, gone, _RUNS_A_BATCH)):
                 self._pruned.graph_runs += removed
 
     async def _sessions(self, before: float) -> None:

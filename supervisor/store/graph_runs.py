@@ -1,6 +1,6 @@
 """Runs of graphs. A run is one small row that changes, what was frozen at its start, and a row for each step."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -54,7 +54,6 @@ class StepRow:
 
 _COLUMNS = [field.name for field in fields(RunRow)]
 _SELECT = f"SELECT {', '.join(_COLUMNS)} FROM graph_runs"
-_OVER = "status IN ('done', 'failed', 'cancelled') AND owner IS NULL AND started_at < ? AND updated_at < ?"
 
 
 class GraphRuns:
@@ -117,10 +116,24 @@ class GraphRuns:
         sql = "SELECT record FROM graph_steps WHERE run_id = ? ORDER BY number"
         return [record for (record,) in self._database.read(sql, run_id)]
 
-    def count_over(self, before: float) -> int:
-        return int(self._database.read(f"SELECT COUNT(*) FROM graph_runs WHERE {_OVER}", before, before)[0][0])
+    def long_waiting(self, before: float) -> list[tuple[str, str]]:
+        """The project and agent ids of the runs that began before that time, and wait."""
+        sql = "SELECT DISTINCT project_id, agent_id FROM graph_runs WHERE status = 'waiting_human' AND started_at < ?"
+        return self._database.read(sql, before)
 
-    def remove_over(self, before: float, most: int) -> Written:
-        """Runs that ended before that time, and have nothing left to deliver. Gives how many."""
-        sql = f"DELETE FROM graph_runs WHERE id IN (SELECT id FROM graph_runs WHERE {_OVER} LIMIT ?)"
-        return self._database.write(sql, before, before, most)
+    def count_over(self, before: float, gone: Sequence[str]) -> int:
+        where, values = _over(before, gone)
+        return int(self._database.read(f"SELECT COUNT(*) FROM graph_runs WHERE {where}", *values)[0][0])
+
+    def remove_over(self, before: float, gone: Sequence[str], most: int) -> Written:
+        """Gives how many."""
+        where, values = _over(before, gone)
+        sql = f"DELETE FROM graph_runs WHERE id IN (SELECT id FROM graph_runs WHERE {where} LIMIT ?)"
+        return self._database.write(sql, *values, most)
+
+
+def _over(before: float, gone: Sequence[str]) -> tuple[str, list[Any]]:
+    """Runs untouched since then with nothing to deliver, which have ended or whose agent is among the `gone`."""
+    orphaned = f" OR agent_id IN ({', '.join('?' * len(gone))})" if gone else ""
+    ended = f"(status IN ('done', 'failed', 'cancelled'){orphaned})"
+    return f"{ended} AND owner IS NULL AND started_at < ? AND updated_at < ?", [*gone, before, before]
