@@ -192,3 +192,27 @@ async def test_two_servers_continue_each_run_once_and_few_at_a_time(rig, other, 
             await until(lambda: len(runs.listed(other, status="done")) == len(ids))
     assert sorted((rig.workspace / "log").read_text().split()) == sorted(ids)
     assert max(at_once) <= 2
+
+
+async def test_a_harness_counts_as_acting(rig):
+    code = """
+        import pathlib, threading
+        slot = "harness"
+        def run(agent, messages, opts):
+            pathlib.Path(opts["cwd"], "began").touch()
+            threading.Event().wait(60)
+    """
+    rig.script()
+    rig.plugin("own_loop", code, pin="harness")
+    run = await interrupted(rig, (rig.workspace / "began").exists, node("a", "agent", prompt="go"))
+    assert "harness own_loop" in run.question
+
+
+async def test_a_tool_does_not_run_if_its_mark_cannot_be_stored(rig):
+    refusal = "WHEN NEW.acting IS NOT NULL BEGIN SELECT RAISE(ABORT, 'no room'); END"
+    sql(rig.home, f"CREATE TRIGGER refusing BEFORE UPDATE ON graph_runs {refusal}")
+    with pytest.raises(PepeError, match="no room"):
+        await started(rig, bash("act", "echo ran >> log"))
+    sql(rig.home, "DROP TRIGGER refusing")
+    assert (await runs.resume(rig.services, runs.listed(rig.services)[0].id)).status == "done"
+    assert (rig.workspace / "log").read_text() == "ran\n"
