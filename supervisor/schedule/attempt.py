@@ -37,7 +37,7 @@ class Attempt:
 
 @dataclass(frozen=True)
 class Outcome:
-    """`notes` say what fell short. `denied` and `at`, when it stopped, are for work that keeps its own records."""
+    """`notes` say what fell short. The last three are for work that keeps its own records; `at` is when it stopped."""
 
     status: Status
     text: str = ""
@@ -45,6 +45,7 @@ class Outcome:
     outside: Collection[Outside] = ()
     denied: int = 0
     at: float | None = None
+    run_id: str | None = None
 
 
 @dataclass(frozen=True)
@@ -70,5 +71,5 @@ class Kind(Protocol):
     async def run(self, attempt: Attempt) -> Outcome:
         """Raises PepeError."""
 
-    def follow(self, services: Services, row: Firing) -> Outcome | None:
+    def follow(self, services: Services, work: Work, row: Firing) -> Outcome | None:
         """How a run stands that its process has left. None if it ended with that process."""

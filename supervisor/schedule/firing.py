@@ -156,7 +156,7 @@ def concluded(services: Services, row: Firing, outcome: Outcome) -> Firing:
     report = Report(clip(well_formed(mask(outcome.text)), RESULT_CHARACTERS), notes, denied, outside)
     status = Status.INCOMPLETE if outcome.status is Status.OK and notes else outcome.status
     ended_at = None if status is Status.RUNNING else outcome.at or time.time()
-    return replace(row, status=status, ended_at=ended_at, report=report)
+    return replace(row, status=status, ended_at=ended_at, run_id=outcome.run_id or row.run_id, report=report)
 
 
 def message(job: Job, row: Firing) -> str:

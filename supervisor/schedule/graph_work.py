@@ -12,8 +12,11 @@ from pepe.supervisor.graphs import library, runs
 from pepe.supervisor.graphs.definition import AgentNode, Graph, ParallelNode, ToolNode, VerifierNode, to_json
 from pepe.supervisor.schedule.attempt import CUT_SHORT, SOURCE, Attempt, Described, Outcome
 from pepe.supervisor.slots.services import Services
+from pepe.supervisor.store.graph_runs import GraphRuns
 from pepe.supervisor.store.schedules import Firing, Status, Work
 from pepe.supervisor.tools.registry import listed_by
+
+_SEARCHED = 100
 
 
 class GraphWork:
@@ -39,22 +42,29 @@ class GraphWork:
         run = await runs.start(
             services, stored, given.work.text, terms, lambda step: attempt.link(step.run_id), attempt.emit
         )
-        attempt.link(run.id)
         return await asyncio.to_thread(_outcome, services, run)
 
-    def follow(self, services: Services, row: Firing) -> Outcome | None:
-        if row.run_id is None:
+    def follow(self, services: Services, work: Work, row: Firing) -> Outcome | None:
+        if (run_id := row.run_id or _unlinked(services, work, row)) is None:
             return None
         try:
-            return _outcome(services, runs.find(services, row.run_id))
+            return _outcome(services, runs.find(services, run_id))
         except UsageError:
-            return Outcome(Status.INTERRUPTED, f"Its run {row.run_id} has been pruned, so how it ended is unknown.")
+            return Outcome(Status.INTERRUPTED, f"Its run {run_id} has been pruned, so how it ended is unknown.")
 
 
 def _stored(services: Services, work: Work) -> library.StoredGraph:
     if stored := library.by_id(services, work.id or ""):
         return stored
     raise UsageError("Its graph has been removed.")
+
+
+def _unlinked(services: Services, work: Work, row: Firing) -> str | None:
+    """The run that was stored just before a crash kept its id from the row."""
+    for run in reversed(GraphRuns(services.database).latest(_SEARCHED, graph_id=work.id)):
+        if run.started_at >= row.started_at and json.loads(run.terms).get("schedule") == row.schedule_id:
+            return run.id
+    return None
 
 
 def _digest(graph: Graph) -> str:
@@ -77,7 +87,7 @@ def _outcome(services: Services, run: runs.Run) -> Outcome:
     if run.question is not None:
         answer = "" if run.waits_for is runs.Wait.RESUME else ' "ANSWER"'
         text = f"{run.question}\n\nTo go on: pepe graph resume {run.id}{answer}"
-    return Outcome(status, text, [*notes, *denials], run.outside, len(denials), run.updated_at)
+    return Outcome(status, text, [*notes, *denials], run.outside, len(denials), run.updated_at, run.id)
 
 
 def _events(services: Services, traces: Iterable[str]) -> Iterator[dict[str, Any]]:

@@ -73,5 +73,5 @@ def _is_left(services: Services, row: Firing) -> bool:
 
 
 def _news(services: Services, job: Job, row: Firing) -> Outcome | None:
-    outcome = KINDS[job.terms.work.kind].follow(services, row) or _INTERRUPTED
+    outcome = KINDS[job.terms.work.kind].follow(services, job.terms.work, row) or _INTERRUPTED
     return None if (outcome.status, outcome.at) == (row.status, row.ended_at) else outcome

@@ -48,7 +48,7 @@ class _Prompt:
             notes.append("The reply was cut off at the model's limit of tokens.")
         return Outcome(Status.OK, result.content, notes, result.outside)
 
-    def follow(self, services: Services, row: Firing) -> None:
+    def follow(self, services: Services, work: Work, row: Firing) -> None:
         return None
 
 
@@ -67,7 +67,7 @@ class _Flow:
         )
         return Outcome(Status.OK, result.content, outside=result.outside)
 
-    def follow(self, services: Services, row: Firing) -> None:
+    def follow(self, services: Services, work: Work, row: Firing) -> None:
         return None
 
     def _flow(self, services: Services, work: Work) -> Flow:

@@ -4,9 +4,10 @@ import time
 from pepe.supervisor.config.file import ConfigFile
 from pepe.supervisor.core import supervisor
 from pepe.supervisor.demo.scripted_model import Raw
-from pepe.supervisor.graphs import library
+from pepe.supervisor.graphs.definition import AgentNode
 from pepe.supervisor.schedule import jobs
 from pepe.supervisor.store.schedules import Work
+from support.scheduling import graph
 from support.serving import TOKENS, start_server
 from support.waiting import wait_until
 
@@ -29,9 +30,8 @@ def test_after_kill_9_a_prompt_is_interrupted_and_a_graph_goes_on(pepe, scripted
     async def due_now():
         async with supervisor(ConfigFile(pepe.home)) as services:
             agent, now = services.file.current().agent(), time.time()
-            data = {"name": "g", "entry": "a", "nodes": [{"id": "a", "type": "agent", "prompt": "go"}]}
-            stored = (await library.import_graph(services, data, owner=agent)).stored
-            for work in (Work("prompt", "go"), Work("graph", id=stored.id)):
+            graph_id = await graph(services, AgentNode(id="a", prompt="go"))
+            for work in (Work("prompt", "go"), Work("graph", id=graph_id)):
                 await jobs.add(services, agent, work, f"{time.gmtime(now).tm_min} * * * *", now=now - 60)
 
     asyncio.run(due_now())

@@ -1,11 +1,14 @@
 """A scheduler whose clock the test sets."""
 
 import asyncio
+import json
 from datetime import datetime
 
+from pepe.supervisor.graphs.definition import Graph, to_json
 from pepe.supervisor.schedule import history, jobs
 from pepe.supervisor.schedule.firing import Observer
 from pepe.supervisor.schedule.scheduler import Scheduler
+from pepe.supervisor.store.graphs import Graphs
 from pepe.supervisor.store.schedules import Schedules, Work
 
 
@@ -14,6 +17,13 @@ def at(text):
 
 
 NOON = at("2030-01-07T12:00Z")
+
+
+async def graph(services, *nodes):
+    """Store them as the default agent's graph `g`, and give its id."""
+    agent = services.file.current().agent()
+    made = Graph(name="g", project_id=agent.project.id, agent_id=agent.id, entry=nodes[0].id, nodes=nodes)
+    return (await Graphs(services.database).save(agent.project.id, agent.id, "g", json.dumps(to_json(made)), True)).id
 
 
 class Clockwork:

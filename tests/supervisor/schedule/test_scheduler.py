@@ -11,7 +11,8 @@ from pepe.supervisor.config.file import ConfigFile
 from pepe.supervisor.core import supervisor
 from pepe.supervisor.delivery import targets
 from pepe.supervisor.demo.scripted_model import Raw, Status, call
-from pepe.supervisor.graphs import library, runs
+from pepe.supervisor.graphs import runs
+from pepe.supervisor.graphs.definition import AgentNode, HumanNode, ToolNode
 from pepe.supervisor.schedule import foresight, history, jobs
 from pepe.supervisor.schedule.timetable import Timetable
 from pepe.supervisor.store import schedules
@@ -19,7 +20,7 @@ from pepe.supervisor.store.flows import Flow, Flows, Step
 from pepe.supervisor.store.schedules import Work
 from support.metrics import Scraped
 from support.rig import said
-from support.scheduling import NOON, Clockwork
+from support.scheduling import NOON, Clockwork, graph
 from support.waiting import until
 
 pytestmark = pytest.mark.anyio
@@ -48,11 +49,6 @@ def sent(monkeypatch):
     channel = targets.Channel(lambda config, project, address: address == "ours", send)
     monkeypatch.setitem(targets.PROVIDERS, "slack", replace(targets.PROVIDERS["slack"], channel=channel))
     return texts
-
-
-async def graph(rig, *nodes):
-    data = {"name": "g", "agent": "assistant", "entry": nodes[0]["id"], "nodes": list(nodes)}
-    return (await library.import_graph(rig.services, data, overwrite=True)).stored.id
 
 
 async def test_two_supervisors_and_a_clock_that_goes_back_run_each_due_time_once(rig, clock):
@@ -233,8 +229,8 @@ async def test_a_flow_runs_with_its_approval_and_no_model(rig, clock):
 
 async def test_a_graph_that_waits_says_so_and_its_row_follows_it(rig, clock, sent):
     rig.script(WRITE, "published")
-    ask = {"id": "ask", "type": "human", "ask": "Publish {{input}}?", "next": "go"}
-    work = Work("graph", "Q3", await graph(rig, ask, {"id": "go", "type": "agent", "prompt": "{{ask}}"}))
+    ask = HumanNode(id="ask", ask="Publish {{input}}?", next="go")
+    work = Work("graph", "Q3", await graph(rig.services, ask, AgentNode(id="go", prompt="{{ask}}")))
     job = await clock.add("1 * * * *", work, deliver="slack:ours")
     await clock.tick(60)
     await clock.tick(62)
@@ -252,13 +248,22 @@ async def test_a_graph_that_waits_says_so_and_its_row_follows_it(rig, clock, sen
     assert "published" in sent[1]
 
 
+async def test_a_graphs_run_is_found_though_a_crash_kept_its_id_from_the_row(rig, clock):
+    job = await clock.add(work=Work("graph", id=await graph(rig.services, HumanNode(id="ask", ask="Well?"))))
+    await history.run_now(rig.services, job)
+    row = await history.run_now(rig.services, job)
+    assert await clock.store.update(replace(row, status="running", run_id=None, ended_at=None))
+    found = clock.rows(job)[-1]
+    assert (found.status, found.run_id) == ("waiting_human", row.run_id)
+
+
 async def test_approvals_lapse_when_the_graph_is_rewritten(rig, clock):
     def writing(path):
-        return {"id": "w", "type": "tool", "tool": "write_file", "args": {"path": path, "content": "x"}}
+        return ToolNode(id="w", tool="write_file", args={"path": path, "content": "x"})
 
-    job = await clock.add(work=Work("graph", id=await graph(rig, writing("a"))), allow=["write_file"])
+    job = await clock.add(work=Work("graph", id=await graph(rig.services, writing("a"))), allow=["write_file"])
     assert (await history.run_now(rig.services, job)).status == "ok"
-    await graph(rig, writing("b"))
+    await graph(rig.services, writing("b"))
     assert "has changed" in next(foresight.warnings(rig.services, job))
     assert (await history.run_now(rig.services, job)).status == "failed"
     assert not (rig.workspace / "b").exists()
