@@ -1,25 +1,27 @@
 """`pepe graph`"""
 
 import asyncio
+from collections.abc import Collection
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from pepe.cli import graph_history, graph_run, terminal
-from pepe.cli.cron_options import Deliver, Input, Name, Overlap, Schedule, Timezone, Work, add_and_report
+from pepe.cli.cron_options import Deliver, Input, Name, Overlap, Schedule, Timezone, Work, report
 from pepe.cli.graph_run import GraphName, Owner
 from pepe.cli.graph_text import graph_json, masked, outline
-from pepe.cli.options import Allow, AsJson, ForAgent, ForProject
+from pepe.cli.options import Allow, AsJson, ForAgent, ForProject, names
 from pepe.cli.reading import piped_bytes
 from pepe.cli.running import supervised
 from pepe.protocol import limits
 from pepe.protocol.errors import UsageError
 from pepe.protocol.text import one_line
-from pepe.supervisor.graphs import library, mermaid
-from pepe.supervisor.graphs.definition import as_written
+from pepe.supervisor.graphs import checks, library, mermaid, runs
+from pepe.supervisor.graphs.definition import Graph, ToolNode, as_written
 from pepe.supervisor.graphs.records import Status
 from pepe.supervisor.management.graph_changes import remove_graph, schedules_of
+from pepe.supervisor.schedule import foresight, jobs
 from pepe.supervisor.slots.services import Services
 
 app = typer.Typer(help="Import, run and schedule workflows of several steps.", no_args_is_help=True)
@@ -71,10 +73,8 @@ def _read(file: Path) -> bytes:
 
 
 def _about_schedules(services: Services, stored: library.StoredGraph) -> list[str]:
-    from pepe.supervisor.schedule import foresight
-
-    jobs = (job for job in schedules_of(services, stored) if job.next_at is not None)
-    return [f"{job.id}: {text}" for job in jobs for text in foresight.warnings(services, job)]
+    enabled = (job for job in schedules_of(services, stored) if job.next_at is not None)
+    return [f"{job.id}: {text}" for job in enabled for text in foresight.warnings(services, job)]
 
 
 @app.command("list")
@@ -140,12 +140,11 @@ app.command("cancel")(graph_run.cancel)
 @app.command()
 def remove(agent: Owner, name: GraphName, project: ForProject = None, as_json: AsJson = False) -> None:
     """Delete a graph and disable its schedules. Runs that have started can still finish."""
-    from pepe.supervisor.graphs import runs
 
     async def work(services: Services) -> None:
         owner = services.file.current().agent(agent, project)
         stored = library.find(services, owner, name)
-        jobs = [job.id for job in await remove_graph(services, stored, owner)]
+        disabled = [job.id for job in await remove_graph(services, stored, owner)]
         unfinished = [
             run.id
             for status in (Status.RUNNING, Status.WAITING_HUMAN)
@@ -153,7 +152,7 @@ def remove(agent: Owner, name: GraphName, project: ForProject = None, as_json: A
         ]
         if as_json:
             removed = {"id": stored.id, "agent": owner.handle, "name": stored.name}
-            terminal.answer_json({**removed, "unfinished_runs": unfinished, "disabled_schedules": jobs})
+            terminal.answer_json({**removed, "unfinished_runs": unfinished, "disabled_schedules": disabled})
             return
         terminal.answer(f"Removed {stored.name} of {owner.handle}. Its runs stay in `pepe graph runs`.")
         if unfinished:
@@ -161,9 +160,9 @@ def remove(agent: Owner, name: GraphName, project: ForProject = None, as_json: A
                 f"These have their own copy of it and can still finish: {_some(unfinished)}. "
                 "`pepe graph cancel RUN` ends one."
             )
-        if jobs:
+        if disabled:
             terminal.answer(
-                f"Its schedules are disabled, and will not run a new graph of that name: {_some(jobs)}. "
+                f"Its schedules are disabled, and will not run a new graph of that name: {_some(disabled)}. "
                 "`pepe cron remove ID` deletes one with its history."
             )
 
@@ -194,7 +193,7 @@ def schedule_(
         owner = services.file.current().agent(agent, project)
         stored = library.find(services, owner, graph)
         text = await graph_run.input_for(stored.graph, input_, from_pipe=False)
-        await add_and_report(
+        job = await jobs.add(
             services,
             owner,
             Work("graph", text, stored.id),
@@ -202,9 +201,22 @@ def schedule_(
             name=name,
             timezone=timezone,
             deliver=deliver,
-            allow=allow,
+            allow=names(",".join(allow or ())),
             overlap=overlap,
-            as_json=as_json,
         )
+        await report(services, job, "Added", as_json)
+        if refused := await _refused_nodes(services, stored.graph, job.terms.allow):
+            tools = ",".join(dict.fromkeys(node.tool for node in refused))
+            terminal.warn(
+                f"A run will fail where the gate refuses a tool node: {_some([node.id for node in refused])}. "
+                f"To allow what they call: `pepe cron allow {job.id} {tools}`."
+            )
 
     supervised(work)
+
+
+async def _refused_nodes(services: Services, graph: Graph, allow: Collection[str]) -> list[ToolNode]:
+    """A model may do without a tool that is refused, but a tool node cannot."""
+    tools = await checks.tools_for(services, graph)
+    warned = {problem.node for problem in checks.unattended(graph, services.file.current(), allow, tools)}
+    return [node for node in graph.nodes if isinstance(node, ToolNode) and node.id in warned]

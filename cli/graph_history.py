@@ -38,11 +38,15 @@ def runs(
     async def work(services: Services) -> None:
         config = services.file.current()
         scope = config.scope(agent, project)
+        known = [item.name for item in library.listed(services, scope.agent, scope.project)] if graph else []
+        # Any case finds a stored graph. One that was removed is found by its name as the runs show it.
+        spelt = {item.lower(): item for item in known}
+        name = graph if not graph or graph in known else spelt.get(graph.lower(), graph)
         found = listed(
             services,
             agent_id=scope.agent.id if scope.agent else None,
             project_id=scope.project.id if scope.project else None,
-            graph=graph and well_formed(graph).lower(),
+            graph=name and well_formed(name),
             status=status,
             limit=limit + 1,
             offset=(page - 1) * limit,
@@ -54,8 +58,7 @@ def runs(
             rows = ((run.id, terminal.moment(run.started_at), handle(config, run), *_cells(run)) for run in shown)
             terminal.table(("id", "started", "agent", "graph", "status", "node", "steps", "note"), rows)
         else:
-            known = [item.name for item in library.listed(services, scope.agent, scope.project)] if graph else []
-            near = suggest(graph, known) if graph and graph.lower() not in map(str.lower, known) else ""
+            near = suggest(name, known) if name and name not in known else ""
             narrowed = agent or project or graph or status or page > 1
             terminal.say(f"No run matches.{near}" if narrowed else "There are none yet. `pepe graph run` starts one.")
         if any(run.abandoned for run in shown) and not as_json:

@@ -60,9 +60,7 @@ def caution(ctx: ToolContext, action: str, name: str) -> Caution | None:
     jobs = [job for job in schedules_of(services, stored) if job.terms.allow or not job.by_chat]
     if not jobs:
         return None
-    notes = [
-        f"{job.id} runs it at {job.expression}, and delivers to {job.terms.deliver}." for job in jobs[:_NAMED]
-    ]
+    notes = [f"{job.id} runs it at {job.expression}, and delivers to {job.terms.deliver}." for job in jobs[:_NAMED]]
     if action == "import" and (allowed := sorted({tool for job in jobs for tool in job.terms.allow})):
         notes.append(f"The approval of {', '.join(allowed)} lapses with a change, until `pepe cron allow` renews it.")
     if action == "import":

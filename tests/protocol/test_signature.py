@@ -80,6 +80,8 @@ class Book(pydantic.BaseModel):
         (Book, {"title": "t"}, Book(title="t")),
         (tuple[int, str], [1, "a"], (1, "a")),
         (dict[str, float], {"a": 1}, {"a": 1.0}),
+        (list[dict[str, Any]] | None, [{"a": [1]}], [{"a": [1]}]),
+        (dict[str, Any], '{"a": 1}', {"a": 1}),
         (list, [1], [1]),
         (Any, 5, 5),
         (int | str, "a", "a"),
