@@ -8,7 +8,7 @@ from pepe.supervisor.slots import sandbox
 from pepe.supervisor.tools.tool import Output, ToolContext
 
 # Linux takes 128 KiB in one argument.
-_ARGUMENT_BYTES = 120_000
+ARGUMENT_BYTES = 120_000
 _LONGEST_TIMEOUT_MS = 3_600_000
 # By language: the program, its file suffixes, and the arguments before inline code and between that and its own.
 _LANGUAGES = {
@@ -64,8 +64,8 @@ async def run_command(ctx: ToolContext, program: str, argv: list[str], timeout_m
         raise ToolError(f"timeout_ms must be from 1 to {_LONGEST_TIMEOUT_MS}.")
     if any("\0" in argument for argument in argv):
         raise ToolError("A command cannot hold a NUL character.")
-    if any(len(argument.encode()) > _ARGUMENT_BYTES for argument in argv):
-        raise ToolError(f"That is over {_ARGUMENT_BYTES} bytes. Save it with write_file, and run the file.")
+    if any(len(argument.encode()) > ARGUMENT_BYTES for argument in argv):
+        raise ToolError(f"That is over {ARGUMENT_BYTES} bytes. Save it with write_file, and run the file.")
     opts = {"env": await ctx.command_environment(), "timeout_ms": timeout_ms}
     answered = await sandbox.run(ctx.slots, program, argv, opts)
     output, status = answered.value
