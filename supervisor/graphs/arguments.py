@@ -37,7 +37,8 @@ def unsafe(tool: str, args: Mapping[str, Any]) -> Iterator[str]:
     """Why templates cannot stand where they do. Those that do not parse are left to the check that says so."""
     for name, value in args.items():
         for place, text in texts_in(value, f"args.{one_line(name, 60)}"):
-            parse(text, faults := [])
+            faults: list[str] = []
+            parse(text, faults)
             try:
                 if not faults:
                     _prepared(tool, args, name, text)

@@ -60,10 +60,11 @@ async def import_graph(
     Without `owner`, the definition's `agent` is looked up, within `project` if given. With one, it can name no other.
     `outside` is the taint of the run that imports, and `what` names the file in an error.
     """
-    from pepe.supervisor.graphs import checks, reading
+    from pepe.supervisor.graphs import checks
+    from pepe.supervisor.graphs.reading import read
 
     config = services.file.current()
-    draft = await asyncio.to_thread(reading.read, data, config, owner, project, what)
+    draft = await asyncio.to_thread(read, data, config, owner, project, what)
     graph = replace(draft.graph, outside=frozenset(outside))
     tools = await checks.tools_for(services, graph)
     found = draft.problems + await asyncio.to_thread(checks.problems, graph, config, tools, draft.unread)

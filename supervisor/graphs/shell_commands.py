@@ -6,6 +6,7 @@ A script can store a value and use it later, so every expansion counts as one wh
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 
 from pepe.supervisor.graphs.placeholders import TemplateError
 from pepe.supervisor.graphs.shell_syntax import ARITHMETIC, HOLE, UNKNOWN, Command, Script, Word
@@ -19,16 +20,22 @@ _POTENT = re.compile(
 )
 _HOST = re.compile(f"(?:[\\w-]+=)?[a-z][a-z0-9+.-]*://[^/?#\\s]*{HOLE}", re.IGNORECASE)
 _COMPARISONS = frozenset(("-eq", "-ne", "-lt", "-le", "-gt", "-ge"))
-_RUN_TEXT = frozenset("alias at batch compgen complete coproc crontab eval fc let parallel xargs".split())
-_TAKE_NAMES = frozenset("declare getopts local mapfile read readarray readonly typeset unset wait".split())
-_JOIN_TO_CODE = frozenset(
-    "duckdb ed enable ex flock hash make mariadb mysql psql runuser script sqlite3 ssh su tmux trap vim watch".split()
+_RUN_TEXT = re.compile("alias|at|batch|compgen|complete|coproc|crontab|eval|fc|let|parallel|xargs")
+_TAKE_NAMES = re.compile("declare|getopts|local|mapfile|read|readarray|readonly|typeset|unset|wait")
+_JOIN_TO_CODE = re.compile(
+    "duckdb|ed|enable|ex|flock|hash|make|mariadb|mysql|psql|runuser|script|sqlite3|ssh|su|tmux|trap|vim|watch"
 )
 # These run the command that follows their options. Beside each: the options that take a word of their own.
 _WRAPPERS = {
     **dict.fromkeys(("builtin", "busybox", "command", "nohup", "setsid", "time"), ""),
-    **{"doas": "-u", "env": "-u -C", "exec": "-a", "ionice": "-c -n", "nice": "-n", "stdbuf": "-i -o -e"},
-    **{"sudo": "-u -g", "timeout": "-s -k"},
+    "doas": "-u",
+    "env": "-u -C",
+    "exec": "-a",
+    "ionice": "-c -n",
+    "nice": "-n",
+    "stdbuf": "-i -o -e",
+    "sudo": "-u -g",
+    "timeout": "-s -k",
 }
 _PRINTERS = ("echo", "printf")
 _SHELLS = ("sh", "bash", "dash", "ash", "ksh", "zsh")
@@ -92,7 +99,9 @@ def _of_command(command: Command, words: list[Word], depth: int) -> Iterator[Gua
         yield from _of_command(command, _wrapped(name, rest), depth + 1)
         return
     _check_builtin(name, rest)
-    if name in _RUN_TEXT or (name in _JOIN_TO_CODE and any(word.varies for word in (*rest, *command.fed))):
+    if _RUN_TEXT.fullmatch(name) or (
+        _JOIN_TO_CODE.fullmatch(name) and any(word.varies for word in (*rest, *command.fed))
+    ):
         raise TemplateError(f"{name} could run a value as code. Move it to a node without values, or to a script file.")
     if name in _INTERPRETERS:
         _check_interpreter(name, rest, command, depth)
@@ -153,7 +162,7 @@ def _check_builtin(name: str, words: list[Word]) -> None:
         _check_name(texts[0])
     if name == "export" and any(word.varies and not _is_assignment(word) for word in words):
         raise TemplateError("A value would name a variable. Write export NAME={{input}}.")
-    if name in _TAKE_NAMES:
+    if _TAKE_NAMES.fullmatch(name):
         evaluates = name in ("declare", "local", "typeset") and any(re.match(r"-\w*[in]", text) for text in texts)
         if varies or evaluates or any("[" in text or text.startswith("-C") for text in texts):
             raise TemplateError(f"{name} could evaluate a value. Assign it plainly, as in name={{{{input}}}}.")
@@ -170,7 +179,7 @@ def _check_interpreter(name: str, words: list[Word], command: Command, depth: in
     code = [*words[at : at + 1]]
     # Some take more code after their first piece.
     if name not in (*_SHELLS, "python", "jq"):
-        code += [word for before, word in zip(words, words[1:], strict=False) if _CODE_OPTION.fullmatch(before.text)]
+        code += [word for before, word in pairwise(words) if _CODE_OPTION.fullmatch(before.text)]
         code += [word for word in words if re.match("-[ef]|--(?:expr|eval|file|source)", word.text)]
     from_input = name in _SHELLS and any(re.fullmatch(r"-[a-z]*s[a-z]*", word.text) for word in words[:at])
     if from_input or not code or _STANDARD_INPUT.fullmatch(code[0].text):

@@ -61,6 +61,10 @@ class Command:
     fed: list[Word] = field(default_factory=list)
 
 
+_Document = tuple[Command, str, Word, range]
+"""A here-document whose body starts on the next line: its operator, its delimiter, and where that is written."""
+
+
 class Script:
     """`quoting` is by the position of each hole. `edits` replace the character at a position."""
 
@@ -92,8 +96,24 @@ class Script:
         self._depth += 1
         if self._depth > _DEEPEST:
             raise TemplateError(f"The command is nested more than {_DEEPEST} deep.")
+        cases, documents = 0, list[_Document]()
+        while True:
+            cases = max(0, cases + self._command(documents))
+            mark = self._text[self._at : min(self._at + 1, self._end)]
+            self._at += len(mark)
+            if not mark or (mark == ")" and not cases):
+                break
+            if mark == "(":
+                self._list(nested=True)
+            while mark == "\n" and documents:
+                self._document(*documents.pop(0))
+        if nested != bool(mark) or documents:
+            raise TemplateError("Its parentheses do not match, or a here-document is never closed.")
+        self._depth -= 1
+
+    def _command(self, documents: list[_Document]) -> int:
+        """Reads up to a separator, and gives the number of `case` statements opened, less those closed."""
         command, cases = self._new_command(), 0
-        documents: list[tuple[Command, str, Word, range]] = []
         while self._take(_BLANK) and self._at < self._end:
             testing = bool(command.words) and command.words[0].text == "[[" and command.words[-1].text != "]]"
             if self._sees("#"):
@@ -103,39 +123,30 @@ class Script:
             elif testing and self._sees(*"&|()<>\n") and not self._sees("<(", ">("):
                 self._at += 1
             elif redirect := self._take(_REDIRECT):
-                self._take(_BLANK)
-                start, target = self._at, self._word()
-                if redirect[1] in ("<<", "<<-"):
-                    documents.append((command, redirect[1], target, range(start, self._at)))
-                elif redirect[1] == "<<<":
-                    command.fed.append(target)
-                else:
-                    command.redirects.append((redirect[1], target))
+                self._redirect(command, redirect[1], documents)
             elif self._sees("(("):
                 self._sum()
             elif self._sees(*";&|()\n"):
-                mark = self._text[self._at]
-                self._at += 1
-                if mark == ")" and not cases:
-                    if not nested or documents:
-                        raise TemplateError("A ) closes nothing, or comes before the end of a here-document.")
-                    self._depth -= 1
-                    return
-                if mark == "(":
-                    self._list(nested=True)
-                while mark == "\n" and documents:
-                    self._document(*documents.pop(0))
-                command = self._new_command()
+                break
             else:
                 word = self._word()
                 keyword = "" if command.words or word.quoted else word.text
-                cases = max(0, cases + (keyword == "case") - (keyword == "esac"))
+                cases += (keyword == "case") - (keyword == "esac")
                 if keyword not in _OPENERS:
                     command.words.append(word)
                 if len(command.words) in (2, 3) and _ends_heading(command.words):
                     command = self._new_command()
-        if nested or documents:
-            raise TemplateError("A ( or a here-document is never closed.")
+        return cases
+
+    def _redirect(self, command: Command, operator: str, documents: list[_Document]) -> None:
+        self._take(_BLANK)
+        start, target = self._at, self._word()
+        if operator in ("<<", "<<-"):
+            documents.append((command, operator, target, range(start, self._at)))
+        elif operator == "<<<":
+            command.fed.append(target)
+        else:
+            command.redirects.append((operator, target))
 
     def _sum(self) -> None:
         if not self._take(_SUM):
