@@ -59,14 +59,12 @@ class _Names:
     def of_targets(self) -> Iterator[Problem]:
         entry, targets = self._graph.entry, [END, *self._ids]
         if entry and self._ids and entry not in self._ids:
-            yield Problem(
-                None, f"'entry' is {one_line(entry, 80)!r}, which is no node.{self._near(entry, targets[1:])}"
-            )
+            yield Problem(None, f"'entry' is {entry[:80]!r}, which is no node.{self._near(entry, targets[1:])}")
         for node in self._graph.nodes:
             ways = node.verdicts if isinstance(node, VerifierNode) else {"next": node.next or END}
             for way, target in ways.items():
                 if target != END and target not in self._ids:
-                    fault = f"{one_line(way, 80)!r} leads to {one_line(target, 80)!r}, which is no node."
+                    fault = f"{way[:80]!r} leads to {target[:80]!r}, which is no node."
                     yield Problem(node.id, fault + self._near(target, targets))
 
     def of_references(self, read: Mapping[str, list[Reference]]) -> Iterator[Problem]:

@@ -62,7 +62,7 @@ def _object(data: bytes | Mapping[str, Any], what: str) -> dict[str, Any]:
 
 
 def _shown(value: Any) -> str:
-    return repr(one_line(value, 80)) if isinstance(value, str) else one_line(json.dumps(value, ensure_ascii=False), 60)
+    return repr(value[:80]) if isinstance(value, str) else one_line(json.dumps(value, ensure_ascii=False), 60)
 
 
 class _Fields:

@@ -7,6 +7,8 @@ from pepe.supervisor.graphs import checks, library, mermaid
 from pepe.supervisor.graphs.definition import as_written, from_json, to_json
 from pepe.supervisor.graphs.problem import InvalidGraph
 
+pytestmark = pytest.mark.anyio
+
 DRAFT = {"id": "draft", "type": "agent", "prompt": "Crítica: {{graph?}}", "next": "graph"}
 VERIFY = {"id": "graph", "type": "verifier", "prompt": "{{draft}}", "verdicts": {"pass": "end", "fail": "draft"}}
 
@@ -42,6 +44,7 @@ async def test_every_problem_is_reported_at_once_with_its_node(rig):
         "b": ({"id": "b", "type": "human", "ask": "{{inptu}}"}, "Did you mean 'input'"),
         "c": ({"id": "c", "type": "parallel", "agent": "peer", "tasks": ["x"]}, "can_message"),
         "d": ({"id": "d", "type": "agent", "agent": "acme/spy", "prompt": "x"}, "nothing crosses a project"),
+        "i": ({"id": "i", "type": "agent "}, "no node type 'agent '"),
         "e": ({"id": "e", "type": "tool", "tool": "list_dir"}, "does not have"),
         "f": ({"id": "f", "type": "tool", "tool": "delegate"}, "parallel node"),
         "g": ({"id": "g", "type": "tool", "tool": "bash", "args": {"command": 3}}, "of type string"),

@@ -15,6 +15,7 @@ def test_a_template_that_cannot_be_filled_says_why(text, cause):
         render(text, {"a": "x" * 1_000_000})
 
 
+@pytest.mark.anyio
 async def test_the_date_is_that_of_the_configured_zone(rig):
     rig.configure(timezone="America/Sao_Paulo")
     assert built_in(rig.services.file.current(), "grun_1", 0) == {"date": "1969-12-31", "run_id": "grun_1"}
