@@ -19,6 +19,9 @@ _SCALARS = {str: "string", int: "integer", float: "number", bool: "boolean"}
 _ARGUMENTS_SECTION = re.compile(r"^(?:Args|Arguments|Parameters):\n((?:[ \t]+.*\n?)+)", re.MULTILINE)
 _ARGUMENT = re.compile(r"(\w+)(?: \(.*?\))?:\s*(.*)")
 
+JsonObject = typing.NewType("JsonObject", dict[str, Any])
+"""For builtins, which must load without pydantic. A plugin's `dict[str, Any]` keeps pydantic's schema and checks."""
+
 
 class BadArguments(ToolError):
     """The model's arguments do not fit the tool."""
@@ -110,7 +113,7 @@ def _annotation(function: Callable[..., Any], parameter: inspect.Parameter) -> A
 
 
 def _plain(annotation: Any) -> tuple[dict[str, Any], Callable[[Any], Any]] | None:
-    """Scalars, free objects, and lists and optionals of them. A tool that takes no more needs no pydantic."""
+    """Scalars, JsonObject, and lists and optionals of them. A tool that takes no more needs no pydantic."""
     origin, inner = typing.get_origin(annotation), typing.get_args(annotation)
     if isinstance(annotation, type) and annotation in _SCALARS:
         return {"type": _SCALARS[annotation]}, lambda value: _scalar(annotation, value)
@@ -118,7 +121,7 @@ def _plain(annotation: Any) -> tuple[dict[str, Any], Callable[[Any], Any]] | Non
         return {**base[0], "description": inner[1]}, base[1]
     if origin in (typing.Union, types.UnionType) and len(inner) == 2 and type(None) in inner:
         return _plain(inner[1] if inner[0] is type(None) else inner[0])
-    if origin is dict and inner == (str, Any):
+    if annotation is JsonObject:
         return {"type": "object", "additionalProperties": True}, lambda value: _scalar(dict, value)
     if origin is list and inner and (item := _plain(inner[0])):
         return {"type": "array", "items": item[0]}, lambda value: [item[1](each) for each in _scalar(list, value)]

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from pepe.protocol.signature import JsonObject
 from pepe.supervisor.management.authority import needed, one_of
 from pepe.supervisor.permissions.person import Caution
 from pepe.supervisor.tools.tool import Output, ToolContext, needs_yes
@@ -22,8 +23,8 @@ async def manage_graph(
     action: str,
     graph_name: str | None = None,
     entry: str | None = None,
-    nodes: list[dict[str, Any]] | None = None,
-    initial_state: dict[str, Any] | None = None,
+    nodes: list[JsonObject] | None = None,
+    initial_state: JsonObject | None = None,
     max_steps: int | None = None,
 ) -> Output:
     """Manage your graphs: stored workflows of several steps. Read the docs page graph-format before an import.

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, NotRequired, TypedDict
 import pydantic
 import pytest
 
-from pepe.protocol.signature import BadArguments, Signature
+from pepe.protocol.signature import BadArguments, JsonObject, Signature
 from pepe.protocol.tools import checked_spec
 
 
@@ -32,6 +32,14 @@ def test_the_schema_comes_from_the_signature_and_docstring():
         },
         "required": ["from"],
     }
+
+
+def test_a_plugins_optional_object_can_be_null_in_its_schema():
+    def tag(labels: dict[str, Any] | None):
+        """Tag a thing."""
+
+    choices = Signature(tag).spec.parameters["properties"]["labels"]["anyOf"]
+    assert [choice["type"] for choice in choices] == ["object", "null"]
 
 
 def test_arguments_as_small_models_write_them_are_understood():
@@ -81,7 +89,8 @@ class Book(pydantic.BaseModel):
         (tuple[int, str], [1, "a"], (1, "a")),
         (dict[str, float], {"a": 1}, {"a": 1.0}),
         (list[dict[str, Any]] | None, [{"a": [1]}], [{"a": [1]}]),
-        (dict[str, Any], '{"a": 1}', {"a": 1}),
+        (list[dict[str, Any] | None], [None], [None]),
+        (list[JsonObject] | None, ['{"a": 1}', {}], [{"a": 1}, {}]),
         (list, [1], [1]),
         (Any, 5, 5),
         (int | str, "a", "a"),
