@@ -22,9 +22,11 @@ _HOST = re.compile(f"(?:[\\w-]+=)?[a-z][a-z0-9+.-]*://[^/?#\\s]*{HOLE}", re.IGNO
 _COMPARISONS = frozenset(("-eq", "-ne", "-lt", "-le", "-gt", "-ge"))
 _RUN_TEXT = re.compile("alias|at|batch|compgen|complete|coproc|crontab|eval|fc|let|parallel|xargs")
 _TAKE_NAMES = re.compile("declare|getopts|local|mapfile|read|readarray|readonly|typeset|unset|wait")
-_JOIN_TO_CODE = re.compile(
-    "duckdb|ed|enable|ex|flock|hash|make|mariadb|mysql|psql|runuser|script|sqlite3|ssh|su|tmux|trap|vim|watch"
-)
+# The first kind also runs what comes on its standard input.
+_READ_CODE = re.compile("duckdb|ed|ex|mariadb|mongosh|mysql|psql|runuser|script|sqlite3|ssh|su|vim")
+_JOIN_TO_CODE = re.compile(f"{_READ_CODE.pattern}|enable|flock|hash|make|tmux|trap|watch")
+# With `run` or `exec`, these start a program that is named somewhere among their arguments.
+_LAUNCHERS = re.compile("bundle|conda|docker|docker-compose|kubectl|micromamba|npm|pdm|pipenv|pnpm|podman|poetry|uv")
 # These run the command that follows their options. Beside each: the options that take a word of their own.
 _WRAPPERS = {
     **dict.fromkeys(("builtin", "busybox", "command", "nohup", "setsid", "time"), ""),
@@ -99,9 +101,7 @@ def _of_command(command: Command, words: list[Word], depth: int) -> Iterator[Gua
         yield from _of_command(command, _wrapped(name, rest), depth + 1)
         return
     _check_builtin(name, rest)
-    if _RUN_TEXT.fullmatch(name) or (
-        _JOIN_TO_CODE.fullmatch(name) and any(word.varies for word in (*rest, *command.fed))
-    ):
+    if _RUN_TEXT.fullmatch(name) or _is_given_code(name, rest, command):
         raise TemplateError(f"{name} could run a value as code. Move it to a node without values, or to a script file.")
     if name in _INTERPRETERS:
         _check_interpreter(name, rest, command, depth)
@@ -109,6 +109,18 @@ def _of_command(command: Command, words: list[Word], depth: int) -> Iterator[Gua
         _check_inner(name, rest, command, depth)
     if name not in ("[[", "case", "for", "select", "export", "printf"):
         yield from _of_operands(name, rest)
+
+
+def _is_given_code(name: str, words: list[Word], command: Command) -> bool:
+    if _READ_CODE.fullmatch(name) and (
+        command.after_pipe or any(operator == "<" and source.varies for operator, source in command.redirects)
+    ):
+        return True
+    return bool(_JOIN_TO_CODE.fullmatch(name)) and any(word.varies for word in (*words, *command.fed))
+
+
+def _takes_code(word: Word) -> bool:
+    return (name := _program(word)) != "." and (name in _INTERPRETERS or bool(_READ_CODE.fullmatch(name)))
 
 
 def _program(word: Word) -> str:
@@ -154,6 +166,8 @@ def _check_builtin(name: str, words: list[Word]) -> None:
             f"{name} could take a value for a variable's name. Quote every variable, and do without -v."
         )
     if name == "printf":
+        if texts and re.match("-v.", texts[0]):
+            raise TemplateError("Put a space between printf's -v and the variable's name.")
         start = 2 if texts[:1] == ["-v"] else 0
         if any(word.varies for word in words[: start + 1 + (texts[start : start + 1] == ["--"])]):
             raise TemplateError("A value would be printf's format. Write printf '%s' {{input}}.")
@@ -190,11 +204,16 @@ def _check_interpreter(name: str, words: list[Word], command: Command, depth: in
         raise refusal
     if name in _SHELLS:
         for word in code:
-            list(guards(Script(word.text), depth + 1))
+            list(guards(Script(word.text, command.after_pipe), depth + 1))
 
 
 def _check_inner(name: str, words: list[Word], command: Command, depth: int) -> None:
     """A command within another's arguments, as in `find -exec` and `docker exec box sh -c`."""
+    if _LAUNCHERS.fullmatch(name) and any(word.text in ("run", "exec") for word in words):
+        # Of two in a row, the first is an image or a container that is named after its program.
+        known = pairwise([*map(_takes_code, words), False])
+        if (at := next((at for at, (this, after) in enumerate(known) if this and not after), None)) is not None:
+            list(_of_command(command, words[at:], depth + 1))
     inner = [
         at
         for at, word in enumerate(words[:-1])

@@ -54,11 +54,12 @@ class Word:
 
 @dataclass
 class Command:
-    """`fed` are its here-documents and here-strings."""
+    """`fed` are its here-documents and here-strings. One that comes anywhere `after_pipe` may be reading from it."""
 
     words: list[Word] = field(default_factory=list)
     redirects: list[tuple[str, Word]] = field(default_factory=list)
     fed: list[Word] = field(default_factory=list)
+    after_pipe: bool = False
 
 
 _Document = tuple[Command, str, Word, range]
@@ -68,7 +69,8 @@ _Document = tuple[Command, str, Word, range]
 class Script:
     """`quoting` is by the position of each hole. `edits` replace the character at a position."""
 
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, after_pipe: bool = False) -> None:
+        self._after_pipe = after_pipe
         self.commands: list[Command] = []
         self.quoting: dict[int, Quoting] = {}
         self.edits: dict[int, str] = {}
@@ -88,7 +90,7 @@ class Script:
         return self._end if found < 0 else found
 
     def _new_command(self) -> Command:
-        self.commands.append(Command())
+        self.commands.append(Command(after_pipe=self._after_pipe))
         return self.commands[-1]
 
     def _list(self, nested: bool) -> None:
@@ -100,6 +102,10 @@ class Script:
         while True:
             cases = max(0, cases + self._command(documents))
             mark = self._text[self._at : min(self._at + 1, self._end)]
+            if self._sees("||"):
+                self._at += 1
+            elif mark == "|":
+                self._after_pipe = True
             self._at += len(mark)
             if not mark or (mark == ")" and not cases):
                 break
@@ -156,6 +162,7 @@ class Script:
         word = Word()
         while self._at < self._end:
             if self._sees("<(", ">("):
+                self._after_pipe |= self._sees(">(")
                 self._at += 2
                 self._list(nested=True)
                 word.text += UNKNOWN
