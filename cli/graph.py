@@ -1,7 +1,6 @@
 """`pepe graph`"""
 
 import asyncio
-from collections.abc import Collection
 from pathlib import Path
 from typing import Annotated
 
@@ -10,15 +9,15 @@ import typer
 from pepe.cli import graph_history, graph_run, terminal
 from pepe.cli.cron_options import Deliver, Input, Name, Overlap, Schedule, Timezone, Work, report
 from pepe.cli.graph_run import GraphName, Owner
-from pepe.cli.graph_text import graph_json, masked, outline
+from pepe.cli.graph_text import graph_json, handle, masked, outline
 from pepe.cli.options import Allow, AsJson, ForAgent, ForProject, names
 from pepe.cli.reading import piped_bytes
 from pepe.cli.running import supervised
 from pepe.protocol import limits
 from pepe.protocol.errors import UsageError
 from pepe.protocol.text import one_line
-from pepe.supervisor.graphs import checks, library, mermaid, runs
-from pepe.supervisor.graphs.definition import Graph, ToolNode, as_written
+from pepe.supervisor.graphs import library, mermaid, runs
+from pepe.supervisor.graphs.definition import as_written
 from pepe.supervisor.graphs.records import Status
 from pepe.supervisor.management.graph_changes import remove_graph, schedules_of
 from pepe.supervisor.schedule import foresight, jobs
@@ -84,7 +83,8 @@ def list_(agent: ForAgent = None, project: ForProject = None, as_json: AsJson = 
     async def work(services: Services) -> None:
         config = services.file.current()
         scope = config.scope(agent, project)
-        found = [graph_json(config, stored) for stored in library.listed(services, scope.agent, scope.project)]
+        graphs = library.listed(services, scope.agent, scope.project)
+        found = [graph_json(config, stored) for stored in graphs]
         if as_json:
             terminal.answer_json(found)
         elif not found:
@@ -92,6 +92,11 @@ def list_(agent: ForAgent = None, project: ForProject = None, as_json: AsJson = 
         else:
             rows = ((item["agent"], item["name"], item["nodes"], terminal.moment(item["updated_at"])) for item in found)
             terminal.table(("agent", "name", "nodes", "updated"), rows)
+            if left := next((stored for stored in graphs if not stored.graph.agent(config)), None):
+                terminal.say(
+                    "`show` and `remove` take a removed agent's id in place of its name: "
+                    f"pepe graph remove {left.agent_id} {left.name}"
+                )
 
     supervised(work)
 
@@ -110,7 +115,7 @@ def show(
 
     async def work(services: Services) -> None:
         config = services.file.current()
-        stored = library.find(services, config.agent(agent, project), name)
+        stored = library.find_for_operator(services, agent, project, name)
         written = as_written(stored.graph, config)
         shown = masked(services, written)
         if drawn:
@@ -118,7 +123,7 @@ def show(
         elif as_json:
             terminal.answer_json(shown)
         else:
-            terminal.answer(outline(shown, schedules_of(services, stored)))
+            terminal.answer(outline(shown, handle(config, stored), schedules_of(services, stored)))
         if shown != written and not drawn:
             terminal.warn("The graph holds a secret, which is masked here.")
         if sources := sorted({outside.source for outside in stored.graph.outside}):
@@ -142,19 +147,19 @@ def remove(agent: Owner, name: GraphName, project: ForProject = None, as_json: A
     """Delete a graph and disable its schedules. Runs that have started can still finish."""
 
     async def work(services: Services) -> None:
-        owner = services.file.current().agent(agent, project)
-        stored = library.find(services, owner, name)
-        disabled = [job.id for job in await remove_graph(services, stored, owner)]
+        stored = library.find_for_operator(services, agent, project, name)
+        owner = handle(services.file.current(), stored)
+        disabled = [job.id for job in await remove_graph(services, stored)]
         unfinished = [
             run.id
             for status in (Status.RUNNING, Status.WAITING_HUMAN)
             for run in runs.listed(services, graph_id=stored.id, status=status, limit=graph_history.MOST_LISTED)
         ]
         if as_json:
-            removed = {"id": stored.id, "agent": owner.handle, "name": stored.name}
+            removed = {"id": stored.id, "agent": owner, "name": stored.name}
             terminal.answer_json({**removed, "unfinished_runs": unfinished, "disabled_schedules": disabled})
             return
-        terminal.answer(f"Removed {stored.name} of {owner.handle}. Its runs stay in `pepe graph runs`.")
+        terminal.answer(f"Removed {stored.name} of {owner}. Its runs stay in `pepe graph runs`.")
         if unfinished:
             terminal.answer(
                 f"These have their own copy of it and can still finish: {_some(unfinished)}. "
@@ -205,18 +210,5 @@ def schedule_(
             overlap=overlap,
         )
         await report(services, job, "Added", as_json)
-        if refused := await _refused_nodes(services, stored.graph, job.terms.allow):
-            tools = ",".join(dict.fromkeys(node.tool for node in refused))
-            terminal.warn(
-                f"A run will fail where the gate refuses a tool node: {_some([node.id for node in refused])}. "
-                f"To allow what they call: `pepe cron allow {job.id} {tools}`."
-            )
 
     supervised(work)
-
-
-async def _refused_nodes(services: Services, graph: Graph, allow: Collection[str]) -> list[ToolNode]:
-    """A model may do without a tool that is refused, but a tool node cannot."""
-    tools = await checks.tools_for(services, graph)
-    warned = {problem.node for problem in checks.unattended(graph, services.file.current(), allow, tools)}
-    return [node for node in graph.nodes if isinstance(node, ToolNode) and node.id in warned]

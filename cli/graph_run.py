@@ -6,7 +6,7 @@ import sys
 import time
 from collections.abc import Awaitable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Annotated
 
 import typer
@@ -20,11 +20,13 @@ from pepe.cli.running import supervised
 from pepe.cli.watching import Watcher
 from pepe.protocol.errors import PepeError, UsageError
 from pepe.protocol.text import one_line
+from pepe.supervisor.config.view import Config, Project
+from pepe.supervisor.delivery import targets
 from pepe.supervisor.graphs import library, runs
 from pepe.supervisor.graphs.definition import Graph, texts_of
 from pepe.supervisor.graphs.placeholders import Reference, parse
 from pepe.supervisor.graphs.records import Delivery, Run, Status, Step, Terms
-from pepe.supervisor.management.graph_runs import resume_command
+from pepe.supervisor.graphs.reports import resume_command
 from pepe.supervisor.schedule.attempt import WITHHELD
 from pepe.supervisor.sessions.relay import Relay
 from pepe.supervisor.slots.services import Services
@@ -45,6 +47,10 @@ def run(
     ] = None,
     allow: Allow = None,
     unattended: Unattended = False,
+    deliver: Annotated[
+        str | None,
+        typer.Option("--deliver", metavar="TARGET", help="Also send each question and the result there, as cron does."),
+    ] = None,
     project: ForProject = None,
     as_json: AsJson = False,
 ) -> None:
@@ -52,9 +58,12 @@ def run(
     terms = _terms(allow, unattended)
 
     async def work(services: Services) -> Run:
-        stored = library.find(services, services.file.current().agent(agent, project), name)
+        config = services.file.current()
+        owner = config.agent(agent, project)
+        stored = library.find(services, owner, name)
+        given = terms if deliver is None else replace(terms, deliver=_target(config, owner.project, deliver))
         text, progress = await input_for(stored.graph, input_, from_pipe=True), _Progress(services)
-        return await progress.follow(runs.start(services, stored, text, terms, progress.step, progress.events), as_json)
+        return await progress.follow(runs.start(services, stored, text, given, progress.step, progress.events), as_json)
 
     _exit_as(supervised(work, attended=not unattended))
 
@@ -120,6 +129,13 @@ async def input_for(graph: Graph, given: str | None, *, from_pipe: bool) -> str:
     elif not given and any(reference.fallback is None for reference in references):
         terminal.warn(f"{graph.name} reads {{{{input}}}}, which is empty without --input.")
     return given or ""
+
+
+def _target(config: Config, project: Project, written: str) -> str:
+    target = targets.check(config, project, written)
+    if obstacle := targets.obstacle(config, project, target):
+        terminal.warn(obstacle)
+    return target
 
 
 def _terms(allow: list[str] | None, unattended: bool) -> Terms:

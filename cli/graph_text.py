@@ -50,11 +50,10 @@ def run_json(config: Config, run: Run) -> dict[str, Any]:
     return {**vars(run), "agent": handle(config, run), "outside": sorted({outside.source for outside in run.outside})}
 
 
-def outline(written: Mapping[str, Any], jobs: Sequence[Job]) -> str:
+def outline(written: Mapping[str, Any], owner: str, jobs: Sequence[Job]) -> str:
     """Of a graph in the form of its file."""
     lines = [
-        f"graph {written['name']} of {written['agent']}: starts at {written['entry']}, "
-        f"takes {written['max_steps']} steps at most"
+        f"graph {written['name']} of {owner}: starts at {written['entry']}, takes {written['max_steps']} steps at most"
     ]
     for job in jobs:
         lines.append(f"schedule {job.id}: {job.expression} ({job.timezone}){', disabled' * (job.next_at is None)}")

@@ -129,7 +129,6 @@ def _path(parts: list[Part]) -> Fill:
 _CHOOSES_PROGRAM = _never("would choose the program that runs. Write that out, and pass values in 'args'.")
 _RULES: dict[tuple[str, str], Rule] = {
     ("bash", "command"): shell.prepared,
-    ("watch", "probe_command"): shell.prepared,
     ("run_script", "code"): _never("would be read as code. Pass it in 'args', which the script gets as its arguments."),
     ("run_script", "file"): _CHOOSES_PROGRAM,
     ("run_script", "language"): _CHOOSES_PROGRAM,

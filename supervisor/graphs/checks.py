@@ -16,6 +16,8 @@ BARRED = {
     "delegate": "Use a parallel node.",
     "run_graph": "Put that graph's nodes into this one.",
     "run_code": "Use run_script.",
+    "schedule_task": "Schedule the graph itself, with `pepe graph schedule`.",
+    "watch": "Set the watch outside the graph, with `pepe watch`.",
 }
 
 

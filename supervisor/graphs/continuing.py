@@ -66,12 +66,12 @@ async def go_on(
             first = nodes.answered(answer, own_words)
         taking |= {"status": Status.RUNNING, "text": None, "waits_for": None, "attempts": deaths}
         await Engine(services, claim, graph, values, terms, on_step, emit).run(taking, first)
-        await _report(services, claim)
+        await reports.deliver(services, claim)
         return
     await claim.write(
         taking | stopping(Status.WAITING_HUMAN, question, reports=bool(terms.deliver), waits_for=waits_for)
     )
-    await _report(services, claim)
+    await reports.deliver(services, claim)
 
 
 async def report_again(services: Services, claim: Claim, *, by_itself: bool = False) -> None:
@@ -82,11 +82,6 @@ async def report_again(services: Services, claim: Claim, *, by_itself: bool = Fa
         return
     await claim.write({**claim.mine, "attempts": deaths, "delivery": Delivery.PENDING})
     await reports.deliver(services, claim)
-
-
-async def _report(services: Services, claim: Claim) -> None:
-    if claim.row.delivery == Delivery.PENDING:
-        await reports.deliver(services, claim)
 
 
 def _load(claim: Claim) -> tuple[Graph, Values]:

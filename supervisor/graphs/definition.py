@@ -147,7 +147,7 @@ def from_json(stored: Mapping[str, Any]) -> Graph:
 
 
 def as_written(graph: Graph, config: Config) -> dict[str, Any]:
-    """The graph as a file that imports again, with agents under their present names."""
+    """The graph as a file that imports again, with agents under their present names. A removed owner is left out."""
     owner, nodes = graph.agent(config), []
     for node in graph.nodes:
         written = _node_to_json(node)
@@ -155,7 +155,7 @@ def as_written(graph: Graph, config: Config) -> dict[str, Any]:
             agent = graph.agent(config, node)
             written["agent"] = agent.name if agent else node.agent_id
         nodes.append(written)
-    head = {"name": graph.name, "agent": owner.handle if owner else graph.agent_id, "entry": graph.entry}
+    head = {"name": graph.name, **({"agent": owner.handle} if owner else {}), "entry": graph.entry}
     return {
         **head,
         "max_steps": graph.max_steps,

@@ -90,23 +90,28 @@ def find(services: Services, agent: Agent, name: str) -> StoredGraph:
     )
 
 
+def find_for_operator(services: Services, agent: str, project: str | None, name: str) -> StoredGraph:
+    """`find`, where `agent` can also be the id of one that has been removed."""
+    config, row = services.file.current(), Graphs(services.database).named(well_formed(agent), well_formed(name))
+    if row and project is None and (stored := _stored(row)).graph.agent(config) is None:
+        return stored
+    return find(services, config.agent(agent, project), name)
+
+
 def by_id(services: Services, graph_id: str) -> StoredGraph | None:
     row = Graphs(services.database).by_id(graph_id)
     return _stored(row) if row else None
 
 
 def listed(services: Services, agent: Agent | None = None, project: Project | None = None) -> list[StoredGraph]:
-    """By name: an agent's, a project's, or all. Those of a removed agent are left out."""
-    config = services.file.current()
+    """By name: an agent's, a project's, or all. Those of removed agents stay until they are removed too."""
     rows = Graphs(services.database).listed(agent.id if agent else None, project.id if project else None)
-    return [stored for stored in map(_stored, rows) if stored.graph.agent(config)]
+    return [_stored(row) for row in rows]
 
 
-async def remove(services: Services, agent: Agent, name: str) -> StoredGraph:
+async def remove(services: Services, stored: StoredGraph) -> None:
     """Runs that have started keep their own copy of the definition."""
-    stored = await asyncio.to_thread(find, services, agent, name)
     await Graphs(services.database).remove(stored.id)
-    return stored
 
 
 def _stored(row: GraphRow) -> StoredGraph:

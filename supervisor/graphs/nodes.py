@@ -149,7 +149,7 @@ async def _verifier(visit: Visit, node: VerifierNode) -> Outcome:
 
 
 async def _human(visit: Visit, node: HumanNode) -> Asking:
-    visit.asked, used = templates.render(node.ask, visit.values.for_person())
+    visit.asked, used = await asyncio.to_thread(templates.render, node.ask, visit.values.for_person())
     visit.outside |= visit.values.taint_of(used)
     return Asking(visit.asked)
 

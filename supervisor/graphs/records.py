@@ -43,8 +43,8 @@ class Conflict(PepeError):
 class Terms:
     """All but `person` are stored with the run, and a resume adds its own to them.
 
-    `deliver` is told how the run stops whenever it has been continued. How it stops the first time is for the caller
-    to pass on, unless the process dies before `start` returns.
+    `deliver` is a checked target, which is told each time that the run waits, is done or fails. A scheduled run has
+    none, since its schedule does the telling. It is the one term that a resume cannot change.
     """
 
     person: Person | None = None
@@ -73,7 +73,7 @@ class Terms:
             outside_of(kept["outside"]) | set(self.outside),
             replace(self.relay, senders=senders, withheld=withheld, schedule=kept["schedule"]),
             kept["source"],
-            self.deliver or kept["deliver"],
+            kept["deliver"],
         )
 
 

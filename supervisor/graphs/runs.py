@@ -19,7 +19,6 @@ from pepe.supervisor.graphs.engine import Engine
 from pepe.supervisor.graphs.library import StoredGraph
 from pepe.supervisor.graphs.questions import Decision
 from pepe.supervisor.graphs.records import Conflict, Delivery, OnStep, Run, Status, Step, Terms, Wait, listed_outside
-from pepe.supervisor.graphs.reports import report
 from pepe.supervisor.graphs.values import MOST_CHARACTERS, Values
 from pepe.supervisor.slots.services import Services
 from pepe.supervisor.store.graph_runs import GraphRuns, RunRow
@@ -38,7 +37,6 @@ __all__ = [
     "find",
     "history",
     "listed",
-    "report",
     "resume",
     "start",
 ]
@@ -74,9 +72,8 @@ async def start(
         claim.row, began_with = replace(row, **claim.mine), json.dumps(given)
         await to_the_end(asyncio.wrap_future(claim.store.add(claim.row, json.dumps(to_json(frozen)), began_with)))
         await Engine(services, claim, frozen, Values(frozen, began_with, ()), terms, on_step, emit).run()
-        if claim.row.delivery:
-            with suppress(Lost):
-                await reports.settle(claim, None)
+        with suppress(Lost):  # its question was answered while it was being delivered
+            await reports.deliver(services, claim)
         return Run.of(claim.row)
     return await asyncio.to_thread(find, services, run_id)
 

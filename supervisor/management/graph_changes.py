@@ -39,12 +39,12 @@ def schedules_of(services: Services, stored: library.StoredGraph) -> list[Job]:
     return [job for job in jobs if job.terms.work.id == stored.id]
 
 
-async def remove_graph(services: Services, stored: library.StoredGraph, agent: Agent) -> list[Job]:
+async def remove_graph(services: Services, stored: library.StoredGraph) -> list[Job]:
     """Returns its schedules. They are disabled and keep their history, where they would only fail."""
     jobs = await asyncio.to_thread(schedules_of, services, stored)
     for job in jobs:
         await Schedules(services.database).disable(job.id)
-    await library.remove(services, agent, stored.name)
+    await library.remove(services, stored)
     return jobs
 
 
@@ -105,7 +105,7 @@ async def remove(ctx: ToolContext, name: str) -> Output:
     services, agent = ctx.slots.services, owner(ctx)
     await _require_agreed(ctx, "remove", name)
     stored = await asyncio.to_thread(library.find, services, agent, name)
-    stopped = await remove_graph(services, stored, agent)
+    stopped = await remove_graph(services, stored)
     disabled = f" Its schedules are disabled: {', '.join(job.id for job in stopped)}." if stopped else ""
     return Output(f"Removed the graph {stored.name}. Runs that have started can still finish.{disabled}")
 

@@ -7,7 +7,8 @@ from pepe.protocol.errors import ToolError, UsageError
 from pepe.protocol.events import Event, Hop, RunStarted, Tainted, Usage
 from pepe.protocol.text import clip, one_line
 from pepe.supervisor.graphs import library, runs
-from pepe.supervisor.graphs.runs import Run, Status, Step, Terms, Wait
+from pepe.supervisor.graphs.reports import resume_command
+from pepe.supervisor.graphs.runs import Run, Status, Step, Terms
 from pepe.supervisor.management.graph_changes import carrying, owner
 from pepe.supervisor.permissions.taint import Outside
 from pepe.supervisor.tools.tool import Output, ToolContext
@@ -54,11 +55,6 @@ async def inspect(ctx: ToolContext, run_id: str) -> Output:
     graph = await asyncio.to_thread(runs.definition, services, run.id)
     text = "\n\n".join([_standing(run), *(["Steps:", *map(_step, steps)] if steps else [])])
     return carrying(ctx, text, graph.outside | run.outside | _of_error(run))
-
-
-def resume_command(run: Run) -> str:
-    words = {Wait.ANSWER: ' "YOUR ANSWER"', Wait.DECISION: " DECISION"}
-    return f"pepe graph resume {run.id}{words.get(run.waits_for or Wait.RESUME, '')}"
 
 
 def _of_error(run: Run) -> frozenset[Outside]:

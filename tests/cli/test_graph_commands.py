@@ -10,6 +10,7 @@ from pepe.cli import terminal
 from pepe.cli.main import build
 from pepe.protocol.errors import PepeError, UsageError
 from pepe.supervisor.schedule.attempt import WITHHELD
+from support.graph_runs import TARGET, inbox
 
 ASK = {"id": "ask", "type": "human", "ask": "Well?"}
 
@@ -130,3 +131,34 @@ def test_removing_a_graph_disables_its_schedules_and_lets_its_runs_finish(graph,
     assert [job["enabled"] for job in pepe.json("cron", "list")] == [False]
     assert graph("resume", run_id, "still here").out == "still here\n"
     assert [run["id"] for run in graph("runs", "--graph", "job", "--json")] == [run_id]
+
+
+def test_a_run_delivers_each_stop_once_to_a_target_that_is_checked_first(graph, monkeypatch):
+    graph.add(ASK)
+    with pytest.raises(UsageError, match="Did you mean 'telegram'"):
+        graph("run", "assistant", "job", "--deliver", "telegarm:1")
+    assert graph("runs", "--json") == []
+    warned = graph("run", "assistant", "job", "--deliver", "Telegram:1").err
+    assert re.search(r"(?s)no telegram channel.*\[1\] ask.*telegram:1 was not told", warned)
+    texts, (run,) = inbox(monkeypatch), graph("runs", "--json")
+    assert (run["deliver"], run["delivery"]) == (TARGET, "failed")
+    assert graph("resume", run["id"], "--json")["delivery"] == "delivered"
+    assert graph("resume", run["id"], "Fine.").out == "Fine.\n"
+    assert ("Well?" in texts[0], texts[1:]) == (True, ["Fine."])
+
+
+def test_a_removed_agents_graphs_and_runs_are_shown_and_can_be_moved_or_ended(graph, pepe):
+    graph.add(ASK, agent="other")
+    run = graph("run", "other", "job", "--json")
+    pepe("agent", "remove", "other")
+    gone = run["agent_id"]
+    assert [item["agent"] for item in graph("list", "--json") + graph("runs", "--json")] == [f"(removed, {gone})"] * 2
+    assert f"pepe graph remove {gone} job" in graph("list").err
+    assert f"graph job of (removed, {gone})" in graph("show", gone, "job").out
+    with pytest.raises(UsageError, match="no agent"):
+        graph("run", gone, "job")
+    (file := pepe.folder / "moved.json").write_text(json.dumps(graph("show", gone, "job", "--json")))
+    graph("import", file, "--agent", "assistant")
+    assert graph("remove", gone, "job", "--json")["unfinished_runs"] == [run["id"]]
+    assert [item["agent"] for item in graph("list", "--json")] == ["assistant"]
+    assert graph("cancel", run["id"], "--json")["status"] == "cancelled"

@@ -47,6 +47,8 @@ async def test_every_problem_is_reported_at_once_with_its_node(rig):
         "i": ({"id": "i", "type": "agent "}, "no node type 'agent '"),
         "e": ({"id": "e", "type": "tool", "tool": "list_dir"}, "does not have"),
         "f": ({"id": "f", "type": "tool", "tool": "delegate"}, "parallel node"),
+        "j": ({"id": "j", "type": "tool", "tool": "schedule_task"}, "cannot call schedule_task"),
+        "k": ({"id": "k", "type": "tool", "tool": "watch"}, "cannot call watch"),
         "g": ({"id": "g", "type": "tool", "tool": "bash", "args": {"command": 3}}, "of type string"),
         "h": ({"id": "h", "type": "tool", "tool": "bash", "args": {"command": "eval {{input}}"}}, "as code"),
     }

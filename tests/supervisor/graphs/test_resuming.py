@@ -155,7 +155,8 @@ async def test_allow_and_deliver_hold_for_whoever_continues(rig, other, monkeypa
     texts = inbox(monkeypatch)
     nodes = ASK, bash("act", "echo sent", "more"), node("more", "human", ask="{{act}}More?")
     run = await started(rig, *nodes, allow=["bash"], deliver=TARGET)
-    assert (texts, recovery.abandoned(other)) == ([], [])
+    assert (run.delivery, recovery.abandoned(other)) == ("delivered", [])
+    assert texts.pop() == f'The graph work is waiting.\n\nGo?\n\nTo go on: pepe graph resume {run.id} "YOUR ANSWER"'
     await runs.resume(other, run.id, "yes")
     assert (await runs.resume(other, run.id, "no")).delivery == "delivered"
     assert "sent\nMore?" in texts[0]
