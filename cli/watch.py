@@ -13,7 +13,7 @@ from pepe.protocol.errors import PepeError, UsageError
 from pepe.protocol.text import one_line
 from pepe.supervisor.config.presence import SERVER
 from pepe.supervisor.delivery import targets
-from pepe.supervisor.schedule import watch_firing, watches
+from pepe.supervisor.schedule import watch_firing, watch_foresight, watches
 from pepe.supervisor.schedule.watch_checks import Result
 from pepe.supervisor.slots.services import Services
 from pepe.supervisor.store.watches import Terms, Watch
@@ -60,8 +60,8 @@ def add(
         else:
             limit = f"every {made.terms.interval_s} s, up to {watch_firing.MOST_CHECKS} times"
             terminal.answer(f"Added watch {made.id}: it is checked {limit}. Try it: pepe watch check {made.id}")
-        if cause := targets.obstacle(config, owner.project, made.terms.deliver):
-            terminal.warn(f"{cause} The message is kept until it can be.")
+        for warning in watch_foresight.warnings(config, owner, made):
+            terminal.warn(warning)
         _mention_server(services)
 
     supervised(work)
@@ -77,7 +77,7 @@ def _seconds(text: str) -> int:
 
 def _mention_server(services: Services) -> None:
     if not services.presence.is_here(SERVER):
-        terminal.warn("No `pepe serve` is running, so no watch is checked until one is.")
+        terminal.warn(watch_foresight.NO_SERVER)
 
 
 @app.command("list")

@@ -265,6 +265,13 @@ async def _schedules(services: Services, config: Config) -> AsyncIterator[Found]
         yield Level.WARNING, text
 
 
+async def _watches(services: Services, config: Config) -> AsyncIterator[Found]:
+    from pepe.supervisor.schedule.watch_foresight import findings
+
+    for text in await asyncio.to_thread(findings, services):
+        yield Level.WARNING, text
+
+
 _CHECKS = {
     "models": _models,
     "secrets": _secrets,
@@ -276,6 +283,7 @@ _CHECKS = {
     "confinement": _confinement,
     "sandbox": _sandbox,
     "schedules": _schedules,
+    "watches": _watches,
     "storage": _storage,
     "access": _access,
 }

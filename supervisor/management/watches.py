@@ -72,8 +72,9 @@ async def watch(
         said = f"Watch {made.id} is checked every {made.terms.interval_s} s. `pepe watch list` will show what it says."
     else:
         _, found = watches.find(services, Scope.of(agent), needed(id, "id", action))
-        if action == "resume" and not found.terms.by_chat:
-            raise ToolError(f"The operator added that watch, and can resume it with `pepe watch resume {found.id}`.")
+        if not found.terms.by_chat:
+            command = f"pepe watch {action} {found.id}"
+            raise ToolError(f"The operator added that watch, so only the operator can {action} it: `{command}`.")
         change = {"pause": watches.pause, "resume": watches.resume, "cancel": watches.cancel}[action]
         said = f"Watch {found.id} is {(await change(services, found)).state.status}."
     if action in ("create", "resume") and not services.presence.is_here(SERVER):

@@ -30,17 +30,30 @@ _LONGEST_RETRY_SECONDS = 3600
 Clock = Callable[[], float]
 
 
+class Observer:
+    """Is told what has come of attending to a watch, which it is given as it is then."""
+
+    def checked(self, agent: Agent, watch: Watch, finding: Finding) -> None: ...
+
+    def sent(self, agent: Agent, watch: Watch, *, delivered: bool) -> None: ...
+
+    def orphaned(self, watch: Watch) -> None: ...
+
+
+UNOBSERVED = Observer()
+
+
 def due(services: Services, now: float) -> list[Watch]:
     """Those that nobody is attending to. This blocks."""
     return [watch for watch in Watches(services.database).due(now) if not _is_held(services, watch.state, now)]
 
 
-async def attend(services: Services, watch: Watch, clock: Clock = time.time) -> None:
+async def attend(services: Services, watch: Watch, clock: Clock = time.time, observer: Observer = UNOBSERVED) -> None:
     """Does nothing if another has got there first."""
     now = clock()
     if claim := await _claim(services, watch, clock, lambda state: state.next_at is not None and state.next_at <= now):
         state = claim.watch.state
-        await claim.work(check=state.status is Status.PENDING and state.check_at <= now)
+        await replace(claim, observer=observer).work(check=state.status is Status.PENDING and state.check_at <= now)
 
 
 async def check_now(services: Services, watch: Watch, emit: Emit = ignore) -> tuple[Watch, Finding | None]:
@@ -84,12 +97,14 @@ class _Claim:
     watch: Watch
     clock: Clock
     emit: Emit = ignore
+    observer: Observer = UNOBSERVED
 
     async def work(self, *, check: bool, eager: bool = False) -> Finding | None:
         try:
             agent = self.services.file.current().agent_by_id(self.watch.project_id, self.watch.agent_id)
             if agent is None:
-                await self._change(cancelled)
+                if ended := await self._change(cancelled):
+                    self.observer.orphaned(ended)
                 return None
             finding = await self._check(agent) if check else None
             await self._deliver(agent, eager)
@@ -112,6 +127,8 @@ class _Claim:
             asyncio.get_running_loop().call_exception_handler({"message": "a watch failed", "exception": error})
             finding = Finding(Result.TROUBLE, f"Internal error ({type(error).__name__}).")
         settled = await self._change(lambda state: _after(self.watch, state, finding, self.clock()))
+        if settled:
+            self.observer.checked(agent, settled, finding)
         if settled and finding.result is Result.FIRED and self.watch.terms.compose_prompt:
             # The plain text is stored by now, and is what goes out if this fails or the process dies.
             try:
@@ -122,7 +139,8 @@ class _Claim:
         return finding
 
     async def _deliver(self, agent: Agent, eager: bool) -> None:
-        state = (Watches(self.services.database).get(self.watch.id) or self.watch).state
+        watch = Watches(self.services.database).get(self.watch.id) or self.watch
+        state = watch.state
         if state.deliver_at is None or state.held_at != self.watch.state.held_at:
             return
         if state.deliver_at > self.clock() and not eager:
@@ -135,8 +153,10 @@ class _Claim:
             again = self.clock() + min(_FIRST_RETRY_SECONDS << min(attempts - 1, 10), _LONGEST_RETRY_SECONDS)
             failed = partial(replace, deliver_at=again, delivery_attempts=attempts, delivery_error=cause)
             await self._change(lambda state: failed(state) if _owes(state) else None)
+            self.observer.sent(agent, watch, delivered=False)
         else:
             await to_the_end(self._change(lambda state: replace(state, deliver_at=None, delivery_error=None)))
+            self.observer.sent(agent, watch, delivered=True)
 
 
 def _after(watch: Watch, state: State, finding: Finding, now: float) -> State | None:

@@ -5,7 +5,7 @@ import time
 from collections import Counter
 from typing import TYPE_CHECKING
 
-from pepe.supervisor.schedule.watch_firing import Clock, attend, due
+from pepe.supervisor.schedule.watch_firing import UNOBSERVED, Clock, Observer, attend, due
 from pepe.supervisor.slots.services import Services
 from pepe.supervisor.store.watches import Watch
 
@@ -17,10 +17,13 @@ MOST_AT_ONCE = 4
 
 
 class WatchRounds:
-    def __init__(self, services: Services, host: "Host", clock: Clock = time.time) -> None:
+    def __init__(
+        self, services: Services, host: "Host", clock: Clock = time.time, observer: Observer = UNOBSERVED
+    ) -> None:
         self._services = services
         self._host = host
         self._clock = clock
+        self._observer = observer
         self._running: dict[str, str] = {}
 
     async def look(self) -> None:
@@ -32,7 +35,7 @@ class WatchRounds:
             has_room = running[watch.project_id] < MOST_AT_ONCE and self._host.has_room(project)
             if has_room and watch.id not in self._running:
                 running[watch.project_id] += 1
-                self._own(watch, self._host.start(project, attend(self._services, watch, self._clock)))
+                self._own(watch, self._host.start(project, attend(self._services, watch, self._clock, self._observer)))
 
     def _own(self, watch: Watch, task: "asyncio.Task[None]") -> None:
         self._running[watch.id] = watch.project_id

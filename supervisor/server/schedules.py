@@ -14,6 +14,7 @@ from pepe.supervisor.schedule.watch_rounds import WatchRounds
 from pepe.supervisor.server.monitoring.reports import Monitoring
 from pepe.supervisor.server.refusal import Refusal
 from pepe.supervisor.server.site import Site
+from pepe.supervisor.server.watches import WatchReports
 from pepe.supervisor.store.schedules import Delivery, Firing, Job, Status
 
 _AFTER_A_FAULT_SECONDS = 5 * LOOK_SECONDS
@@ -24,7 +25,7 @@ log = logging.getLogger("pepe.server")
 async def keep_schedules(site: Site, monitoring: Monitoring) -> None:
     """Until the server drains."""
     scheduler = Scheduler(site.services, _Host(site), _Reports(site, monitoring))
-    watches = WatchRounds(site.services, _Host(site))
+    watches = WatchRounds(site.services, _Host(site), observer=WatchReports(monitoring))
     while not site.turns.draining:
         try:
             await scheduler.look()

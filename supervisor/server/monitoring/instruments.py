@@ -70,6 +70,10 @@ class Instruments:
         self.schedule_deliveries = counter(
             "pepe_schedule_deliveries_total", "project agent provider outcome", "Deliveries of their results."
         )
+        self.watch_checks = counter("pepe_watch_checks_total", "project agent trigger outcome", "Checks of watches.")
+        self.watch_deliveries = counter(
+            "pepe_watch_deliveries_total", "project agent provider outcome", "Attempts to deliver what watches say."
+        )
         self.requests = counter("pepe_http_requests_total", "method route status", "HTTP requests and handshakes.")
         self.request_seconds = histogram(
             "pepe_http_request_duration_seconds", "method route", _SHORT, "Time to the end of an HTTP response."

@@ -1,5 +1,6 @@
 import asyncio
 import json
+import logging
 import time
 from dataclasses import replace
 
@@ -13,11 +14,13 @@ from pepe.supervisor.config.view import Scope
 from pepe.supervisor.core import supervisor
 from pepe.supervisor.delivery import targets
 from pepe.supervisor.demo.scripted_model import Status, call
+from pepe.supervisor.doctor import _watches
 from pepe.supervisor.permissions.taint import Outside
-from pepe.supervisor.schedule import watch_firing, watches
+from pepe.supervisor.schedule import watch_firing, watch_foresight, watches
 from pepe.supervisor.schedule.watch_checks import verdict
 from pepe.supervisor.schedule.watch_rounds import MOST_AT_ONCE, WatchRounds
 from pepe.supervisor.store.watches import Terms, Watches
+from tests.support.metrics import Scraped
 from tests.support.rig import said
 from tests.support.waiting import until
 
@@ -273,6 +276,61 @@ async def test_a_watch_follows_a_rename_and_ends_with_its_agent(rig, desk):
     assert (desk.state(watch).status, desk.state(watch).checks, desk.sent) == ("cancelled", 1, [])
 
 
+async def test_the_doctor_names_what_holds_a_watch_up_and_quotes_no_output(rig, desk):
+    async def found():
+        return [text for _, text in [item async for item in _watches(rig.services, rig.services.file.current())]]
+
+    assert await found() == []
+    failing, owed, desk.down = await desk.add("echo private; exit 127"), await desk.add("true"), True
+    assert await found() == [watch_foresight.NO_SERVER]
+    await desk.round()
+    assert (await found())[1:] == [
+        f"{failing.id}: Its last check could not be made (1 in a row). See `pepe watch show {failing.id}`.",
+        f"{owed.id}: Its message has not been delivered, and is kept. See `pepe watch show {owed.id}`.",
+    ]
+    await watches.pause(rig.services, failing)
+    await watches.cancel(rig.services, owed)
+    assert await found() == []
+
+
+async def test_a_watch_that_needs_a_model_is_warned_of_while_there_is_none(rig, desk):
+    def warned(watch):
+        config = rig.services.file.current()
+        return " ".join(watch_foresight.warnings(config, config.agent(), watch))
+
+    asking, composing = await desk.add(check_prompt="Is it out?"), await desk.add("true", compose_prompt="Say it.")
+    assert "no check can be made" in warned(asking)
+    assert "the plain message will be sent" in warned(composing)
+    assert warned(await desk.add("true")) == ""
+    rig.script()
+    assert warned(asking) == warned(composing) == ""
+
+
+async def test_a_server_counts_and_logs_its_watches_without_their_text(rig, served, desk, caplog):
+    def logged(message, *keys):
+        return [tuple(getattr(record, key) for key in keys) for record in caplog.records if record.msg == message]
+
+    caplog.set_level(logging.INFO, "pepe")
+    desk.down = True
+    fired, owed = await desk.add("echo private", message="private", deliver="log"), await desk.add("true")
+    failing = await desk.add("echo private; exit 127")
+    orphan = replace(failing, id="orphan", agent_id="gone")
+    await Watches(rig.services.database).add(orphan, most_active=9, most_ended=9)
+    await until(lambda: all(desk.state(watch).checks for watch in (fired, owed, failing)))
+    await until(lambda: not desk.state(orphan).active)
+    await served.site.turns.finished()
+    scraped = Scraped(await served.client.get("/metrics"))
+    assert scraped("pepe_watch_checks_total", agent="assistant", trigger="probe", outcome="fired") == 2
+    assert scraped("pepe_watch_checks_total", outcome="trouble") == 1
+    assert scraped("pepe_watch_deliveries_total", provider="log", outcome="delivered") == 1
+    assert scraped("pepe_watch_deliveries_total", provider="slack", outcome="failed") == 1
+    ended = {fired.id: "done", owed.id: "done", orphan.id: "agent_removed"}
+    assert dict(logged("watch ended", "watch", "outcome")) == ended
+    assert logged("watch check failed", "watch", "count") == [(failing.id, 1)]
+    assert logged("delivery failed", "watch", "provider") == [(owed.id, "slack")]
+    assert "private" not in str([vars(record) for record in caplog.records])
+
+
 CREATE = {"action": "create", "description": "it", "probe_command": "echo x >> checks; false"}
 
 
@@ -317,8 +375,11 @@ async def test_an_agent_reaches_only_its_own_watches(rig, desk):
     ours = await desk.add("false")
     assert [item["id"] for item in json.loads(await desk.by_chat(action="list"))] == [ours.id]
     assert "There is no watch" in await desk.by_chat(action="cancel", id=theirs.id)
-    assert "is paused" in await desk.by_chat(action="pause", id=ours.id)
-    assert "The operator added that watch" in await desk.by_chat(action="resume", id=ours.id)
+    made = (await desk.by_chat(action="create", description="it", check_prompt="Is it out?")).split()[1]
+    for action, status in (("pause", "paused"), ("resume", "pending"), ("cancel", "cancelled")):
+        assert f"is {status}" in await desk.by_chat(action=action, id=made)
+        assert f"`pepe watch {action} {ours.id}`" in await desk.by_chat(action=action, id=ours.id)
+        assert desk.state(ours).status == "pending"
     assert "Did you mean 'cancel'" in await desk.by_chat(action="cancle")
 
 
