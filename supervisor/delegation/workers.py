@@ -14,7 +14,7 @@ from pepe.supervisor.permissions.taint import Outside
 from pepe.supervisor.sessions.relay import Relay
 from pepe.supervisor.sessions.state import SessionState
 from pepe.supervisor.slots.services import Services
-from pepe.supervisor.turn.request import TurnRequest
+from pepe.supervisor.turn.request import Stop, TurnRequest, TurnResult
 from pepe.supervisor.turn.run import run_turn
 
 MOST_TASKS = 8
@@ -25,6 +25,7 @@ _INSTRUCTIONS = (
     "This task was delegated to you. You can read but not act, and there is nobody to ask. "
     "Your final reply is all that is passed on, so make it complete."
 )
+_CUT_SHORT = {Stop.MAX_ITERATIONS: "it ran out of steps", Stop.REPEATING: "it was stopped for repeating a call"}
 
 
 @dataclass(frozen=True)
@@ -119,5 +120,11 @@ async def _work(services: Services, request: TurnRequest, emit: Emit, on_usage: 
         asyncio.get_running_loop().call_exception_handler({"message": "A delegated task failed", "exception": failure})
         error = f"It met an internal error ({type(failure).__name__})."
     else:
-        return Answer(request.prompt, result.content, None, run_id, result.outside | {DELEGATION})
+        return Answer(request.prompt, _said(result), None, run_id, result.outside | {DELEGATION})
     return Answer(request.prompt, "", error, run_id, frozenset(read))
+
+
+def _said(result: TurnResult) -> str:
+    """Its reader sees nothing else of the turn, and must not take part of an answer for the whole."""
+    cause = "its reply reached the model's limit of tokens" if result.truncated else _CUT_SHORT.get(result.stop)
+    return f"{result.content}\n[This may be incomplete: {cause}.]".lstrip("\n") if cause else result.content

@@ -7,7 +7,8 @@ from pathlib import Path
 
 from pepe.protocol.errors import PepeError
 from pepe.protocol.events import Emit, Event, ToolDenied, ignore
-from pepe.protocol.text import clip, unquoted
+from pepe.protocol.limits import MIB
+from pepe.protocol.text import clip
 from pepe.supervisor.flows.fitness import why_unfit
 from pepe.supervisor.flows.library import owner
 from pepe.supervisor.models.reply import Call
@@ -21,6 +22,7 @@ from pepe.supervisor.turn.run import run_with
 from pepe.supervisor.turn.state import Turn
 
 _QUOTED_FAILURE = 2000
+_WHOLE_OUTPUT = MIB
 
 
 class FlowFailed(PepeError):
@@ -76,7 +78,8 @@ async def _steps(turn: Turn, flow: Flow, was_denied: Callable[[str], bool]) -> s
         if cause := why_unfit(caller.config, caller.agent, turn.toolbox.tools, step):
             raise FlowFailed(f"The flow {flow.name} did not start: {step.tool}, its step {number}, {cause}.")
     # No model wrote these arguments, so nothing in them is a token to be filled from an earlier result.
-    turn.toolbox = replace(turn.toolbox, restore=lambda tool, arguments: arguments)
+    # Nor does one read the results, so they are not cut to fit a context.
+    turn.toolbox = replace(turn.toolbox, whole=_WHOLE_OUTPUT, restore=lambda tool, arguments: arguments)
     for number, step in enumerate(flow.steps, 1):
         call = Call(f"step_{number}", step.tool, json.dumps(step.arguments, ensure_ascii=False))
         # They were fixed before this run read anything, so what it reads cannot steer them.
@@ -85,5 +88,7 @@ async def _steps(turn: Turn, flow: Flow, was_denied: Callable[[str], bool]) -> s
         if result.error:
             how = "was denied" if was_denied(call.id) else "failed"
             where = f"The flow {flow.name} stopped at step {number} of {len(flow.steps)} ({step.tool}), which {how}"
-            raise FlowFailed(f"{where}: {clip(unquoted(output.removeprefix('Error: ')), _QUOTED_FAILURE)}")
-    return unquoted(output)
+            online = f"`pepe flow run {caller.agent.handle} {flow.name} --network`"
+            cause = clip(output.removeprefix("Error: "), _QUOTED_FAILURE).replace("`pepe run --network`", online)
+            raise FlowFailed(f"{where}: {cause}")
+    return output

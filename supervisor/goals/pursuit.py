@@ -22,7 +22,8 @@ async def run_goal(services: Services, request: TurnRequest, goal: Goal, emit: E
     agent = (config := services.file.current()).agent(request.agent, request.project)
     if goal.judge is not None:
         config.connection(goal.judge, agent.project)
-    session, relay = SessionState(goal=goal), Relay(withheld=request.relay.withheld | {"goal"})
+    session = SessionState(goal=goal)
+    relay = Relay(withheld=request.relay.withheld | {"goal"}, allow_with="pepe goal --allow")
     prompt = f"{stated(goal)}\n\nWork until this is reached. A separate judge decides whether it is. {_ADVICE}"
     result = await run_turn(services, replace(request, prompt=prompt, session=session, relay=relay), emit)
     assert session.goal

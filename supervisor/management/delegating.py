@@ -21,7 +21,8 @@ async def delegate(ctx: ToolContext, tasks: list[str], agent: str | None = None)
 
     services, caller, request = ctx.slots.services, ctx.slots.caller, ctx.request
     own = acting(ctx, services.file.current())
-    worker = own if not agent or agent in (own.id, own.name, own.handle) else route(ctx, agent)[1]
+    own_names = {name.lower() for name in (own.id, own.name, own.handle)}
+    worker = own if not agent or agent.lower() in own_names else route(ctx, agent)[1]
     if worker is own and (boundary := boundary_of(caller, ctx.session.vault)):
         # A worker has a vault of its own, in which our tokens mean nothing. It masks the values again.
         tasks = [boundary.redactor.restore(task, values=True) for task in tasks]

@@ -5,7 +5,7 @@ import threading
 import pytest
 
 from pepe.supervisor.delegation import workers
-from pepe.supervisor.demo.scripted_model import Raw, Status, call
+from pepe.supervisor.demo.scripted_model import Raw, Status, call, chunk, sse
 from pepe.supervisor.permissions.taint import Outside
 from pepe.supervisor.sessions.relay import Relay
 from support.rig import Person, said
@@ -93,6 +93,26 @@ async def test_a_failure_leaves_the_other_answers(rig):
     assert not result.error
     assert "bad\n[Failed: The model connection main failed" in result.output
     assert "sound\nfine" in result.output
+
+
+async def test_an_answer_that_was_cut_short_says_so(rig):
+    def work(texts):
+        if texts == ["long"]:
+            return Raw(sse(chunk(content="The first half"), chunk("length"), "[DONE]"))
+        return call("list_dir") if texts[0] == "loop" else "fine"
+
+    script(rig, ["long", "loop", "sound"], work)
+    await rig.run(allow=["delegate"])
+    long, loop, sound = rig.results[0].split("## Task")[1:]
+    assert "The first half\n[This may be incomplete: its reply reached the model's limit of tokens.]" in long
+    assert "[This may be incomplete: it was stopped for repeating a call.]" in loop
+    assert "incomplete" not in sound
+
+
+async def test_an_agent_may_name_itself_in_any_case(rig):
+    script(rig, ["look"], lambda texts: "fine", agent="Assistant")
+    await rig.run(allow=["delegate"])
+    assert "look\nfine" in rig.results[0]
 
 
 async def test_a_task_past_its_time_is_stopped_and_leaves_the_other_answers(rig, monkeypatch):

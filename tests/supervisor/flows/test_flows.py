@@ -179,6 +179,21 @@ async def test_a_replay_stops_at_the_first_denial_or_failure(rig):
     assert rig.services.traces.latest(1)[0].outcome == "error"
 
 
+async def test_a_long_output_is_given_whole(rig):
+    made = await proven(rig, call("bash", command="seq 20000"))
+    result = await replay.run(rig.services, made.flow, allow=BOTH)
+    assert result.content.split() == [str(number) for number in range(1, 20001)]
+
+
+@pytest.mark.docker
+async def test_a_step_that_lacks_the_network_names_the_flag_of_the_flow(rig, docker_image):
+    made = await proven(rig, call("bash", command="test ! -e off || { echo 'Could not resolve host'; exit 6; }"))
+    rig.configure(sandbox={"backend": "docker", "image": docker_image})
+    (rig.workspace / "off").touch()
+    with pytest.raises(replay.FlowFailed, match="`pepe flow run assistant job --network`"):
+        await replay.run(rig.services, made.flow, allow=BOTH)
+
+
 async def test_what_a_step_reads_does_not_suspend_later_steps_but_what_the_caller_read_does(rig):
     rig.plugin("reader", READER)
     rig.agent(tools=["read_page", "write_file"], auto_approve=["read_page", "write_file"])

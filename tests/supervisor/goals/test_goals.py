@@ -99,6 +99,7 @@ async def test_taint_lasts_from_attempt_to_attempt(rig):
     rig.script(call("delegate", tasks=["look"]), "found", "one", UNMET, WRITE, "two", MET)
     await pursued(rig)
     assert "outside content (delegation)" in rig.of("tool_denied")[0].reason
+    assert "`pepe goal --allow write_file`" in rig.of("tool_denied")[0].reason
 
 
 async def test_the_judge_is_sent_no_personal_data_and_its_tokens_keep_their_meaning(rig):
