@@ -15,12 +15,15 @@ from pepe.supervisor.sessions import lock
 from pepe.supervisor.slots.services import Services
 from pepe.supervisor.store.database import StoreError, Written
 from pepe.supervisor.store.graph_runs import GraphRuns
+from pepe.supervisor.store.orphans import Orphans
 from pepe.supervisor.store.space import Idle, Stored
 
 DAY = 86_400
 BATCH_BYTES = MIB
 # No turn lasts longer than a day, though its machine may have slept.
 _ABANDONED_AFTER = 7 * DAY
+# A slip in editing the config by hand looks like a removal, and must cost nothing.
+_ORPHANS_KEPT = 30 * DAY
 _LOCKS_KEPT = 3600
 _RUNS_A_BATCH = 10
 
@@ -48,6 +51,8 @@ class Pruned:
     results: Taken = field(default_factory=Taken)
     sessions: int = 0
     graph_runs: int = 0
+    flows: int = 0
+    watches: int = 0
 
 
 async def prune(services: Services, settings: RetentionEntry, *, dry_run: bool = False) -> Pruned:
@@ -78,6 +83,7 @@ class _Pass:
         if settings.sessions_days:
             await self._sessions(self._before(settings.sessions_days))
             await self._shrink()
+        await self._orphans()
         if self._dry_run:
             return pruned
         await in_thread(lambda: files.prune_locks(self._home, self._now - _LOCKS_KEPT))
@@ -151,6 +157,18 @@ class _Pass:
             await in_thread(self._space.make_room)
             while removed := await self._written(runs.remove_over(before, gone, _RUNS_A_BATCH)):
                 self._pruned.graph_runs += removed
+
+    async def _orphans(self) -> None:
+        orphans = Orphans(self._services.database)
+        owners, before = await in_thread(orphans.owners), await in_thread(orphans.missed)
+        config = self._services.file.current()
+        missed = {id_: before.get(id_, self._now) for project, id_ in owners if not config.agent_by_id(project, id_)}
+        if given_up := {id_ for id_, since in missed.items() if since < self._now - _ORPHANS_KEPT}:
+            counts = await in_thread(lambda: orphans.count(given_up))
+            self._pruned.flows, self._pruned.watches = counts["flows"], counts["watches"]
+        if (given_up or missed != before) and not self._dry_run:
+            await in_thread(self._space.make_room)
+            await self._written(orphans.settle({id_: missed[id_] for id_ in missed.keys() - given_up}, given_up))
 
     async def _sessions(self, before: float) -> None:
         last: Idle | None = None

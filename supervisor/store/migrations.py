@@ -117,6 +117,7 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
         )""",
         "CREATE INDEX watches_by_time ON watches (next_at)",
         "CREATE INDEX watches_by_project ON watches (project_id, active, created_at)",
+        "CREATE TABLE missed_agents (agent_id TEXT PRIMARY KEY, since DOUBLE PRECISION NOT NULL)",
         """CREATE TABLE graphs (
             id TEXT PRIMARY KEY, project_id TEXT NOT NULL, agent_id TEXT NOT NULL, name TEXT NOT NULL,
             definition TEXT NOT NULL, created_at DOUBLE PRECISION NOT NULL, updated_at DOUBLE PRECISION NOT NULL,
