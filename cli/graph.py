@@ -49,6 +49,11 @@ def import_(
             what="The piped graph" if piped else str(file),
         )
         fields, warnings = graph_json(config, done.stored), [str(warning) for warning in done.warnings]
+        if (owner := done.stored.graph.agent(config)) and owner.key is None:
+            warnings.append(
+                f"{owner.handle} only stands in until its project has an agent, and the graph would then have no "
+                f"owner. To keep both: `pepe agent add {owner.handle}`."
+            )
         if done.replaced:
             warnings += await asyncio.to_thread(_about_schedules, services, done.stored)
         if as_json:

@@ -44,5 +44,5 @@ def command(
     sized = {"traces": pruned.traces, "logs": pruned.logs, "results": pruned.results}
     rows = [(kind, str(taken.count), in_mib(taken.bytes)) for kind, taken in sized.items()]
     rows += [("sessions", str(pruned.sessions), "-"), ("graph runs", str(pruned.graph_runs), "-")]
-    rows += [("flows", str(pruned.flows), "-"), ("watches", str(pruned.watches), "-")]
+    rows += [(kind, str(getattr(pruned, kind)), "-") for kind in ("graphs", "flows", "watches")]
     terminal.table(("kind", "would go" if dry_run else "deleted", "size"), rows)

@@ -51,6 +51,7 @@ class Pruned:
     results: Taken = field(default_factory=Taken)
     sessions: int = 0
     graph_runs: int = 0
+    graphs: int = 0
     flows: int = 0
     watches: int = 0
 
@@ -166,6 +167,7 @@ class _Pass:
         if given_up := {id_ for id_, since in missed.items() if since < self._now - _ORPHANS_KEPT}:
             counts = await in_thread(lambda: orphans.count(given_up))
             self._pruned.flows, self._pruned.watches = counts["flows"], counts["watches"]
+            self._pruned.graphs = counts["graphs"]
         if (given_up or missed != before) and not self._dry_run:
             await in_thread(self._space.make_room)
             await self._written(orphans.settle({id_: missed[id_] for id_ in missed.keys() - given_up}, given_up))

@@ -32,7 +32,7 @@ async def _for_ever(services: Services) -> None:
         try:
             if (pruned := await prune(services, services.file.current().document.retention)) != Pruned():
                 counts = {"traces": pruned.traces.count, "logs": pruned.logs.count, "results": pruned.results.count}
-                counts |= {"flows": pruned.flows, "watches": pruned.watches}
+                counts |= {"graphs": pruned.graphs, "flows": pruned.flows, "watches": pruned.watches}
                 log.info("pruned", extra={**counts, "sessions": pruned.sessions, "graph_runs": pruned.graph_runs})
             await in_thread(services.space.reserve.keep)
             services.space.check_room()

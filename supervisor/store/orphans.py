@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 
 from pepe.supervisor.store.database import Database, Transaction, Written
 
-_TABLES = ("flows", "watches")
+_TABLES = ("graphs", "flows", "watches")
 
 
 class Orphans:

@@ -162,3 +162,10 @@ def test_a_removed_agents_graphs_and_runs_are_shown_and_can_be_moved_or_ended(gr
     assert graph("remove", gone, "job", "--json")["unfinished_runs"] == [run["id"]]
     assert [item["agent"] for item in graph("list", "--json")] == ["assistant"]
     assert graph("cancel", run["id"], "--json")["status"] == "cancelled"
+
+
+def test_an_import_for_a_stand_in_says_how_to_keep_the_graph(graph, pepe):
+    assert "stands in" not in graph.add(ASK).err
+    assert "`pepe agent add acme/assistant`" in graph.add(ASK, options=["--project", "acme"]).err
+    pepe("agent", "add", "acme/assistant")
+    assert graph("run", "acme/assistant", "job", "--json")["status"] == "waiting_human"

@@ -220,3 +220,15 @@ async def test_only_runs_that_are_long_over_or_a_removed_agents_are_pruned(rig):
     rig.agent(id="agent_namesake")
     await prune(rig.services, settings)
     assert [run.id for run in runs.listed(rig.services)] == [recent.id]
+
+
+async def test_a_removed_agents_graph_is_pruned_once_the_agent_has_long_been_missed(rig):
+    rig.agent(id="agent_first")
+    await imported(rig, node("ask", "human", ask="?"))
+    rig.agent(id="agent_second")
+    kept = await imported(rig, node("ask", "human", ask="?"))
+    settings = rig.services.file.current().document.retention
+    assert (await prune(rig.services, settings)).graphs == 0
+    sql(rig.home, "UPDATE missed_agents SET since = 1")
+    assert (await prune(rig.services, settings)).graphs == 1
+    assert sql(rig.home, "SELECT id FROM graphs") == [(kept.id,)]
