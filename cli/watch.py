@@ -153,7 +153,7 @@ def check(watch_id: Id, project: ForProject = None, as_json: AsJson = False) -> 
         if fields["delivery"] == "pending":
             raise PepeError(f"The message is not delivered yet, and is kept. {fields['delivery_error']}")
 
-    supervised(work)
+    supervised(work, attended=False)  # or a trial would pass in a sandbox that the server does not settle for
 
 
 def _changing(change: Callable[[Services, Watch], Awaitable[Watch]], summary: str) -> None:

@@ -36,3 +36,10 @@ def test_a_watch_fires_once_across_a_kill_and_two_servers(pepe):
     (watch,) = pepe.json("watch", "list")
     assert (watch["status"], watch["text"], watch["delivery"]) == ("done", "Ready.", "delivered")
     assert (workspace / "checks").read_text() == "x\nx\n"
+
+
+def test_a_trial_check_fails_where_the_server_would_for_want_of_an_engine(pepe, tmp_path):
+    watch = pepe.json("watch", "add", "it", "--probe", "true")
+    tried = pepe("watch", "check", watch["id"], status=1, env={"DOCKER_HOST": f"unix://{tmp_path}/none.sock"})
+    assert "No Docker engine answers" in tried.stderr
+    assert pepe.json("watch", "show", watch["id"])["status"] == "pending"
