@@ -2,15 +2,18 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from typing import Annotated
 
 import typer
 
 from pepe.cli import terminal
 from pepe.cli.cron_options import Deliver, Input, Name, Overlap, Schedule, Timezone, add_and_report, report
+from pepe.cli.graph_run import input_for
 from pepe.cli.options import Allow, AsJson, ExactModel, ForAgent, ForProject, names
 from pepe.cli.running import supervised
 from pepe.protocol.errors import PepeError, UsageError, suggest
+from pepe.supervisor.graphs import library
 from pepe.supervisor.schedule import describing, firing, foresight, history, jobs, kinds
 from pepe.supervisor.slots.services import Services
 from pepe.supervisor.store.schedules import Job, Status
@@ -41,10 +44,14 @@ def add(
 
     async def work(services: Services) -> None:
         owner = services.file.current().agent(agent, project)
+        chosen = kinds.chosen(services, owner, prompt, flow, graph, input_)
+        if graph is not None:
+            text = await input_for(library.find(services, owner, graph).graph, input_, from_pipe=False)
+            chosen = replace(chosen, text=text)
         await add_and_report(
             services,
             owner,
-            kinds.chosen(services, owner, prompt, flow, graph, input_),
+            chosen,
             schedule,
             name=name,
             timezone=timezone,
@@ -103,7 +110,7 @@ def run(reference: Id, project: ForProject = None, as_json: AsJson = False) -> N
         if row.status not in (Status.OK, Status.WAITING):
             raise PepeError(f"The run is recorded as {row.status}. {row.report.text if failed else ''}".strip())
 
-    _with_job(reference, project, work)
+    _with_job(reference, project, work, attended=False)
 
 
 @app.command()
@@ -183,8 +190,10 @@ def remove(reference: Id, project: ForProject = None) -> None:
     _with_job(reference, project, work)
 
 
-def _with_job(reference: str, project: str | None, work: Callable[[Services, Job], Awaitable[None]]) -> None:
+def _with_job(
+    reference: str, project: str | None, work: Callable[[Services, Job], Awaitable[None]], *, attended: bool = True
+) -> None:
     async def found(services: Services) -> None:
         await work(services, jobs.find(services, services.file.current().scope(None, project), reference))
 
-    supervised(found)
+    supervised(found, attended=attended)

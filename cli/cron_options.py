@@ -65,7 +65,7 @@ async def report(services: Services, job: Job, done: str, as_json: bool) -> None
 
     warnings = await asyncio.to_thread(list, foresight.warnings(services, job))
     if not await asyncio.to_thread(foresight.is_served, services):
-        warnings.append(foresight.NO_SERVER)
+        warnings.insert(0, foresight.NO_SERVER)
     if as_json:
         upcoming = [describing.moment_json(job, due) for due in describing.upcoming(job)]
         fields = await asyncio.to_thread(describing.job_json, services, job)

@@ -6,6 +6,7 @@ from typing import Protocol
 
 from pepe.protocol.events import Emit
 from pepe.supervisor.config.view import Agent
+from pepe.supervisor.graphs.definition import Graph
 from pepe.supervisor.permissions.taint import Outside
 from pepe.supervisor.sessions.relay import Relay
 from pepe.supervisor.slots.services import Services
@@ -18,6 +19,7 @@ WITHHELD = frozenset({"schedule_task", "watch"})
 CUT_SHORT = {
     Stop.MAX_ITERATIONS: "It ended at the agent's limit of steps, max_iterations.",
     Stop.REPEATING: "It was stopped for repeating the same tool call.",
+    Stop.GOAL_BLOCKED: "Its goal was not met in the attempts that it had.",
 }
 
 
@@ -55,12 +57,11 @@ class Described:
     title: str
     tools: Sequence[str]
     digest: str = ""
-    reads_outside: bool = False
-    """It takes in outside content by other means than its tools."""
+    graph: Graph | None = None
 
 
 class Kind(Protocol):
-    """All but `run` may block."""
+    """All but `run` and `abandon` may block."""
 
     def find(self, services: Services, agent: Agent, name: str) -> str | None:
         """The id of the stored work so named."""
@@ -70,6 +71,9 @@ class Kind(Protocol):
 
     async def run(self, attempt: Attempt) -> Outcome:
         """Raises PepeError."""
+
+    async def abandon(self, services: Services, row: Firing) -> None:
+        """See that a run whose task was cancelled does not go on elsewhere."""
 
     def follow(self, services: Services, work: Work, row: Firing) -> Outcome | None:
         """How a run stands that its process has left. None if it ended with that process."""

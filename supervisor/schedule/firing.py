@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Awaitable, Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -22,6 +22,7 @@ from pepe.supervisor.store.schedules import Delivery, Firing, Job, Report, Sched
 from pepe.supervisor.tools.registry import listed_by
 
 MOST_NOTES = 5
+MOST_DENIALS = 20
 RESULT_CHARACTERS = 100_000
 _NOTE_CHARACTERS = 600
 _HEADINGS = {
@@ -42,6 +43,29 @@ class Observer:
 
     def delivered(self, job: Job, row: Firing) -> None:
         pass
+
+
+class _Patience:
+    """A model that rewords a refused call never repeats itself, so it would go on to its limit of steps."""
+
+    def __init__(self) -> None:
+        self.left = MOST_DENIALS
+        self._limit = asyncio.timeout(None)
+
+    def spend(self) -> None:
+        self.left -= 1
+        if self.left == 0 and not self._limit.expired():
+            self._limit.reschedule(0)
+
+    async def within(self, work: Awaitable[Outcome]) -> Outcome | None:
+        """None if it ran out, and the work was cancelled."""
+        try:
+            async with self._limit:
+                return await work
+        except TimeoutError:
+            if self._limit.expired():
+                return None
+            raise
 
 
 @dataclass
@@ -81,18 +105,25 @@ class Run:
         return await self._store(replace(self.row, owner=self.services.presence.id))
 
     async def _work(self, emit: Emit, relay: Relay, outside: Collection[Outside]) -> None:
-        read = {*outside, *map(Outside, self.job.terms.outside)}
+        read, patience = {*outside, *map(Outside, self.job.terms.outside)}, _Patience()
 
         def follow(event: Event) -> None:
             if isinstance(event, Tainted):
                 read.add(Outside(event.source))
-            elif isinstance(event, RunStarted) and self.job.terms.work.kind != GRAPH:
-                self._link(event.run_id)
+            elif isinstance(event, RunStarted):
+                patience.left = MOST_DENIALS
+                if self.job.terms.work.kind != GRAPH:
+                    self._link(event.run_id)
             emit(event)
 
-        relay = replace(relay, withheld=relay.withheld | WITHHELD, schedule=self.job.id, denied=self._denied)
+        def denied(event: Event) -> None:
+            if isinstance(event, ToolDenied):
+                self._note(event.reason, denied=1)
+                patience.spend()
+
+        relay = replace(relay, withheld=relay.withheld | WITHHELD, schedule=self.job.id, denied=denied)
         try:
-            outcome = await self._attempt(follow, relay, frozenset(read))
+            outcome = await patience.within(self._attempt(follow, relay, frozenset(read))) or await self._give_up()
         except PepeError as error:
             outcome = Outcome(Status.FAILED, str(error))
         except Exception as error:
@@ -111,15 +142,15 @@ class Run:
         allow = [name for name in allow if is_listed(name, [*listed_by(agent), *described.tools])]
         return await kind.run(Attempt(services, agent, job, allow, outside, relay, emit, self._link))
 
+    async def _give_up(self) -> Outcome:
+        await KINDS[self.job.terms.work.kind].abandon(self.services, self.row)
+        return Outcome(Status.FAILED, f"It was stopped after {MOST_DENIALS} refused tool calls in one turn.")
+
     def _link(self, run_id: str) -> None:
         """Not awaited: writes go in order, so it is stored before anything that the work stores next."""
         if self.row.run_id is None:
             self.row = replace(self.row, run_id=run_id)
             Schedules(self.services.database).link(self.row)
-
-    def _denied(self, event: Event) -> None:
-        if isinstance(event, ToolDenied):
-            self._note(event.reason, denied=1)
 
     def _note(self, text: str, denied: int = 0) -> None:
         report = self.row.report
@@ -167,7 +198,8 @@ def message(job: Job, row: Firing) -> str:
 
 
 def remarks(row: Firing) -> list[str]:
-    said = list(row.report.notes)
+    """But those that the error of a failed run already quotes."""
+    said = [note for note in row.report.notes if row.status is not Status.FAILED or note not in row.report.text]
     if row.report.denied > 1:
         said.append(f"{row.report.denied:,} tool calls were refused in all.")
     return said

@@ -4,12 +4,14 @@ import asyncio
 import hashlib
 import json
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import Any
 
 from pepe.protocol.errors import UsageError
 from pepe.supervisor.config.view import Agent
 from pepe.supervisor.graphs import library, runs
 from pepe.supervisor.graphs.definition import AgentNode, Graph, ParallelNode, ToolNode, VerifierNode, to_json
+from pepe.supervisor.graphs.nodes import WITHHELD
 from pepe.supervisor.schedule.attempt import CUT_SHORT, SOURCE, Attempt, Described, Outcome
 from pepe.supervisor.slots.services import Services
 from pepe.supervisor.store.graph_runs import GraphRuns
@@ -30,8 +32,7 @@ class GraphWork:
                 tools.append(node.tool)
             elif isinstance(node, AgentNode | VerifierNode) and (actor := graph.agent(config, node)):
                 tools += listed_by(actor)
-        reads = any(isinstance(node, ParallelNode) for node in graph.nodes) or bool(graph.outside)
-        return Described(graph.name, tools, _digest(graph), reads_outside=reads)
+        return Described(graph.name, [name for name in tools if name not in WITHHELD], _digest(graph), graph)
 
     async def run(self, attempt: Attempt) -> Outcome:
         services, given = attempt.services, attempt.job.terms
@@ -43,6 +44,11 @@ class GraphWork:
             services, stored, given.work.text, terms, lambda step: attempt.link(step.run_id), attempt.emit
         )
         return await asyncio.to_thread(_outcome, services, run)
+
+    async def abandon(self, services: Services, row: Firing) -> None:
+        if row.run_id:
+            with suppress(runs.Conflict):  # it ended first
+                await runs.cancel(services, row.run_id)
 
     def follow(self, services: Services, work: Work, row: Firing) -> Outcome | None:
         if (run_id := row.run_id or _unlinked(services, work, row)) is None:
@@ -75,19 +81,33 @@ def _outcome(services: Services, run: runs.Run) -> Outcome:
     if run.status is runs.Status.RUNNING:
         return Outcome(Status.RUNNING)
     denials, notes = [], []
+    faults: dict[str, list[str]] = {}
     for step in runs.history(services, run.id):
-        for event in _events(services, step.traces):
+        events = list(_events(services, step.traces))
+        # Only a node's last visit counts: a loop may well run a check until it passes.
+        faults[step.node] = [] if step.error else list(_faults(step, events))
+        for event in events:
             if event["type"] == "tool_denied":
                 denials.append(event["reason"])
             elif event["type"] == "done" and event["stop"] in CUT_SHORT:
                 notes.append(f"Node {step.node}: {CUT_SHORT[event['stop']]}")
         if step.skipped:
             notes.append(f"Node {step.node} was cut off, and skipped.")
+    notes += [fault for found in faults.values() for fault in found]
     status, text = (Status.OK if run.status is runs.Status.DONE else Status(run.status)), run.output or run.error or ""
     if run.question is not None:
         answer = "" if run.waits_for is runs.Wait.RESUME else ' "ANSWER"'
         text = f"{run.question}\n\nTo go on: pepe graph resume {run.id}{answer}"
     return Outcome(status, text, [*notes, *denials], run.outside, len(denials), run.updated_at, run.id)
+
+
+def _faults(step: runs.Step, events: Iterable[dict[str, Any]]) -> Iterator[str]:
+    """Those that became part of the node's value, so that the run went on."""
+    for event in events:
+        if step.type == ToolNode.type and event["type"] == "tool_result" and event["error"]:
+            yield f"Node {step.node}: {event['name']} failed: {event['output'].removeprefix('Error: ')}"
+        elif step.type == ParallelNode.type and event["type"] == "error":
+            yield f"Node {step.node}: a task failed: {event['reason']}"
 
 
 def _events(services: Services, traces: Iterable[str]) -> Iterator[dict[str, Any]]:

@@ -100,6 +100,8 @@ def find(services: Services, scope: Scope, reference: str) -> Job:
         return job
     known = listed(services, scope)
     named = [job for job in known if job.name.lower() == reference.lower()]
+    # What a removed agent left behind must not take the name from its successor's schedule.
+    named = [job for job in named if agent_of(services.file.current(), job)] or named
     if len(named) == 1:
         return named[0]
     said = repr(one_line(reference, 80))

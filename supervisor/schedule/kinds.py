@@ -48,6 +48,9 @@ class _Prompt:
             notes.append("The reply was cut off at the model's limit of tokens.")
         return Outcome(Status.OK, result.content, notes, result.outside)
 
+    async def abandon(self, services: Services, row: Firing) -> None:
+        pass
+
     def follow(self, services: Services, work: Work, row: Firing) -> None:
         return None
 
@@ -63,9 +66,18 @@ class _Flow:
     async def run(self, attempt: Attempt) -> Outcome:
         flow = self._flow(attempt.services, attempt.job.terms.work)
         result = await replay.run(
-            attempt.services, flow, allow=attempt.allow, relay=attempt.relay, source=SOURCE, emit=attempt.emit
+            attempt.services,
+            flow,
+            allow=attempt.allow,
+            outside=attempt.outside,
+            relay=attempt.relay,
+            source=SOURCE,
+            emit=attempt.emit,
         )
         return Outcome(Status.OK, result.content, outside=result.outside)
+
+    async def abandon(self, services: Services, row: Firing) -> None:
+        pass
 
     def follow(self, services: Services, work: Work, row: Firing) -> None:
         return None

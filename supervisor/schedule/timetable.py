@@ -39,7 +39,8 @@ class Timetable:
         try:
             checked_timezone(timezone)
         except ValueError as error:
-            raise UsageError(f"There is no time zone {one_line(timezone, 80)!r}: {error}.") from None
+            mark = "?" if "Did you mean" in str(error) else "."
+            raise UsageError(f"There is no time zone {one_line(timezone, 80)!r}: {error}{mark}") from None
         fields = _SHORTHANDS.get(expression.strip().lower(), expression).split()
         made, said = cls(" ".join(fields), timezone), repr(one_line(expression, 80))
         if len(made.expression) > _CHARACTERS:

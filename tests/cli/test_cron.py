@@ -1,4 +1,5 @@
 import asyncio
+import json
 import time
 
 from pepe.supervisor.config.file import ConfigFile
@@ -6,10 +7,11 @@ from pepe.supervisor.core import supervisor
 from pepe.supervisor.demo.scripted_model import Raw
 from pepe.supervisor.graphs.definition import AgentNode
 from pepe.supervisor.schedule import jobs
-from pepe.supervisor.store.schedules import Work
+from pepe.supervisor.store.schedules import Schedules, Work
+from support.rig import said
 from support.scheduling import graph
 from support.serving import TOKENS, start_server
-from support.waiting import wait_until
+from support.waiting import until, wait_until
 
 
 def test_a_schedule_is_added_run_and_looked_at(pepe, scripted):
@@ -19,9 +21,39 @@ def test_a_schedule_is_added_run_and_looked_at(pepe, scripted):
     added = pepe(*words, "0 8 * * 1")
     assert added.stdout.count("08:00 JST") == 3
     assert all(text in added.stderr for text in ("No `pepe serve`", "no telegram channel", "pepe cron allow cron_"))
+    assert "no telegram channel" in "".join(pepe.start("doctor").communicate())
     assert pepe("cron", "run", "news").stdout == "the news\n"
     (row,) = pepe.json("cron", "history", "news")
     assert (row["status"], row["delivery"], row["text"]) == ("ok", "failed", "the news")
+
+
+def test_a_graph_tried_by_hand_meets_the_sandbox_rules_of_a_server(pepe, scripted):
+    scripted(sandbox={"backend": "auto"}, agents={"assistant": {}})
+    node = {"id": "work", "type": "tool", "tool": "bash", "args": {"command": "touch ran{{input}}"}}
+    written = {"name": "g", "agent": "assistant", "entry": "work", "nodes": [node]}
+    pepe("graph", "import", "-", stdin=json.dumps(written))
+    added = pepe("cron", "add", "--graph", "g", "--schedule", "@daily", "--allow", "bash")
+    assert "empty without --input" in added.stderr
+    process = pepe.start("cron", "run", "g", env={"DOCKER_HOST": f"unix://{pepe.folder}/none.sock"})
+    assert "recorded as incomplete" in process.communicate()[1]
+    assert not (pepe.home.workspace("default", "assistant") / "ran").exists()
+
+
+def test_two_servers_on_one_home_run_each_due_time_once(pepe, scripted):
+    model = scripted(*["done"] * 24, api_tokens=TOKENS)
+    start_server(pepe)
+    start_server(pepe)
+
+    async def statuses():
+        async with supervisor(ConfigFile(pepe.home)) as services:
+            agent, now, store = services.file.current().agent(), time.time(), Schedules(services.database)
+            due = f"{time.gmtime(now).tm_min} * * * *"
+            added = [await jobs.add(services, agent, Work("prompt", f"{n}"), due, now=now - 60) for n in range(12)]
+            await until(lambda: all(store.history(job.id, 1) for job in added) and not store.unfinished())
+            return [row.status for job in added for row in store.history(job.id, 9)]
+
+    assert asyncio.run(statuses()) == ["ok"] * 12
+    assert sorted(int(said(request)[0]) for request in model.requests) == list(range(12))
 
 
 def test_after_kill_9_a_prompt_is_interrupted_and_a_graph_goes_on(pepe, scripted):

@@ -13,14 +13,14 @@ from pepe.supervisor.delivery import targets
 from pepe.supervisor.demo.scripted_model import Raw, Status, call
 from pepe.supervisor.graphs import runs
 from pepe.supervisor.graphs.definition import AgentNode, HumanNode, ToolNode
-from pepe.supervisor.schedule import foresight, history, jobs
+from pepe.supervisor.schedule import firing, foresight, history, jobs
 from pepe.supervisor.schedule.timetable import Timetable
 from pepe.supervisor.store import schedules
 from pepe.supervisor.store.flows import Flow, Flows, Step
 from pepe.supervisor.store.schedules import Work
 from support.metrics import Scraped
 from support.rig import said
-from support.scheduling import NOON, Clockwork, graph
+from support.scheduling import NOON, Clockwork, at, graph
 from support.waiting import until
 
 pytestmark = pytest.mark.anyio
@@ -64,6 +64,29 @@ async def test_two_supervisors_and_a_clock_that_goes_back_run_each_due_time_once
             await asyncio.gather(other.tick(seconds), clock.tick(seconds))
     assert [(row.due_at - NOON, row.status) for row in clock.rows(job)] == [(60, "ok"), (120, "ok"), (180, "ok")]
     assert [len(said(request)) for request in rig.model.requests] == [1, 1, 1]
+
+
+@pytest.mark.parametrize(
+    ("change", "schedule", "expected"),
+    [
+        ("2030-03-31T01:00Z", "30 2 * * *", ["03:00 CEST"]),
+        ("2030-03-31T01:00Z", "30 * * * *", ["01:30 CET", "03:30 CEST"]),
+        ("2030-10-27T01:00Z", "30 2 * * *", ["02:30 CEST"]),
+        ("2030-10-27T01:00Z", "30 * * * *", ["02:30 CEST", "02:30 CET"]),
+    ],
+)
+async def test_two_supervisors_that_restart_through_a_change_of_the_clock_run_each_time_once(
+    rig, clock, change, schedule, expected
+):
+    rig.script(*["done"] * 8)
+    clock.now = at(change) - 3600
+    job = await clock.add(schedule, timezone="Europe/Berlin")
+    for minutes in (-31, -30, -29, 0, 1, 30, 31, 60):
+        async with supervisor(ConfigFile(rig.home)) as one, supervisor(ConfigFile(rig.home)) as other:
+            await asyncio.gather(*(Clockwork(each).tick(at(change) + 60 * minutes - NOON) for each in (one, other)))
+    shown = [(f"{jobs.timetable(job).local(row.due_at):%H:%M %Z}", row.status) for row in clock.rows(job)]
+    assert shown == [(due, "ok") for due in expected]
+    assert len(rig.model.requests) == len(expected)
 
 
 async def test_an_outage_of_years_costs_a_few_steps_and_is_caught_up_once(rig, clock, monkeypatch):
@@ -224,6 +247,7 @@ async def test_a_flow_runs_with_its_approval_and_no_model(rig, clock):
     bare, allowed = [await clock.add(work=Work("flow", id="f"), allow=allow) for allow in ([], ["write_file"])]
     await clock.tick(60)
     assert (clock.statuses(bare), clock.statuses(allowed)) == (["failed"], ["ok"])
+    assert firing.message(bare, clock.rows(bare)[0]).count("pepe cron allow") == 1
     assert (rig.workspace / "out.txt").read_text() == "x"
 
 
@@ -264,7 +288,7 @@ async def test_approvals_lapse_when_the_graph_is_rewritten(rig, clock):
     job = await clock.add(work=Work("graph", id=await graph(rig.services, writing("a"))), allow=["write_file"])
     assert (await history.run_now(rig.services, job)).status == "ok"
     await graph(rig.services, writing("b"))
-    assert "has changed" in next(foresight.warnings(rig.services, job))
+    assert "has changed" in " ".join(foresight.warnings(rig.services, job))
     assert (await history.run_now(rig.services, job)).status == "failed"
     assert not (rig.workspace / "b").exists()
     job = await jobs.allow(rig.services, job, ["write_file"])
@@ -281,6 +305,7 @@ async def test_a_server_fires_counts_and_logs_no_text(rig, served, clock, caplog
     scraped = Scraped(await served.client.get("/metrics"))
     assert scraped("pepe_schedule_runs_total", agent="assistant", kind="prompt", outcome="ok") == 1
     assert scraped("pepe_schedule_deliveries_total", provider="log", outcome="delivered") == 1
+    assert scraped("pepe_schedule_delay_seconds_count", project="default") == 1
     assert [record.schedule for record in caplog.records if record.msg == "schedule ended"] == [job.id]
     assert "private" not in str([vars(record) for record in caplog.records])
     assert foresight.is_served(rig.services)
