@@ -7,7 +7,14 @@ from hypothesis import settings
 from pepe.supervisor.config.home import Home
 from support.cli import Pepe
 
-pytest_plugins = ["support.engine", "support.rig", "support.serving", "support.sockets", "support.terminal"]
+pytest_plugins = [
+    "support.channels",
+    "support.engine",
+    "support.rig",
+    "support.serving",
+    "support.sockets",
+    "support.terminal",
+]
 
 # A test run that was started in the background ignores Ctrl-C, and the commands under test would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)

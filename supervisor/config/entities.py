@@ -1,10 +1,11 @@
-"""What the config describes: projects, agents and model connections, and the handles that name them."""
+"""What the config describes: projects, agents, channels and model connections, and the handles that name them."""
 
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Generic, TypeVar
 
 from pepe.protocol.slots import ModelInfo
+from pepe.supervisor.config.channel_schema import ChannelEntry
 from pepe.supervisor.config.schema import DEFAULT_PROJECT, AgentEntry, ModelEntry, ProjectEntry
 
 T = TypeVar("T")
@@ -57,6 +58,39 @@ class Connection:
     @property
     def info(self) -> ModelInfo:
         return ModelInfo(name=self.name, model=self.entry.model, context_window=self.entry.context_window)
+
+
+@dataclass(frozen=True)
+class Channel:
+    """`key` is its key in the file."""
+
+    id: str
+    name: str
+    project: Project
+    entry: ChannelEntry
+    key: str
+
+    @property
+    def handle(self) -> str:
+        return handle_of(self.project.name, self.name)
+
+    @property
+    def provider(self) -> str:
+        return self.entry.provider
+
+    @property
+    def path(self) -> str:
+        return f"/webhooks/{self.project.name}/{self.provider}/{self.name}"
+
+    def lets_in(self, sender: str, chat: str) -> bool:
+        return self.entry.open or self.knows(sender) or chat in self.entry.allowed_chats
+
+    def knows(self, sender: str) -> bool:
+        """Whether the operator has named them."""
+        return sender in self.entry.allowed_senders or self.is_approver(sender)
+
+    def is_approver(self, sender: str) -> bool:
+        return sender in self.entry.approvers
 
 
 @dataclass(frozen=True)

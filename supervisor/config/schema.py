@@ -6,6 +6,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from pepe.protocol import limits
 from pepe.sandbox.command import Backend
+from pepe.supervisor.config.channel_schema import ChannelEntry
 from pepe.supervisor.config.entry import Entry
 from pepe.supervisor.config.plugin_schema import McpEntry, PluginEntry, PluginTerms, WorkersEntry
 from pepe.supervisor.config.values import (
@@ -212,6 +213,7 @@ class Document(SlotChoices):
     models: Annotated[dict[Handle, ModelEntry], NullsDropped] = Field(default_factory=dict)
     agents: Annotated[dict[Handle, AgentEntry], NullsDropped] = Field(default_factory=dict)
     projects: Annotated[dict[Name, ProjectEntry], NullsDropped] = Field(default_factory=dict)
+    channels: Annotated[dict[Handle, ChannelEntry], NullsDropped] = Field(default_factory=dict)
     plugins: Annotated[dict[Name, PluginEntry], NullsDropped] = Field(default_factory=dict)
     mcp: Annotated[dict[Annotated[str, AfterValidator(checked_server_name)], McpEntry], NullsDropped] = Field(
         default_factory=dict

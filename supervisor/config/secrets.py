@@ -64,13 +64,17 @@ def secret_fields(config: Config) -> Iterator[tuple[str, str]]:
     for place, plugins in holders.items():
         for plugin, entry in plugins.items():
             yield from ((f"{place}plugins.{plugin}.secrets.{name}", value) for name, value in entry.secrets.items())
+    for channel in config.channels:
+        yield from _secret_in(f"channels.{channel.handle}.config", channel.entry.config)
     for server, written in config.document.mcp.items():
-        for key, values in (("env", written.env), ("headers", written.headers)):
-            yield from (
-                (f"mcp.{server}.{key}.{name}", value) for name, value in values.items() if is_secret(name, value)
-            )
+        yield from _secret_in(f"mcp.{server}.env", written.env)
+        yield from _secret_in(f"mcp.{server}.headers", written.headers)
         if written.url and is_reference(written.url):
             yield f"mcp.{server}.url", written.url
+
+
+def _secret_in(place: str, values: Mapping[str, str]) -> Iterator[tuple[str, str]]:
+    return ((f"{place}.{name}", value) for name, value in values.items() if is_secret(name, value))
 
 
 @lru_cache(maxsize=2)

@@ -9,11 +9,33 @@ from typing import Any, Literal, TypeVar
 from pepe.protocol.errors import ConfigError, UsageError, suggest
 from pepe.protocol.tools import MCP_PLUGIN
 from pepe.sandbox.command import Settings
-from pepe.supervisor.config.entities import Agent, Chosen, Connection, Origin, Project, Scope, handle_of, split_handle
+from pepe.supervisor.config.channel_schema import ChannelEntry
+from pepe.supervisor.config.entities import (
+    Agent,
+    Channel,
+    Chosen,
+    Connection,
+    Origin,
+    Project,
+    Scope,
+    handle_of,
+    split_handle,
+)
 from pepe.supervisor.config.plugin_schema import PluginEntry
 from pepe.supervisor.config.schema import DEFAULT_PROJECT, AgentEntry, Document, ModelEntry, ProjectEntry
 
-__all__ = ["Agent", "Chosen", "Config", "Connection", "Origin", "Project", "Scope", "handle_of", "split_handle"]
+__all__ = [
+    "Agent",
+    "Channel",
+    "Chosen",
+    "Config",
+    "Connection",
+    "Origin",
+    "Project",
+    "Scope",
+    "handle_of",
+    "split_handle",
+]
 
 T = TypeVar("T")
 ScopedKey = Literal["slots", "slot_timeouts_ms", "slot_on_failure", "tool_timeouts_ms"]
@@ -35,6 +57,7 @@ class Config:
         self._projects: dict[str, Project] = {}
         self._agents: dict[str, Agent] = {}
         self._connections: dict[str, Connection] = {}
+        self._channels: dict[str, Channel] = {}
         self._agents_of: dict[str, list[Agent]] = {}
         self._connections_of: dict[str, list[Connection]] = {}
         self._retired = frozenset(document.retired_ids)
@@ -42,6 +65,7 @@ class Config:
         if DEFAULT_PROJECT not in self._projects:
             self.projects.insert(0, self._add_project(DEFAULT_PROJECT, ProjectEntry.model_construct()))
         self.agents = [self._add_agent(key, entry) for key, entry in document.agents.items()]
+        self.channels = [self._add_channel(key, entry) for key, entry in document.channels.items()]
         self.connections = [self._add_connection(key, entry) for key, entry in document.models.items()]
         if self.project().id not in self._connections_of and (found := _connection_from(environ)):
             self.connections.append(found)
@@ -86,6 +110,20 @@ class Config:
         agent = self.adjusted(Agent(entry.id or self.derived_id(name, project), name, project, entry, key))
         self._agents_of.setdefault(project.id, []).append(agent)
         return self._index(self._agents, "agents", agent, agent.handle, agent.id)
+
+    def _add_channel(self, key: str, entry: ChannelEntry) -> Channel:
+        project, name = self._owner("channels", key)
+        derived = hashlib.sha256(f"{project.id}/{entry.provider}/{name}".lower().encode()).hexdigest()[:8]
+        channel = Channel(entry.id or f"c_{derived}", name, project, entry, key)
+        return self._index(self._channels, "channels", channel, channel.handle, channel.id)
+
+    def find_channel(self, name: str, project: Project) -> Channel | None:
+        found = self._channels.get(self._within(name, project)) or self.channel_by_id(name)
+        return found if found and found.project.id == project.id else None
+
+    def channel_by_id(self, channel_id: str) -> Channel | None:
+        found = self._channels.get(channel_id.lower())
+        return found if found and found.id == channel_id else None
 
     def _add_connection(self, key: str, entry: ModelEntry) -> Connection:
         project, name = self._owner("models", key)

@@ -89,8 +89,9 @@ class Transport:
 
     async def _new_lane(self, endpoint: Endpoint) -> httpx.AsyncHTTPTransport:
         tls = await self._load_tls() if endpoint.base.scheme == "https" else self._no_tls
+        proxy = proxy_for(endpoint.base.scheme, endpoint.host, endpoint.base.netloc)
         try:
-            return httpx.AsyncHTTPTransport(verify=tls, limits=_ONE_CONNECTION, proxy=_proxy_for(endpoint))
+            return httpx.AsyncHTTPTransport(verify=tls, limits=_ONE_CONNECTION, proxy=proxy)
         except (ImportError, ValueError, httpx.InvalidURL):
             raise ConfigError(
                 f"The proxy that the environment sets for {endpoint.host} cannot be used. "
@@ -106,10 +107,10 @@ class Transport:
             return self._tls
 
 
-def _proxy_for(endpoint: Endpoint) -> str | None:
+def proxy_for(scheme: str, host: str, netloc: str) -> str | None:
     proxies = urllib.request.getproxies_environment()
-    proxy = proxies.get(endpoint.base.scheme) or proxies.get("all")
-    if not proxy or _is_loopback(endpoint.host) or urllib.request.proxy_bypass(endpoint.base.netloc):
+    proxy = proxies.get(scheme) or proxies.get("all")
+    if not proxy or _is_loopback(host) or urllib.request.proxy_bypass(netloc):
         return None
     return proxy if "://" in proxy else f"http://{proxy}"
 
@@ -160,11 +161,11 @@ async def _refusal(response: httpx.Response, overflow_phrases: Sequence[str]) ->
                 if len(data) > _ERROR_BYTES:
                     break
     fault = fault_of(response.status_code, data.decode(errors="replace"), overflow_phrases)
-    fault.retry_after = _retry_after(response.headers)
+    fault.retry_after = retry_after(response.headers)
     return fault
 
 
-def _retry_after(headers: httpx.Headers) -> float | None:
+def retry_after(headers: httpx.Headers) -> float | None:
     for name, per_second in (("retry-after-ms", 1000), ("retry-after", 1)):
         with suppress(KeyError, ValueError):
             if 0 <= (seconds := float(headers[name]) / per_second) < float("inf"):

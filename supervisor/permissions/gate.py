@@ -12,7 +12,7 @@ from pepe.protocol.tools import is_listed
 from pepe.supervisor.config.agents import approve_always
 from pepe.supervisor.config.file import ConfigFile
 from pepe.supervisor.config.view import Agent
-from pepe.supervisor.permissions.person import Answer, Caution, Person, Question
+from pepe.supervisor.permissions.person import Answer, Caution, Person, Question, Unanswered
 from pepe.supervisor.permissions.taint import Outside
 
 _FREE = """
@@ -52,11 +52,7 @@ class Gate:
         if self.person is None:
             return self._nobody_to_ask(tool, tainted_by, approved)
         answers = tuple(answer for answer in Answer if answer is not Answer.RUN or tainted_by)
-        answer = await self.person.approve(Question(self.agent.handle, tool, arguments, answers, tainted_by))
-        if answer is Answer.DENY or answer not in answers:
-            return _REFUSED.format(tool=tool)
-        await self._grant(answer, tool)
-        return None
+        return await self._ask(Question(self.agent.handle, tool, arguments, answers, tainted_by))
 
     async def explicit_refusal(
         self, tool: str, arguments: dict[str, Any], taint: Collection[Outside], caution: Caution
@@ -69,7 +65,7 @@ class Gate:
             )
         tainted_by = tuple(sorted({item.source for item in taint}))
         question = Question(self.agent.handle, tool, arguments, (Answer.ONCE, Answer.DENY), tainted_by, caution)
-        return None if await self.person.approve(question) is Answer.ONCE else _REFUSED.format(tool=tool)
+        return await self._ask(question)
 
     async def _folders_refusal(
         self, tool: str, arguments: dict[str, Any], tainted_by: tuple[str, ...], folder: str
@@ -84,10 +80,17 @@ class Gate:
                 f"The operator can allow it with `pepe run --allow {tool}`."
             )
         answers = (Answer.ONCE, *([Answer.RUN] if tainted_by else []), Answer.SESSION, Answer.DENY)
-        answer = await self.person.approve(Question(self.agent.handle, tool, arguments, answers, tainted_by))
-        if answer is Answer.DENY or answer not in answers:
-            return _REFUSED.format(tool=tool)
-        await self._grant(answer, grant if answer is Answer.SESSION else tool)
+        return await self._ask(Question(self.agent.handle, tool, arguments, answers, tainted_by), grant)
+
+    async def _ask(self, question: Question, for_the_session: str | None = None) -> str | None:
+        assert self.person
+        try:
+            answer = await self.person.approve(question)
+        except Unanswered as why:
+            return f"{question.tool} was refused: {why}. Do not try to get the same effect another way."
+        if answer is Answer.DENY or answer not in question.answers:
+            return _REFUSED.format(tool=question.tool)
+        await self._grant(answer, (answer is Answer.SESSION and for_the_session) or question.tool)
         return None
 
     async def _grant(self, answer: Answer, tool: str) -> None:

@@ -5,6 +5,12 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any, Protocol
 
+from pepe.protocol.errors import PepeError
+
+
+class Unanswered(PepeError):
+    """A question got no yes and no no, which counts as a no. The message is a clause."""
+
 
 class Answer(StrEnum):
     ONCE = "once"
@@ -42,7 +48,8 @@ class Question:
 
 
 class Person(Protocol):
-    async def approve(self, question: Question) -> Answer: ...
+    async def approve(self, question: Question) -> Answer:
+        """Raises Unanswered."""
 
     async def choose(self, question: str, choices: Sequence[str]) -> str | None:
         """One of the choices, or None if the person gives no answer."""

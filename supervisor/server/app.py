@@ -7,6 +7,8 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route, WebSocketRoute
 
+from pepe.supervisor.channels.host import Office
+from pepe.supervisor.server import webhooks
 from pepe.supervisor.server.access.middleware import Access
 from pepe.supervisor.server.chat import routes as chat
 from pepe.supervisor.server.monitoring.metrics import metrics
@@ -22,12 +24,13 @@ async def health(request: Request) -> Response:
     return JSONResponse({"status": "draining" if draining else "ok"}, 503 if draining else 200)
 
 
-def build(site: Site) -> Starlette:
+def build(site: Site, office: Office) -> Starlette:
     app = Starlette(
         routes=[
             Route("/health", health),
             Route("/metrics", metrics),
             *chat.ROUTES,
+            webhooks.ROUTE,
             Route("/openapi.json", openapi),
             WebSocketRoute("/socket/websocket", Sockets().connect),
         ],
@@ -40,7 +43,7 @@ def build(site: Site) -> Starlette:
         },
     )
     app.router.redirect_slashes = False
-    app.state.site = site
+    app.state.site, app.state.office = site, office
     return app
 
 

@@ -83,10 +83,20 @@ def _paths() -> Json:
         "/v1/chat/completions": {"post": chat},
         "/v1/models": {"get": _operation("listModels", "List the agents", _ref("ModelList"), 401, 403)},
         "/v1/models/{model}": {"get": model},
+        "/webhooks/{project}/{provider}/{name}": _webhook(),
         "/health": {"get": health},
         "/metrics": {"get": metrics},
         "/openapi.json": {"get": _operation("openapi", "Read this document", {"type": "object"}, 401, 403)},
     }
+
+
+def _webhook() -> Json:
+    operations: Json = {
+        "post": _operation("webhook", "Deliver a platform's signed message to a channel", {}, 400, 401, 404, 413, 429),
+        "get": _operation("handshake", "Confirm a channel's URL to its platform", {}, 403, 404),
+    }
+    path = [{"name": name, "in": "path", "required": True, "schema": _TEXT} for name in ("project", "provider", "name")]
+    return {method: {**operation, "security": [], "parameters": path} for method, operation in operations.items()}
 
 
 def _requests() -> Json:

@@ -2,17 +2,15 @@
 
 import asyncio
 import logging
-from collections.abc import Coroutine
 from typing import Any
 
 from pepe.protocol.errors import PepeError
-from pepe.supervisor.config.view import Project
 from pepe.supervisor.schedule import jobs
 from pepe.supervisor.schedule.firing import Observer
 from pepe.supervisor.schedule.scheduler import LOOK_SECONDS, Scheduler
 from pepe.supervisor.schedule.watch_rounds import WatchRounds
+from pepe.supervisor.server.hosting import Hosting
 from pepe.supervisor.server.monitoring.reports import Monitoring
-from pepe.supervisor.server.refusal import Refusal
 from pepe.supervisor.server.site import Site
 from pepe.supervisor.server.watches import WatchReports
 from pepe.supervisor.store.schedules import Delivery, Firing, Job, Status
@@ -24,8 +22,8 @@ log = logging.getLogger("pepe.server")
 
 async def keep_schedules(site: Site, monitoring: Monitoring) -> None:
     """Until the server drains."""
-    scheduler = Scheduler(site.services, _Host(site), _Reports(site, monitoring))
-    watches = WatchRounds(site.services, _Host(site), observer=WatchReports(monitoring))
+    scheduler = Scheduler(site.services, Hosting(site), _Reports(site, monitoring))
+    watches = WatchRounds(site.services, Hosting(site), observer=WatchReports(monitoring))
     while not site.turns.draining:
         try:
             await scheduler.look()
@@ -37,21 +35,6 @@ async def keep_schedules(site: Site, monitoring: Monitoring) -> None:
         except Exception:
             log.exception("internal error")
             await asyncio.sleep(_AFTER_A_FAULT_SECONDS)
-
-
-class _Host:
-    def __init__(self, site: Site) -> None:
-        self._site = site
-
-    def has_room(self, project: Project) -> bool:
-        try:
-            self._site.turns.check(self._site.services.file.current(), project)
-        except Refusal:
-            return False
-        return True
-
-    def start(self, project: Project, work: Coroutine[Any, Any, None]) -> "asyncio.Task[None]":
-        return self._site.turns.adopt(project, work)
 
 
 class _Reports(Observer):

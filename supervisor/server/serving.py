@@ -5,13 +5,14 @@ import logging
 import resource
 import socket
 from collections.abc import AsyncIterator, Iterator, Sequence
-from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextmanager, suppress
 
 import uvicorn
 
 from pepe.protocol.errors import PepeError, UsageError
 from pepe.supervisor.config.presence import SERVER
 from pepe.supervisor.server import app
+from pepe.supervisor.server.channels import keeping_channels
 from pepe.supervisor.server.connections import Lobby
 from pepe.supervisor.server.graph_runs import keep_graph_runs
 from pepe.supervisor.server.schedules import keep_schedules
@@ -67,9 +68,11 @@ async def serving(services: Services, sockets: Sequence[socket.socket]) -> Async
         _raise_file_limit() // _FILES_A_CONNECTION,
         lambda refusal: keeper.monitoring.instruments.refusals.labels(refusal.code).inc(),
     )
+    keeper, channels = Upkeep(services), AsyncExitStack()
+    office = await channels.enter_async_context(keeping_channels(site, keeper.monitoring))
     server = _Uvicorn(
         uvicorn.Config(
-            app.build(site),
+            app.build(site, office),
             http=lobby.protocol(),
             ws=GuardedSocket,
             ws_max_size=MESSAGE_BYTES,
@@ -84,7 +87,6 @@ async def serving(services: Services, sockets: Sequence[socket.socket]) -> Async
             timeout_graceful_shutdown=_LAST_WORDS_SECONDS,
         )
     )
-    keeper = Upkeep(services)
     services.presence.announce(SERVER)
     clockwork = Background()
     clockwork.start(keep_schedules(site, keeper.monitoring))
@@ -102,6 +104,7 @@ async def serving(services: Services, sockets: Sequence[socket.socket]) -> Async
         server.should_exit = True
         await running
         await asyncio.gather(*server.server_state.tasks, return_exceptions=True)
+        await channels.aclose()
         await keeper.close()
 
 

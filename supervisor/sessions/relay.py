@@ -20,7 +20,7 @@ class Relay:
     withheld: frozenset[str] = frozenset()
     schedule: str | None = None
     denied: Emit = ignore
-    allow_with: str = "pepe run --allow"
+    allow_with: str | None = "pepe run --allow"
 
     @property
     def allow_command(self) -> str | None:

@@ -16,6 +16,8 @@ class Said:
     images: tuple[str, ...] = ()
     typed: str | None = None
     outside: tuple[str, ...] = ()
+    receipt: str | None = None
+    """A surface's own id for it. It is stored with the message, so that after a crash the surface can find that."""
 
     @property
     def shown(self) -> str:
@@ -23,4 +25,5 @@ class Said:
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> "Said":
-        return cls(stored["text"], tuple(stored["images"]), stored["typed"], tuple(stored["outside"]))
+        images, outside = tuple(stored["images"]), tuple(stored["outside"])
+        return cls(stored["text"], images, stored["typed"], outside, stored.get("receipt"))

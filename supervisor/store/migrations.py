@@ -143,4 +143,39 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             node TEXT NOT NULL, record TEXT NOT NULL, value TEXT NOT NULL, vault TEXT, PRIMARY KEY (run_id, number)
         )""",
     ),
+    (
+        "CREATE TABLE leases (name TEXT PRIMARY KEY, owner TEXT NOT NULL)",
+        """CREATE TABLE channel_inbox (
+            number INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT NOT NULL UNIQUE, channel_id TEXT NOT NULL,
+            conversation TEXT NOT NULL, at DOUBLE PRECISION NOT NULL, attempts INTEGER NOT NULL, message TEXT,
+            reply TEXT
+        )""",
+        "CREATE INDEX channel_inbox_in_order ON channel_inbox (number) WHERE message IS NOT NULL",
+        "CREATE INDEX channel_inbox_waiting ON channel_inbox (channel_id, conversation) WHERE message IS NOT NULL",
+        "CREATE INDEX channel_inbox_by_time ON channel_inbox (at)",
+        """CREATE TABLE channel_outbox (
+            number INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT NOT NULL UNIQUE, channel_id TEXT NOT NULL,
+            chat TEXT NOT NULL, at DOUBLE PRECISION NOT NULL, expires_at DOUBLE PRECISION NOT NULL,
+            state TEXT NOT NULL, owner TEXT, pieces_sent INTEGER NOT NULL, attempts INTEGER NOT NULL,
+            unsure INTEGER NOT NULL, next_at DOUBLE PRECISION NOT NULL, error TEXT
+        )""",
+        "CREATE INDEX channel_outbox_in_order ON channel_outbox (state, number)",
+        "CREATE INDEX channel_outbox_by_chat ON channel_outbox (channel_id, state, chat, number)",
+        "CREATE INDEX channel_outbox_by_time ON channel_outbox (at)",
+        """CREATE TABLE channel_outbox_contents (
+            id TEXT PRIMARY KEY REFERENCES channel_outbox (id) ON DELETE CASCADE, message TEXT NOT NULL, data BLOB
+        )""",
+        """CREATE TABLE channel_contacts (
+            channel_id TEXT NOT NULL, conversation TEXT NOT NULL, chat TEXT NOT NULL, sender TEXT NOT NULL,
+            direct INTEGER NOT NULL, at DOUBLE PRECISION NOT NULL, route TEXT NOT NULL,
+            PRIMARY KEY (channel_id, conversation)
+        )""",
+        "CREATE INDEX channel_contacts_by_chat ON channel_contacts (channel_id, chat, at)",
+        "CREATE INDEX channel_contacts_by_sender ON channel_contacts (channel_id, sender, at) WHERE direct = 1",
+        """CREATE TABLE channel_strangers (
+            channel_id TEXT NOT NULL, sender TEXT NOT NULL, name TEXT NOT NULL, chat TEXT NOT NULL,
+            at DOUBLE PRECISION NOT NULL, PRIMARY KEY (channel_id, sender)
+        )""",
+        "CREATE TABLE channel_polls (channel_id TEXT PRIMARY KEY, cursor TEXT, trouble TEXT)",
+    ),
 )

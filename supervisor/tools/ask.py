@@ -12,7 +12,7 @@ async def ask_user(ctx: ToolContext, question: str, choices: list[str]) -> str:
     """
     if not 2 <= len(choices) <= 6:
         raise ToolError(f"Give two to six choices, not {len(choices)}.")
-    if ctx.person is None:
+    if (person := ctx.request.chooser or ctx.person) is None:
         raise ToolError("Nobody can be asked here. Decide yourself, or put the question in your answer.")
-    choice = await ctx.person.choose(question, choices)
+    choice = await person.choose(question, choices)
     return "The user gave no answer." if choice is None else f"The user chose: {choice}"

@@ -219,7 +219,8 @@ class Conversation:
         return chain[0] if chain else None, estimate(self.messages) + self.state.fixed_tokens
 
     async def _drain(self, request: TurnRequest, emit: Emit, work: Work) -> TurnResult | None:
-        result = None
+        """A customer's message is counted as it is queued, not here."""
+        result, request = None, dataclasses.replace(request, from_customer=False)
         while self._queue.waiting():
             async with self._turn_to_write(emit):
                 for first in self._queue.waiting()[:1]:

@@ -62,6 +62,10 @@ class TurnRequest:
     before_acting: Callable[[str], Awaitable[None]] | None = None
     """Awaited with the name of a tool or harness that may change something, once the gate has let it through."""
     person: Person | None = None
+    chooser: Person | None = None
+    """Whom `ask_user` asks, where that is not the person who approves."""
+    hand_over: Callable[[str, bytes, str], Awaitable[None]] | None = None
+    """Takes the name, the content and the caption from `send_file`, where the user cannot open a path."""
     source: str = "cli"
     session_key: str | None = None
     session: SessionState = field(default_factory=SessionState)
@@ -76,17 +80,21 @@ class TurnRequest:
     images: Sequence[str] = ()
     """URLs, `data:` ones too, that go with the prompt."""
     typed: str | None = None
+    receipt: str | None = None
     keeper: Keeper = field(default_factory=Keeper)
     again: bool = False
     """The prompt is in the history already, and the turn goes on from the history's end."""
 
     @property
     def said(self) -> Said:
-        return Said(self.prompt, tuple(self.images), self.typed, tuple(outside.source for outside in self.outside))
+        outside = tuple(outside.source for outside in self.outside)
+        return Said(self.prompt, tuple(self.images), self.typed, outside, self.receipt)
 
     def saying(self, said: Said) -> "TurnRequest":
         outside = {*self.outside, *map(Outside, said.outside)}
-        return replace(self, prompt=said.text, images=said.images, typed=said.typed, outside=outside)
+        return replace(
+            self, prompt=said.text, images=said.images, typed=said.typed, outside=outside, receipt=said.receipt
+        )
 
 
 @dataclass(frozen=True)

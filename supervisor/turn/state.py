@@ -22,7 +22,7 @@ from pepe.supervisor.models.tokens import estimate, estimate_tools
 from pepe.supervisor.permissions.gate import Gate
 from pepe.supervisor.permissions.taint import Outside
 from pepe.supervisor.plugins.requests import Caller
-from pepe.supervisor.sessions.marks import FAILED, OUTSIDE, TYPED
+from pepe.supervisor.sessions.marks import FAILED, OUTSIDE, RECEIPT, TYPED
 from pepe.supervisor.sessions.said import Said
 from pepe.supervisor.slots import memory, model_select
 from pepe.supervisor.slots.exchanges import prompt_length
@@ -87,6 +87,8 @@ class Turn:
             message[TYPED] = well_formed(said.shown)
         if said.outside:
             message[OUTSIDE] = list(said.outside)
+        if said.receipt:
+            message[RECEIPT] = said.receipt
         self.path.vouch_for([message])
         self.request.keeper.asked(message)
         return message

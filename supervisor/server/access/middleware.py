@@ -11,12 +11,14 @@ from starlette.requests import HTTPConnection
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from pepe.supervisor.server import webhooks
 from pepe.supervisor.server.access import rules
 from pepe.supervisor.server.passes import SCOPE_KEY
 from pepe.supervisor.server.refusal import Refusal
 from pepe.supervisor.server.site import site_of
 
 PUBLIC_PATHS = frozenset({"/health"})
+SELF_VERIFYING = (webhooks.PREFIX,)
 """All else is denied by default, whether or not it has a route."""
 
 _PHOENIX = "phoenix"
@@ -43,12 +45,16 @@ class Access:
         try:
             if scope.get("method") == "OPTIONS" and "access-control-request-method" in connection.headers:
                 answer = _preflight(connection, listed)
-            elif scope["type"] != "http" or scope["path"] not in PUBLIC_PATHS:
+            elif scope["type"] != "http" or not _needs_no_pass(scope["path"]):
                 scope[SCOPE_KEY] = rules.admit(connection, secret)
         except Refusal as refusal:
             log.debug("access refused", extra={"code": refusal.code, "reason": str(refusal)})
             answer = refusal.response()
         await answer(scope, receive, send)
+
+
+def _needs_no_pass(path: str) -> bool:
+    return path in PUBLIC_PATHS or path.startswith(SELF_VERIFYING)
 
 
 def _bearer(connection: HTTPConnection) -> str | None:

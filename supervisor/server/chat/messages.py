@@ -8,9 +8,9 @@ from typing import Any
 from pepe.protocol.errors import suggest
 from pepe.protocol.messages import Message
 from pepe.protocol.text import one_line
+from pepe.supervisor.context.inert import inert
 from pepe.supervisor.models.history import unreadable
 from pepe.supervisor.server.chat.images import is_usable
-from pepe.supervisor.server.inert import inert
 from pepe.supervisor.server.json_body import object_of
 from pepe.supervisor.server.refusal import Refusal
 from pepe.supervisor.sessions.said import Said

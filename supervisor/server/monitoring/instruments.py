@@ -74,6 +74,12 @@ class Instruments:
         self.watch_deliveries = counter(
             "pepe_watch_deliveries_total", "project agent provider outcome", "Attempts to deliver what watches say."
         )
+        self.channel_received = counter(
+            "pepe_channel_received_total", "project provider channel outcome", "Messages and requests to channels."
+        )
+        self.channel_sent = counter(
+            "pepe_channel_sent_total", "project provider channel outcome", "Attempts at messages in the outbox."
+        )
         self.requests = counter("pepe_http_requests_total", "method route status", "HTTP requests and handshakes.")
         self.request_seconds = histogram(
             "pepe_http_request_duration_seconds", "method route", _SHORT, "Time to the end of an HTTP response."

@@ -120,6 +120,10 @@ class Monitoring(Monitor):
         self._series = {key: series for key, series in self._series.items() if key[0] in self._agents}
         self._to_replace = Counter({key: n for key, n in self._to_replace.items() if key[0] in self._projects})
 
+    def tenant(self, project_id: str) -> str:
+        self._projects.add(project_id)
+        return project_id
+
     def owner(self, agent: Agent) -> tuple[str, str]:
         self._projects.add(agent.project.id)
         self._agents.add(agent.id)

@@ -8,8 +8,8 @@ from dataclasses import replace
 from pepe.protocol import events
 from pepe.protocol.errors import suggest
 from pepe.supervisor.config.view import Agent
+from pepe.supervisor.context.inert import inert
 from pepe.supervisor.server.failures import refusal_for
-from pepe.supervisor.server.inert import inert
 from pepe.supervisor.server.keys import session_key
 from pepe.supervisor.server.refusal import Refusal
 from pepe.supervisor.server.site import Site

@@ -1,0 +1,190 @@
+"""A reply as plain text with ranges of style, and its split to a platform's limit.
+
+Only these styles can come out of a model's Markdown. All else stays text, and a link shows where it leads.
+"""
+
+import bisect
+import itertools
+import re
+import unicodedata
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from enum import StrEnum
+from typing import TYPE_CHECKING
+
+from pepe.supervisor.platforms.messages import Outgoing
+
+if TYPE_CHECKING:
+    from markdown_it.tree import SyntaxTreeNode
+
+
+class Style(StrEnum):
+    BOLD = "bold"
+    ITALIC = "italic"
+    STRIKE = "strike"
+    CODE = "code"
+    BLOCK = "block"
+    QUOTE = "quote"
+
+
+_STYLES = {
+    "strong": Style.BOLD,
+    "heading": Style.BOLD,
+    "em": Style.ITALIC,
+    "s": Style.STRIKE,
+    "code_inline": Style.CODE,
+    "fence": Style.BLOCK,
+    "code_block": Style.BLOCK,
+    "table": Style.BLOCK,
+    "blockquote": Style.QUOTE,
+}
+_CONTAINERS = ("root", "blockquote")
+_BREAKS = ("\n\n", "\n", " ")
+_JOINER = "\u200d"
+
+
+@dataclass(frozen=True)
+class Span:
+    """In characters. Spans nest, and never cross."""
+
+    style: Style
+    start: int
+    end: int
+    language: str = ""
+
+
+@dataclass(frozen=True)
+class Styled:
+    """An outer span comes before those inside it."""
+
+    text: str
+    spans: Sequence[Span] = ()
+
+    @classmethod
+    def of(cls, message: Outgoing) -> "Styled":
+        read = _Reader(message.text).read() if message.markdown else None
+        return read if read and read.text.strip() else cls(message.text)
+
+    def part(self, start: int, end: int) -> "Styled":
+        inside = (span for span in self.spans if span.start < end and span.end > start)
+        spans = [replace(span, start=max(span.start - start, 0), end=min(span.end, end) - start) for span in inside]
+        return Styled(self.text[start:end], spans)
+
+    def runs(self) -> Iterator[tuple[str, tuple[Span, ...]]]:
+        """Each stretch of the text with the spans that are over it, outermost first."""
+        edges = sorted({0, len(self.text), *(at for span in self.spans for at in (span.start, span.end))})
+        over, taken = list[Span](), 0
+        for start, end in itertools.pairwise(edges):
+            over = [span for span in over if span.end > start]
+            while taken < len(self.spans) and self.spans[taken].start <= start:
+                over.append(self.spans[taken])
+                taken += 1
+            yield self.text[start:end], tuple(over)
+
+    def split(self, most: int, fits: Callable[["Styled"], bool] = lambda piece: True) -> list["Styled"]:
+        """Pieces of `most` characters or fewer that each fit. None is blank, and a style goes on in the next."""
+        pieces, start = [], 0
+        while start < len(self.text):
+            window = self.part(start, start + most)
+            size = len(window.text) if fits(window) else _longest(window, fits)
+            if start + size < len(self.text):
+                size = _break_in(self.text[start : start + size + 1])
+            if shown := window.text[:size].rstrip():
+                pieces.append(window.part(len(shown) - len(shown.lstrip("\n")), len(shown)))
+            start += size
+        return pieces
+
+
+def utf16_length(text: str) -> int:
+    return len(text.encode("utf-16-le")) // 2
+
+
+def _longest(window: Styled, fits: Callable[[Styled], bool]) -> int:
+    sizes = range(1, len(window.text) + 1)
+    return max(bisect.bisect_left(sizes, True, key=lambda size: not fits(window.part(0, size))), 1)
+
+
+def _break_in(text: str) -> int:
+    """All but the last character fit."""
+    size = len(text) - 1
+    for mark in _BREAKS:
+        if (at := text.rfind(mark, size // 2, size)) > 0:
+            return at + len(mark)
+    ends = range(size, max(size - 16, 0), -1)
+    return next((at for at in ends if not _joins(text[at]) and text[at - 1] != _JOINER), size)
+
+
+def _joins(character: str) -> bool:
+    return character == _JOINER or unicodedata.category(character) in ("Mn", "Mc", "Me", "Sk")
+
+
+class _Reader:
+    def __init__(self, source: str) -> None:
+        self._source = re.sub(r"\r\n?", "\n", source)
+        self._lines = self._source.split("\n")
+        self._parts: list[str] = []
+        self._size = 0
+        self._spans: list[Span] = []
+
+    def read(self) -> Styled | None:
+        """None for what the parser would read only in part."""
+        from markdown_it import MarkdownIt
+        from markdown_it.tree import SyntaxTreeNode
+
+        parser = MarkdownIt("commonmark", {"html": False}).enable(["strikethrough", "table"]).disable("reference")
+        tokens = parser.parse(self._source)
+        if any(token.level >= parser.options["maxNesting"] - 2 for token in tokens):
+            return None
+        try:
+            self._node(SyntaxTreeNode(tokens), "")
+        except RecursionError:
+            return None
+        return Styled("".join(self._parts), [span for span in self._spans if span.end > span.start])
+
+    def _write(self, text: str) -> None:
+        self._parts.append(text)
+        self._size += len(text)
+
+    def _node(self, node: "SyntaxTreeNode", indent: str) -> None:
+        if (style := _STYLES.get(node.type)) is None:
+            return self._content(node, indent)
+        at, language = len(self._spans), re.match(r"[\w+#-]{0,30}", node.info if node.type == "fence" else "", re.ASCII)
+        self._spans.append(Span(style, self._size, self._size, language[0] if language else ""))
+        self._content(node, indent)
+        self._spans[at] = replace(self._spans[at], end=self._size)
+        return None
+
+    def _content(self, node: "SyntaxTreeNode", indent: str) -> None:
+        match node.type:
+            case "text" | "code_inline":
+                self._write(node.content)
+            case "fence" | "code_block":
+                self._write(node.content.rstrip("\n"))
+            case "table" if node.map:
+                self._write("\n".join(self._lines[slice(*node.map)]))
+            case "softbreak" | "hardbreak":
+                self._write(f"\n{indent}")
+            case "hr":
+                self._write("———")
+            case "link" | "image":
+                self._link(node, indent)
+            case "bullet_list" | "ordered_list":
+                for at, item in enumerate(node.children):
+                    mark = f"{item.info}. " if node.type == "ordered_list" else "• "
+                    self._write(f"\n{indent}{mark}" if at else mark)
+                    self._children(item, indent + " " * len(mark), "\n")
+            case kind:
+                self._children(node, indent, "\n\n" if kind in _CONTAINERS else "")
+
+    def _children(self, node: "SyntaxTreeNode", indent: str, between: str) -> None:
+        for at, child in enumerate(node.children):
+            if at and between:
+                self._write(between + ("" if _STYLES.get(child.type) is Style.BLOCK else indent))
+            self._node(child, indent)
+
+    def _link(self, node: "SyntaxTreeNode", indent: str) -> None:
+        first, url = len(self._parts), str(node.attrs.get("href") or node.attrs.get("src") or "")
+        self._children(node, indent, "")
+        label = "".join(self._parts[first:])
+        if url and url.removeprefix("mailto:") != label and node.markup != "autolink":
+            self._write(f" ({url})" if label else url)
