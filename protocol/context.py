@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
+from pepe.protocol.channels import Algorithm
 from pepe.protocol.messages import Message
 from pepe.protocol.slots import AgentInfo
 
@@ -54,6 +55,16 @@ class Context(BaseContext, Protocol):
         """Ask the calling agent's model for text."""
 
     async def acomplete(self, messages: list[Message]) -> str: ...
+
+
+class ChannelContext(Context, Protocol):
+    """For a channel's functions. `secret` names one of the channel's, or one that is granted and bound."""
+
+    def hmac(self, secret: str, data: bytes | str, algorithm: Algorithm = "sha256") -> bytes:
+        """The digest of `data` under a secret, which the supervisor computes."""
+
+    def secret_matches(self, secret: str, value: str | None) -> bool:
+        """Whether this is the secret, compared in constant time."""
 
 
 class HarnessContext(BaseContext, Protocol):

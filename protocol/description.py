@@ -3,17 +3,19 @@
 from dataclasses import dataclass
 from typing import Any
 
+from pepe.protocol.channels import Declaration, declaration
 from pepe.protocol.events import OBSERVABLE
 from pepe.protocol.slots import SLOTS, WrongShape
 from pepe.protocol.text import one_line
 from pepe.protocol.tools import ToolSpec, checked_spec
 
 MAX_TOOLS = 128
+_FLAGS = ("has_index", "has_hook", "has_transform", "redacts", "has_handshake")
 
 
 @dataclass(frozen=True)
 class Description:
-    """`problems` has a sentence for each tool that had to be left out."""
+    """`problems` has a sentence for each tool, or the channel, that had to be left out."""
 
     slot: str | None = None
     tools: tuple[ToolSpec, ...] = ()
@@ -23,6 +25,8 @@ class Description:
     has_hook: bool = False
     has_transform: bool = False
     redacts: bool = False
+    channel: Declaration | None = None
+    has_handshake: bool = False
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -50,5 +54,6 @@ class Description:
                 problems.append(f"the tool {one_line(name, 70) if isinstance(name, str) else '?'} is off: {error}")
         events = value.get("events") if isinstance(value.get("events"), list) else []
         observed = tuple(name for name in (*OBSERVABLE, "*") if name in (events or ()))
-        flags = {flag: value.get(flag) is True for flag in ("has_index", "has_hook", "has_transform", "redacts")}
-        return cls(slot, tuple(tools.values()), tuple(problems), events=observed, **flags)
+        flags = {flag: value.get(flag) is True for flag in _FLAGS}
+        channel = None if value.get("channel") is None else declaration(value["channel"])
+        return cls(slot, tuple(tools.values()), tuple(problems), events=observed, channel=channel, **flags)

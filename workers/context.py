@@ -11,6 +11,7 @@ import msgpack
 import zmq
 
 from pepe.protocol import limits, wire
+from pepe.protocol.channels import Algorithm
 from pepe.protocol.context import UsageTier
 from pepe.protocol.messages import Message
 from pepe.protocol.slots import AgentInfo
@@ -45,17 +46,19 @@ class WorkerContext:
         self.session_key: str | None = None
         self.sender: str | None = None
         self._line = line
+        self._channel_secrets: dict[str, str] = {}
         self._call: int | None = 0  # that of `setup`
         # A plugin's threads share the one socket.
         self._lock = threading.Lock()
 
     def enter(self, call: wire.Fields) -> None:
         self.agent, self.session_key, self.sender = call["agent"], call["session_key"], call["sender"]
-        self._call = call["id"]
+        self._call, self._channel_secrets = call["id"], call.get("secrets", {})
 
     def leave(self) -> None:
         with self._lock:
             self._call = self.agent = self.session_key = self.sender = None
+            self._channel_secrets = {}
 
     def log(self, text: str) -> None:
         print(text, file=sys.stderr)
@@ -75,6 +78,8 @@ class WorkerContext:
         return Path(self._load["workspace"])
 
     def secret(self, name: str) -> str:
+        if name in self._channel_secrets:
+            return self._channel_secrets[name]
         if name not in self._load["secrets"]:
             plugin = self._load["plugin"]
             bind = f"pepe plugin config {plugin} --secret {name}=REFERENCE"
@@ -82,6 +87,13 @@ class WorkerContext:
                 f"The secret {name} is not granted or not bound. See `pepe plugin show {plugin}` and `{bind}`"
             )
         return str(self._load["secrets"][name])
+
+    def hmac(self, secret: str, data: bytes | str, algorithm: Algorithm = "sha256") -> bytes:
+        signed = data.encode() if isinstance(data, str) else data
+        return bytes(self._request("hmac", secret=secret, data=signed, algorithm=algorithm))
+
+    def secret_matches(self, secret: str, value: str | None) -> bool:
+        return bool(self._request("secret_matches", secret=secret, value=value))
 
     @cached_property
     def http(self) -> "httpx.Client":

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import Any, Protocol
 
+from pepe.protocol import channels
 from pepe.protocol.context import BaseContext
 from pepe.protocol.description import Description
 from pepe.protocol.errors import suggest
@@ -94,8 +95,11 @@ class Plugin:
             self._functions["slot"] = _Function(module, SLOTS[slot].function, SLOTS[slot].parameters)
         self._tools: dict[str, tuple[Callable[..., Any], Signature]] = {}
         problems = self._read_tools(getattr(module, "tools", ()))
-        if not (self._bridge or self._tools or self._functions.keys() - {"setup"}):
-            offers = 'set slot = "…" or tools = [function, …], or define hook or on_event'
+        self._channel: dict[str, _Function] = {}
+        offers_more = bool(self._bridge or self._tools or self._functions.keys() - {"setup"})
+        channel = self._read_channel(module, problems, alone=not offers_more)
+        if not (offers_more or channel):
+            offers = 'set slot = "…", tools = [function, …] or channel = {…}, or define hook or on_event'
             raise WrongShape("; ".join(problems) or f"it offers nothing: {offers}")
         self.description = Description(
             slot,
@@ -106,7 +110,26 @@ class Plugin:
             has_hook="hook" in self._functions,
             has_transform="transform" in self._functions,
             redacts=bool(getattr(module, "redacts", False)),
+            channel=channel,
+            has_handshake="handshake" in self._channel,
         )
+
+    def _read_channel(self, module: ModuleType, problems: list[str], *, alone: bool) -> channels.Declaration | None:
+        """These are common names, which a plugin may use for ends of its own, so a misfit turns nothing else off."""
+        meant = alone or all(hasattr(module, name) for name in channels.REQUIRED)
+        if not (isinstance(given := getattr(module, "channel", None), dict) and meant):
+            return None
+        try:
+            declared = channels.declaration(given)
+            self._channel = {
+                name: _Function(module, name, (function.parameter,))
+                for name, function in channels.FUNCTIONS.items()
+                if name in channels.REQUIRED or hasattr(module, name)
+            }
+        except Exception as error:
+            problems.append(f"the channel is off: {error}")
+            return None
+        return declared
 
     def _read_tools(self, functions: Any) -> list[str]:
         if not isinstance(functions, list | tuple) or not all(map(callable, functions)):
@@ -135,6 +158,10 @@ class Plugin:
                 raise PluginFailure(Reason.MISSING, f"it has no tool {name}")
             function, signature = self._tools[name]
             return function(**signature.bind(json.loads(arguments[0])), **({"ctx": ctx} if signature.takes_ctx else {}))
+        if kind == "channel":
+            if name not in self._channel:
+                raise PluginFailure(Reason.MISSING, f"it has no channel with {name}")
+            return self._channel[name](arguments, ctx)
         if kind == "slot" and self.description.slot != name:
             raise PluginFailure(Reason.MISSING, f"it does not claim the {name} slot")
         if kind not in self._functions:

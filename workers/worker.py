@@ -23,7 +23,7 @@ from pepe.workers.spec import Call, Spec
 
 _REQUESTS_PER_CALL = 1000
 _REPORTABLE = (Reason.EXCEPTION, Reason.MALFORMED, Reason.OVERSIZED, Reason.MISSING)
-_HARMLESS_REQUESTS = ("usage_tier", "memory_files")
+_HARMLESS_REQUESTS = ("usage_tier", "memory_files", "hmac", "secret_matches")
 
 StartTask = Callable[[Coroutine[Any, Any, None]], asyncio.Task[None]]
 

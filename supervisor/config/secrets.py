@@ -14,6 +14,8 @@ from urllib.parse import parse_qsl, quote, urlsplit
 
 from pepe.protocol.encoding import decode
 from pepe.protocol.errors import ConfigError
+from pepe.protocol.secret_names import is_secret_name as is_secret_name
+from pepe.protocol.secret_names import is_secret_setting
 from pepe.supervisor.config.file import replace_file
 from pepe.supervisor.config.home import Home
 from pepe.supervisor.config.parse import Raw
@@ -25,7 +27,6 @@ API_TOKEN = re.compile(r"pepe_(?=[\w-]{0,31}[A-Z])[\w-]{32}", re.ASCII)
 """We hold only their hashes, so tokens are known by shape. The capital sets them apart from names, as of metrics."""
 _VARIABLE = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)\}")
 _OUR_FILE = re.compile(r"file:(secrets/(?:model\.[\w.-]+\.[0-9a-f]{8}|plugin\.[\w-]+\.[0-9a-f]{8}\.[\w-]+))")
-_SECRET_NAME = re.compile("auth|key|token|secret|cookie|sig|code", re.IGNORECASE)
 # Local servers take placeholders such as "ollama" for a key; masking those would garble ordinary text.
 _SHORTEST_MASKED = 8
 _FILE_BYTES = 65_536
@@ -41,14 +42,9 @@ def is_reference(value: str) -> bool:
     return value.startswith(("file:", "exec:")) or bool(_VARIABLE.search(value))
 
 
-def is_secret_name(name: str) -> bool:
-    """Whether a header or URL parameter of this name is likely to carry a secret."""
-    return bool(_SECRET_NAME.search(name))
-
-
 def is_secret(name: str, value: str) -> bool:
     """Whether a header or variable, as the operator wrote it, is to be treated as a secret."""
-    return is_reference(value) or is_secret_name(name) or "passw" in name.lower()
+    return is_reference(value) or is_secret_setting(name)
 
 
 def secret_fields(config: Config) -> Iterator[tuple[str, str]]:

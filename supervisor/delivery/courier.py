@@ -122,6 +122,7 @@ class Courier:
         pause = 0.0
         try:
             adapter = self._adapters.of(channel)
+            await adapter.prepare()
             address, pieces = await asyncio.to_thread(self._pieces, adapter, row)
             for at in range(row.pieces_sent, len(pieces)):
                 await asyncio.sleep(pause)

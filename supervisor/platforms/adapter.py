@@ -66,6 +66,10 @@ class Adapter(ABC):
         """Wait for messages. They are stored together with the cursor that is returned, which the next call gets."""
         raise PlatformError(f"{self.title} cannot be polled.")
 
+    async def prepare(self) -> None:
+        """Awaited before `pieces`, for a platform whose limits must be looked up."""
+        return
+
     @abstractmethod
     def pieces(self, address: Address, message: Outgoing) -> Sequence[Any]:
         """One for each call of `send`, within the platform's limits, and the same each time. It runs in a thread."""

@@ -2,8 +2,8 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -17,7 +17,7 @@ from pepe.supervisor.plugins.health import Health
 from pepe.supervisor.plugins.http import Http
 from pepe.supervisor.plugins.logs import Logs
 from pepe.supervisor.plugins.monitor import OK
-from pepe.supervisor.plugins.requests import Caller, Complete, Offers, Requests
+from pepe.supervisor.plugins.requests import Answers, Caller, Complete, Offers, Requests
 from pepe.supervisor.plugins.specs import Specs, is_outdated
 from pepe.supervisor.plugins.terms import Terms
 from pepe.supervisor.usage.accounts import Accounts
@@ -37,11 +37,12 @@ _REVOCATION_SECONDS = 0.25
 class Request:
     """`excused` are failures that this kind of call can meet in a healthy plugin. `offers` extends its `ctx`.
 
-    `folder` is what a `workspace` grant gives, if that is not the agent's workspace.
+    `folder` is what a `workspace` grant gives, if that is not the agent's workspace. `answers` are offers that take
+    arguments, and `bindings` stand in for the plugin's own, for the secrets that it is granted.
     """
 
     plugin: str
-    kind: Literal["slot", "tool", "index", "hook", "transform", "event"]
+    kind: Literal["slot", "tool", "index", "hook", "transform", "event", "channel"]
     name: str
     args: Sequence[Any]
     timeout_ms: int
@@ -49,6 +50,8 @@ class Request:
     excused: tuple[Reason, ...] = ()
     offers: Offers = field(default_factory=dict)
     folder: Path | None = None
+    answers: Answers = field(default_factory=dict)
+    bindings: Mapping[str, str] = field(default_factory=dict, repr=False)
 
     @property
     def target(self) -> str:
@@ -85,7 +88,8 @@ class Plugins:
         began = time.perf_counter()
         try:
             terms, spec = await self.specs.for_call(request.plugin, caller.agent, request.folder)
-            deliver = self._deliver if request.kind == "index" else self._through_breaker
+            # Anyone can make a channel's call fail, and a breaker would shut out all of the plugin's channels.
+            deliver = self._deliver if request.kind in ("index", "channel") else self._through_breaker
             value, ms = await deliver(terms, spec, request, caller)
         except PluginFailure as failure:
             if terms and terms.withheld and failure.at_fault and terms.withheld not in failure.detail:
@@ -165,7 +169,10 @@ class Plugins:
             "agent": caller.info,
         }
         fields |= {"session_key": caller.session_key, "sender": caller.sender}
-        requests = self._requests(terms, caller.agent.project, caller, request.offers)
+        if bound := {name: value for name, value in request.bindings.items() if name in terms.grants.secrets}:
+            terms = replace(terms, bindings={**terms.bindings, **bound})
+            fields["secrets"] = {name: terms.placeholder(name) for name in bound}
+        requests = self._requests(terms, caller.agent.project, caller, request.offers, request.answers)
         call = Call(fields, requests, request.check)
         await self.pool.launcher()
         began = time.perf_counter()

@@ -19,6 +19,7 @@ from pepe.supervisor.usage.accounts import CapReached
 
 Arguments = dict[str, Any]
 Offers = Mapping[str, Callable[[], Awaitable[Any]]]
+Answers = Mapping[str, Callable[[Arguments], Awaitable[Any]]]
 
 _MODEL_CALLS = 50
 
@@ -48,7 +49,7 @@ Complete = Callable[[Caller, str, list[Message]], Awaitable[str]]
 
 @dataclass
 class Requests:
-    """Those of one call, or with no `caller` of `setup`. `offers` are those that only this kind of call has."""
+    """Those of one call, or with no `caller` of `setup`. Only this kind of call has the `offers` and `answers`."""
 
     http: Http
     complete: Complete
@@ -57,12 +58,15 @@ class Requests:
     project: Project
     caller: Caller | None = None
     offers: Offers = field(default_factory=dict)
+    answers: Answers = field(default_factory=dict)
     met_cap: bool = False
     _model_calls: int = 0
 
     async def __call__(self, name: str, arguments: Arguments) -> Any:
         if name in self.offers:
             return await self.offers[name]()
+        if name in self.answers:
+            return await self.answers[name](arguments)
         if name not in self._ANSWERS:
             raise NotGranted(f"ctx.{name[:60]}() is not offered to this call")
         try:
