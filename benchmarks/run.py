@@ -11,7 +11,7 @@ import commands
 import fleet
 import graphs
 import sessions
-from load import crowd, soak
+from load import crowd, soak, webhooks
 
 import workers
 from pepe.cli import terminal
@@ -95,6 +95,19 @@ def _answers(group: str, answered: int, turns: int, errors: list[str]) -> Iterat
     yield _held(f"{group}: errors", f"{len(errors):,}", "0", not errors)
 
 
+def _webhooks() -> Iterator[Row]:
+    found = webhooks.measure()
+    for error in found.errors[:_SHOWN_ERRORS]:
+        terminal.warn(error)
+    fewest = min(found.running)
+    yield _held("webhooks: other turns under way", f"{fewest}", f"{webhooks.TURNS}", fewest >= webhooks.TURNS)
+    yield _held(
+        "webhooks: their answers, and errors", f"{found.answered:,}, {len(found.errors)}", "0", not found.errors
+    )
+    yield _row("webhooks: an acknowledgement", found.percentile(50), "ms", 100)
+    yield _row("webhooks: the 99th percentile", found.percentile(99), "ms", 100)
+
+
 def _streams() -> Iterator[Row]:
     found = crowd.measure(_CONVERSATIONS)
     fewest = min(found.open_at_once)
@@ -129,6 +142,7 @@ GROUPS: dict[str, Callable[[], Iterator[Row]]] = {
     "fleet": _fleet,
     "sessions": _sessions,
     "graphs": _graphs,
+    "webhooks": _webhooks,
     "streams": _streams,
     "soak": _soak,
 }

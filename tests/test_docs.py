@@ -15,10 +15,12 @@ from pepe.cli.main import build
 from pepe.protocol.events import Event
 from pepe.protocol.failures import Reason
 from pepe.supervisor.config import plugin_schema, schema
+from pepe.supervisor.config.channel_schema import ChannelEntry
 from pepe.supervisor.config.file import ConfigFile
 from pepe.supervisor.config.values import PACKS
 from pepe.supervisor.core import BUILTIN_TOOLS
 from pepe.supervisor.demo.scripted_model import ScriptedModel
+from pepe.supervisor.platforms.providers import BUILTIN
 from pepe.supervisor.trust.settings import FolderSettings, SandboxLimits
 from support.rig import EXAMPLES, ROOT
 
@@ -100,6 +102,7 @@ ENTRIES = (
     ("page", "names"),
     [
         ("configuration.md", [name for entry in ENTRIES for name in entry.model_fields]),
+        ("channels.md", [*ChannelEntry.model_fields, *BUILTIN]),
         ("models.md", schema.ModelEntry.model_fields),
         ("privacy.md", [*schema.RedactionEntry.model_fields, *schema.PatternEntry.model_fields, *PACKS]),
         ("sandbox.md", schema.SandboxEntry.model_fields),

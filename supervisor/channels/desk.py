@@ -13,6 +13,7 @@ from pepe.supervisor.channels import commands, hearing
 from pepe.supervisor.channels.host import Arrival, Office, agent_of, named
 from pepe.supervisor.channels.prompts import Prompts
 from pepe.supervisor.config.view import Channel
+from pepe.supervisor.models.errors import ContextOverflow, InputRejected
 from pepe.supervisor.platforms.errors import PlatformError
 from pepe.supervisor.platforms.messages import Incoming, Outgoing
 from pepe.supervisor.sessions.aborting import Aborted
@@ -29,6 +30,11 @@ MOST_ATTEMPTS = 3
 """A message that was being answered when this many processes died is not tried again."""
 FAILED = "Sorry, I could not answer that. Please try again."
 CAPPED = "Sorry, I cannot answer any more messages for now."
+_APOLOGIES = (
+    (CapReached, CAPPED),
+    (InputRejected, "Sorry, I cannot take that in. If it was a picture, please describe it."),
+    (ContextOverflow, "Sorry, that is too long for me. Please shorten it, or start anew with /new."),
+)
 _UNDELIVERED = reminder("Your last reply did not reach the user. Give it again in full, and do not mention this.")
 _ROOM_SECONDS = 0.25
 
@@ -56,19 +62,25 @@ class Desk:
         self._conversation = conversation
         self._waiting: list[Arrival] = []
         self._turn: _Turn | None = None
+        self._pulse: asyncio.Task[None] | None = None
         self._busy = asyncio.Lock()
         self._stirred = asyncio.Event()
         self._known: set[str] = set()
 
     @property
     def idle(self) -> bool:
-        return not (self._waiting or self._turn)
+        return not (self._waiting or self._turn or self._pulse)
 
     def add(self, arrival: Arrival) -> None:
         if arrival.id not in self._known:
             self._known.add(arrival.id)
             self._waiting.append(arrival)
             self._stirred.set()
+
+    def give_way_to(self, pulse: "asyncio.Task[None]") -> None:
+        """Messages wait for it. Were they to steer it, their answer could be thrown away with it."""
+        self._pulse = pulse
+        pulse.add_done_callback(lambda _: self._stirred.set())
 
     async def session(self, channel: Channel) -> Conversation:
         agent, key = agent_of(self._office.config, channel), hearing.session_key(channel, self._conversation)
@@ -81,6 +93,8 @@ class Desk:
             return arrival.number < by.number and (anyones or arrival.message.sender == by.message.sender)
 
         async with self._busy:
+            if self._pulse and anyones and self._pulse.cancel():
+                await asyncio.wait([self._pulse])
             if stopped := bool(self._turn and any(map(theirs, self._turn.handed))):
                 assert self._turn
                 await self._turn.talk.abort()
@@ -104,6 +118,9 @@ class Desk:
     async def _step(self) -> float | None:
         """Returns how long to wait for news before the next."""
         turn, channel = self._turn, self._office.config.channel_by_id(self._channel_id)
+        if self._pulse and not self._pulse.done():
+            return None
+        self._pulse = None
         if turn and turn.task and turn.task.done():
             await self._wrap_up()
         elif not self._waiting:
@@ -178,8 +195,10 @@ class Desk:
         return begun
 
     def _is_stale(self, channel: Channel, talk: Conversation) -> bool:
-        minutes, quiet = channel.entry.session_ttl_min, time.time() - talk.journal.record.updated_at
-        return bool(talk.messages) and (channel.entry.ephemeral or bool(minutes and quiet > minutes * 60))
+        if not (context := talk.journal.context):
+            return False
+        minutes = channel.entry.session_ttl_min
+        return channel.entry.ephemeral or bool(minutes and time.time() - context[-1].at > minutes * 60)
 
     async def _steer(self, turn: _Turn, channel: Channel, arrival: Arrival) -> None:
         office = self._office
@@ -246,4 +265,4 @@ def _apology(channel: Channel, message: Incoming, error: BaseException) -> Outgo
     """The error's own words name paths, providers and amounts, so only an approver gets them, and in private."""
     if isinstance(error, PepeError) and message.direct and channel.is_approver(message.sender):
         return Outgoing(f"The turn failed. {error}")
-    return Outgoing(CAPPED if isinstance(error, CapReached) else FAILED)
+    return Outgoing(next((text for kind, text in _APOLOGIES if isinstance(error, kind)), FAILED))

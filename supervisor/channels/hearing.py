@@ -5,6 +5,7 @@ import hashlib
 from pepe.protocol.errors import ToolError
 from pepe.protocol.limits import MIB
 from pepe.protocol.text import clip, one_line, untrusted
+from pepe.supervisor.channels import attachments
 from pepe.supervisor.channels.host import Arrival, Office
 from pepe.supervisor.channels.prompts import People, Prompts
 from pepe.supervisor.config.view import Agent, Channel
@@ -39,7 +40,14 @@ async def heard(office: Office, channel: Channel, agent: Agent, arrival: Arrival
         outside.append("quoted message")
     if not message.direct:
         text = f"{inert(one_line(message.sender_name or message.sender, 80))}: {text}"
-    return Said(text, outside=tuple(outside), receipt=arrival.id)
+    images: list[str] = []
+    if message.attachments:
+        home = office.services.file.home
+        workspace = home.make(home.workspace(agent.project.name, agent.name))
+        attached = await attachments.fetch(adapter, workspace, message.attachments)
+        text, images = "\n\n".join(filter(None, [text, *attached.notes])), attached.images
+        outside.append(attachments.SOURCE)
+    return Said(text, tuple(images), outside=tuple(outside), receipt=arrival.id)
 
 
 def request_for(office: Office, prompts: Prompts, channel: Channel, message: Incoming) -> TurnRequest:

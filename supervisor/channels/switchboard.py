@@ -14,10 +14,11 @@ from typing import Any
 from pepe.protocol.errors import PepeError
 from pepe.supervisor.channels import commands
 from pepe.supervisor.channels.desk import Desk
+from pepe.supervisor.channels.heartbeat import Heartbeat, Pulse
 from pepe.supervisor.channels.host import Arrival, Office
 from pepe.supervisor.channels.polling import Pollers
 from pepe.supervisor.channels.prompts import Prompts
-from pepe.supervisor.config.view import Config
+from pepe.supervisor.config.view import Channel, Config
 from pepe.supervisor.delivery.courier import Courier
 from pepe.supervisor.platforms.messages import Incoming
 from pepe.supervisor.store.database import StoreError
@@ -122,6 +123,7 @@ class Switchboard:
             self._leads = await leases.take(LEAD, presence.id, seen=holder)
         if self._leads:
             self._tasks.start(self._keep_tidy())
+            self._tasks.start(Heartbeat(self._office, self._offer).run())
         return self._leads
 
     def _put_through(self, arrival: Arrival) -> None:
@@ -142,6 +144,13 @@ class Switchboard:
             line.running = True
             self._start(key, self._converse(key, line))
         return None
+
+    def _offer(self, channel: Channel, conversation: str, pulse: Pulse) -> None:
+        key, host = (channel.id, conversation), self._office.host
+        if key not in self._lines and host.has_room(channel.project):
+            line = self._lines[key] = _Line(Desk(self._office, self._prompts, *key), running=True)
+            line.desk.give_way_to(host.start(channel.project, pulse()))
+            self._start(key, self._converse(key, line))
 
     async def _command(self, line: _Line, call: commands.Call, command: commands.Command) -> None:
         async with line.held:

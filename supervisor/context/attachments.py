@@ -71,6 +71,11 @@ def attach(
     return Said(whole, tuple(message.images), None if shown == whole else shown)
 
 
+def image_type(data: bytes) -> str | None:
+    """Of those that models take."""
+    return next((kind for kind, mark in _IMAGES.items() if mark.match(data)), None)
+
+
 class _Message:
     def __init__(self, folder: Path | None, home: Home, note: Callable[[str], None]) -> None:
         self.blocks: dict[Path, str] = {}
@@ -134,7 +139,7 @@ class _Message:
         try:
             with holder.open(relative, limit=2**63) as file:
                 head, size = file.read(_HEAD_BYTES), os.fstat(file.fileno()).st_size
-                image = next((kind for kind, mark in _IMAGES.items() if mark.match(head)), None)
+                image = image_type(head)
                 if not image and not sniff(head):
                     raise _refusal(path, "it is binary. Attach text, or a PNG, JPEG, GIF or WebP image")
                 self._check_size(path, size, image)

@@ -176,6 +176,7 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             channel_id TEXT NOT NULL, sender TEXT NOT NULL, name TEXT NOT NULL, chat TEXT NOT NULL,
             at DOUBLE PRECISION NOT NULL, PRIMARY KEY (channel_id, sender)
         )""",
+        "CREATE TABLE channel_pulses (channel_id TEXT PRIMARY KEY, at DOUBLE PRECISION NOT NULL)",
         "CREATE TABLE channel_polls (channel_id TEXT PRIMARY KEY, cursor TEXT, trouble TEXT)",
     ),
 )

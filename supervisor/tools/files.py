@@ -14,11 +14,12 @@ from pepe.sandbox.folder import Entry, Folder, quoted
 from pepe.sandbox.reach import Reach
 from pepe.sandbox.spot import Kind, size_text
 from pepe.supervisor.permissions.person import Caution
-from pepe.supervisor.tools import folder_files, prompt_files
+from pepe.supervisor.permissions.taint import Outside
+from pepe.supervisor.tools import folder_files, prompt_files, received
 from pepe.supervisor.tools.file_diffs import Change
 from pepe.supervisor.tools.file_edits import replace_once
 from pepe.supervisor.tools.file_pages import page
-from pepe.supervisor.tools.tool import needs_yes
+from pepe.supervisor.tools.tool import Output, needs_yes
 
 if TYPE_CHECKING:
     from pepe.supervisor.tools.skill_changes import SkillChange
@@ -52,7 +53,7 @@ class FileContext(Protocol):
     def changes(self) -> list[Change]: ...
 
 
-def read_file(ctx: FileContext, path: str, offset: int = 1, limit: int | None = None, column: int = 1) -> str:
+def read_file(ctx: FileContext, path: str, offset: int = 1, limit: int | None = None, column: int = 1) -> str | Output:
     """Read a text file. A long one comes in pages, each ending with how to get the next.
 
     Args:
@@ -73,7 +74,8 @@ def read_file(ctx: FileContext, path: str, offset: int = 1, limit: int | None = 
         with io.TextIOWrapper(file, encoding.codec, "replace" if encoding.wide else encoding.lossless) as stream:
             # Models send 0 for a number that they mean to leave unset.
             text = page(stream, offset=offset or 1, column=column or 1, lines=limit or None, room=ctx.result_limit)
-    return encoding.shown(text) or "[The file is empty.]"
+    shown = encoding.shown(text) or "[The file is empty.]"
+    return Output(shown, outside=Outside("attachment")) if received.is_one(folder.root / relative) else shown
 
 
 def _writing(ctx: FileContext, path: str, content: str) -> Caution | None:

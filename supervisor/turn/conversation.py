@@ -97,6 +97,16 @@ class Conversation:
                 result = await self._turn(request, emit, request.said, work)
             return await self._drain(request, emit, work) or result
 
+    async def try_out(self, request: TurnRequest, emit: Emit, keep: Callable[[TurnResult], bool]) -> TurnResult:
+        """One turn, which is left on a dead branch unless it is to be kept, or has compacted what came before it."""
+        async with self._working(request.said) as work, self._turn_to_write(emit):
+            leaf, context = self.journal.record.leaf, list(self.journal.context)
+            result = await self._turn(request, emit, request.said, work)
+            if not keep(result) and self.journal.context[: len(context)] == context:
+                self.journal.move(leaf, context)
+                await self.journal.stored()
+            return result
+
     async def retry(self, request: TurnRequest, emit: Emit) -> TurnResult:
         """Go on with a turn that was cut off, or else answer the last message anew, on a branch of its own."""
         self._refuse_if_running()
