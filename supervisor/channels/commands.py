@@ -150,6 +150,11 @@ COMMANDS = {
 }
 
 
+def menu(channel: Channel) -> dict[str, str]:
+    offered = {name: one for name, one in COMMANDS.items() if one.help and (channel.entry.commands or one.urgent)}
+    return {name: one.help + " (approvers)" * one.admin for name, one in offered.items()}
+
+
 async def _closed(call: Call) -> str:
     return _CLOSED
 

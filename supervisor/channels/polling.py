@@ -5,7 +5,7 @@ import logging
 
 from pepe.protocol.errors import PepeError
 from pepe.protocol.text import one_line
-from pepe.supervisor.channels import intake
+from pepe.supervisor.channels import commands, intake
 from pepe.supervisor.channels.host import Office, named
 from pepe.supervisor.config.view import Channel, Config
 from pepe.supervisor.platforms.errors import TryAgain, Unauthorized
@@ -31,7 +31,7 @@ class Pollers:
 
     def follow(self, config: Config) -> None:
         polled = (one for one in config.channels if one.entry.enabled and adapter_type(one.provider).polls)
-        wanted = {channel.id: (channel.provider, channel.entry.config) for channel in polled}
+        wanted = {one.id: (one.provider, one.entry.config, one.entry.commands) for one in polled}
         for channel_id, (terms, task) in list(self._running.items()):
             if wanted.get(channel_id) != terms:
                 task.cancel()
@@ -44,6 +44,8 @@ class Pollers:
 
     async def _keep_polling(self, channel_id: str) -> None:
         failures = 0
+        if channel := self._office.config.channel_by_id(channel_id):
+            self._office.try_to(self._office.adapters.of(channel).list_commands(commands.menu(channel)))
         while channel := self._office.config.channel_by_id(channel_id):
             try:
                 await self._poll(channel)

@@ -1,7 +1,7 @@
 """What the channel core asks of a platform. An adapter lasts until its channel's settings change."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -96,6 +96,10 @@ class Adapter(ABC):
 
     async def download(self, attachment: Attachment, most_bytes: int) -> bytes:
         raise PlatformError(f"Attachments are not read on {self.title}.")
+
+    async def list_commands(self, commands: Mapping[str, str]) -> None:
+        """Fill the platform's menu with each name and what it does. It is called when polling begins."""
+        return
 
     async def typing(self, message: Incoming) -> None:
         return None

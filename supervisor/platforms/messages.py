@@ -48,6 +48,8 @@ class Incoming:
     """A button was pressed, and the text is that button's command."""
     inline: bool = False
     """The sender waits for the reply in the response to its request."""
+    quotes_bot: bool = False
+    """The platform vouches that `quoted` is the bot's own words, so it does not taint."""
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> "Incoming":
