@@ -177,6 +177,7 @@ async def _plugins(services: Services, config: Config) -> AsyncIterator[Found]:
 
 def _offers(offers: Description) -> str:
     kinds = {f"the {offers.slot} slot": offers.slot, "a hook": is_hook(offers), "an observer": offers.events}
+    kinds["a channel"] = bool(offers.channel)
     return (
         ", ".join([*(kind for kind, has in kinds.items() if has), *(tool.name for tool in offers.tools)]) or "nothing"
     )

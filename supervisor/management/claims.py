@@ -19,6 +19,7 @@ from pepe.supervisor.tools.registry import BUILTIN_NAMES
 def require_unclaimed(config: Config, plugin: str, tools: Collection[str], command: str) -> None:
     """Other code under such a name would get what the operator gave, and removing it would undo their choice."""
     found = [*_rights(config, plugin), *(place for place, has in places(config, plugin).items() if has)]
+    found += [f"the channel {channel.handle}" for channel in config.channels if channel.provider == plugin]
     if named := sorted({tool for agent in config.agents for tool in _naming(agent, plugin, tools)}):
         found.append(f"agents' lists or approvals of {', '.join(named)}")
     if found:
@@ -42,6 +43,7 @@ def concerns(config: Config, project: Project, listing: Listing) -> bool:
         project.id == config.project().id
         or name in project.entry.plugins
         or name in pins
+        or any(channel.provider == name and channel.project.id == project.id for channel in config.channels)
         or any(name in (*hooks_of(agent), *observers_of(agent)) or any(_naming(agent, name, tools)) for agent in agents)
     )
 

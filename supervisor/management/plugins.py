@@ -45,6 +45,7 @@ def described(listing: Listing) -> str:
         f"can occupy the {offers.slot} slot": offers.slot,
         "can be a hook": offers.has_hook or offers.has_transform,
         "can be an observer": offers.events,
+        "can be a channel's provider": offers.channel,
         f"has the tools {', '.join(tool.name for tool in offers.tools)}": offers.tools,
     }
     return f"{name}: {'; '.join(kind for kind, has in kinds.items() if has) or 'offers nothing'}"
