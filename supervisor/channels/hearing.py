@@ -37,7 +37,8 @@ async def heard(office: Office, channel: Channel, agent: Agent, arrival: Arrival
         outside.append("forwarded message")
     if message.quoted:
         text = f"{untrusted('quoted message', clip(message.quoted, _QUOTED_CHARACTERS))}\n{text}"
-        outside.append("quoted message")
+        if not message.quotes_bot:
+            outside.append("quoted message")
     if not message.direct:
         text = f"{inert(one_line(message.sender_name or message.sender, 80))}: {text}"
     images: list[str] = []
