@@ -13,10 +13,11 @@ from pepe.cli.graph_run import input_for
 from pepe.cli.options import Allow, AsJson, ExactModel, ForAgent, ForProject, names
 from pepe.cli.running import supervised
 from pepe.protocol.errors import PepeError, UsageError, suggest
+from pepe.supervisor.delivery.results import waits_in_outbox
 from pepe.supervisor.graphs import library
 from pepe.supervisor.schedule import describing, firing, foresight, history, jobs, kinds
 from pepe.supervisor.slots.services import Services
-from pepe.supervisor.store.schedules import Job, Status
+from pepe.supervisor.store.schedules import Delivery, Job, Status
 
 app = typer.Typer(no_args_is_help=True, help="Run prompts, flows and graphs on a schedule.", rich_markup_mode=None)
 
@@ -105,7 +106,9 @@ def run(reference: Id, project: ForProject = None, as_json: AsJson = False) -> N
             terminal.answer(row.report.text)
         for remark in firing.remarks(row):
             terminal.say(f"note: {remark}")
-        if row.delivery_error:
+        if row.delivery is Delivery.PENDING:
+            terminal.warn(waits_in_outbox(row.delivery_error))
+        elif row.delivery_error:
             terminal.warn(f"It was not delivered. {row.delivery_error}")
         if row.status not in (Status.OK, Status.WAITING):
             raise PepeError(f"The run is recorded as {row.status}. {row.report.text if failed else ''}".strip())

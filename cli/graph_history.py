@@ -120,4 +120,4 @@ def _lines(run: Run, agent: str, steps: Sequence[Step]) -> Iterator[str]:
     if run.delivery is Delivery.FAILED:
         yield undelivered(run)
     elif run.delivery:
-        yield f"Delivery to {run.deliver}: {run.delivery}."
+        yield f"Delivery to {run.deliver}: {run.delivery}. {one_line(run.delivery_error or '', 600)}".strip()

@@ -20,8 +20,8 @@ from pepe.cli.running import supervised
 from pepe.cli.watching import Watcher
 from pepe.protocol.errors import PepeError, UsageError
 from pepe.protocol.text import one_line
-from pepe.supervisor.config.view import Config, Project
-from pepe.supervisor.delivery import targets
+from pepe.supervisor.config.view import Agent
+from pepe.supervisor.delivery import results, targets
 from pepe.supervisor.graphs import library, runs
 from pepe.supervisor.graphs.definition import Graph, texts_of
 from pepe.supervisor.graphs.placeholders import Reference, parse
@@ -61,7 +61,7 @@ def run(
         config = services.file.current()
         owner = config.agent(agent, project)
         stored = library.find(services, owner, name)
-        given = terms if deliver is None else replace(terms, deliver=_target(config, owner.project, deliver))
+        given = terms if deliver is None else replace(terms, deliver=_target(services, owner, stored.graph, deliver))
         text, progress = await input_for(stored.graph, input_, from_pipe=True), _Progress(services)
         return await progress.follow(runs.start(services, stored, text, given, progress.step, progress.events), as_json)
 
@@ -131,10 +131,12 @@ async def input_for(graph: Graph, given: str | None, *, from_pipe: bool) -> str:
     return given or ""
 
 
-def _target(config: Config, project: Project, written: str) -> str:
-    target = targets.check(config, project, written)
-    if obstacle := targets.obstacle(config, project, target):
+def _target(services: Services, owner: Agent, graph: Graph, written: str) -> str:
+    target = targets.check(services, owner, written)
+    if obstacle := targets.obstacle(services, owner, target):
         terminal.warn(obstacle)
+    if graph.asks and (warning := targets.unanswerable(services, owner, target)):
+        terminal.warn(warning)
     return target
 
 
@@ -185,6 +187,8 @@ class _Progress:
             terminal.say(standing(ended))
         if ended.delivery is Delivery.FAILED:
             terminal.warn(undelivered(ended))
+        elif ended.delivery is Delivery.PENDING:
+            terminal.warn(results.waits_in_outbox(ended.delivery_error))
         return ended
 
 

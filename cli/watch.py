@@ -60,7 +60,7 @@ def add(
         else:
             limit = f"every {made.terms.interval_s} s, up to {watch_firing.MOST_CHECKS} times"
             terminal.answer(f"Added watch {made.id}: it is checked {limit}. Try it: pepe watch check {made.id}")
-        for warning in watch_foresight.warnings(config, owner, made):
+        for warning in watch_foresight.warnings(services, owner, made):
             terminal.warn(warning)
         _mention_server(services)
 
@@ -151,7 +151,7 @@ def check(watch_id: Id, project: ForProject = None, as_json: AsJson = False) -> 
         if finding and finding.result is Result.TROUBLE:
             raise PepeError(f"The check could not be made. {finding.summary}")
         if fields["delivery"] == "pending":
-            raise PepeError(f"The message is not delivered yet, and is kept. {fields['delivery_error']}")
+            raise PepeError(f"The message is not delivered yet, and is kept. {fields['delivery_error'] or ''}".strip())
 
     supervised(work, attended=False)  # or a trial would pass in a sandbox that the server does not settle for
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from pepe.protocol.errors import PepeError
 from pepe.protocol.text import one_line
+from pepe.supervisor.channels import graph_answers
 from pepe.supervisor.channels.host import Arrival, Office, agent_of
 from pepe.supervisor.channels.prompts import Prompts
 from pepe.supervisor.config.view import Channel
@@ -146,6 +147,7 @@ COMMANDS = {
     "start": Command(_help),
     "approve": Command(_approve, admin=True, urgent=True),
     "deny": Command(_deny, admin=True, urgent=True),
+    "answer": Command(graph_answers.answer, "RUN TEXT answers a graph's question", admin=True, urgent=True),
     "choose": Command(_choose, urgent=True),
 }
 
@@ -165,6 +167,8 @@ def read(channel: Channel, message: Incoming) -> Found | None:
     command = COMMANDS.get(first[1:].lower()) if first.startswith("/") and not message.forwarded else None
     if command and (channel.entry.commands or command.urgent or message.click):
         return Found(command, "".join(rest).strip())
+    if words := graph_answers.in_reply(channel, message):
+        return Found(COMMANDS["answer"], words)
     return Found(Command(_closed), "") if message.click else None
 
 

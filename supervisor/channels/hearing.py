@@ -10,6 +10,7 @@ from pepe.supervisor.channels.host import Arrival, Office
 from pepe.supervisor.channels.prompts import People, Prompts
 from pepe.supervisor.config.view import Agent, Channel
 from pepe.supervisor.context.inert import inert
+from pepe.supervisor.delivery.targets import Target
 from pepe.supervisor.platforms.messages import File, Incoming, Outgoing
 from pepe.supervisor.sessions.relay import Relay
 from pepe.supervisor.sessions.said import Said
@@ -71,6 +72,7 @@ def request_for(office: Office, prompts: Prompts, channel: Channel, message: Inc
         hand_over=hand_over,
         source=channel.provider,
         sender=message.sender,
+        chat=str(Target.of(channel, message.address.chat)),
         from_customer=not channel.is_approver(message.sender),
         relay=Relay(allow_with=None),
     )

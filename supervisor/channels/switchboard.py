@@ -20,13 +20,13 @@ from pepe.supervisor.channels.polling import Pollers
 from pepe.supervisor.channels.prompts import Prompts
 from pepe.supervisor.config.view import Channel, Config
 from pepe.supervisor.delivery.courier import Courier
+from pepe.supervisor.delivery.results import LEAD
 from pepe.supervisor.platforms.messages import Incoming
 from pepe.supervisor.store.database import StoreError
 from pepe.supervisor.store.leases import Leases
 from pepe.supervisor.store.outbox import Outbox
 from pepe.workers.background import Background
 
-LEAD = "channels"
 LOOK_SECONDS = 0.25
 REMEMBERED_SECONDS = 8 * 86_400
 """How long a repeat is known for one. WhatsApp repeats for seven days."""

@@ -15,7 +15,7 @@ from pepe.sandbox.tasks import to_the_end
 from pepe.supervisor.config.view import Channel
 from pepe.supervisor.delivery import letters
 from pepe.supervisor.platforms.adapter import Adapter
-from pepe.supervisor.platforms.errors import TryAgain
+from pepe.supervisor.platforms.errors import TryAgain, Unauthorized
 from pepe.supervisor.platforms.messages import Address
 from pepe.supervisor.platforms.providers import Adapters
 from pepe.supervisor.slots.services import Services
@@ -28,6 +28,7 @@ LONGEST_WAIT_SECONDS = 300
 LOOK_SECONDS = 0.25
 MOST_UNSURE = 3
 """A piece that may have arrived is sent this often at most."""
+_NOT_AGAIN = "It may have arrived, so it is not sent again."
 _AFTER_A_FAULT_SECONDS = 5
 _REST_SECONDS = 0.01
 _BATCH = 500
@@ -52,6 +53,8 @@ class Courier:
         self._lanes: dict[tuple[str, str], asyncio.Event] = {}
         self._resting: set[tuple[str, str]] = set()
         self._free_at: dict[str, float] = {}
+        self._refused: dict[tuple[str, str], dict[str, str]] = {}
+        """By chat: the settings under which the channel's credentials were last refused."""
         self._seen = 0
 
     def look(self) -> bool:
@@ -87,7 +90,7 @@ class Courier:
                 try:
                     if (head := self._outbox.head(channel_id, chat)) is None:
                         return
-                    seconds = await self._attempt(head)
+                    seconds = await self._alone(head)
                 except StoreError as error:
                     log.error("channels are held up", extra={"detail": str(error)})
                     seconds = _AFTER_A_FAULT_SECONDS
@@ -99,6 +102,17 @@ class Courier:
                     self._resting.discard((channel_id, chat))
         finally:
             del self._lanes[channel_id, chat]
+            self._refused.pop((channel_id, chat), None)
+
+    async def _alone(self, row: Posted) -> float:
+        """The store tells processes apart, and this the couriers of one process."""
+        if row.id in (claims := self._services.claims):
+            return LOOK_SECONDS
+        claims.add(row.id)
+        try:
+            return await self._attempt(row)
+        finally:
+            claims.discard(row.id)
 
     async def _attempt(self, row: Posted) -> float:
         """Returns the seconds until the chat is looked at again."""
@@ -110,34 +124,42 @@ class Courier:
             cause = "Its channel was removed." if channel is None else f"It was given up. {row.error or ''}"
             await self._settle(channel, row, replace(row, state=State.FAILED, error=cause.strip()))
             return 0
-        if not channel.entry.enabled or row.next_at > now:
+        mended = self._refused.get((row.channel_id, row.chat), channel.entry.config) != channel.entry.config
+        if not channel.entry.enabled or (row.next_at > now and not mended):
             return min(row.expires_at, row.next_at if channel.entry.enabled else row.expires_at) - now
+        self._refused.pop((row.channel_id, row.chat), None)
         # An owner that has died may have sent the piece.
-        unsure = row.unsure + (row.owner is not None)
-        if not await to_the_end(self._outbox.update(row, row := replace(row, owner=presence.id, unsure=unsure))):
+        if (unsure := row.unsure + (row.owner is not None)) >= MOST_UNSURE:
+            cause = f"It was cut off. {_NOT_AGAIN}"
+            await self._settle(channel, row, replace(row, state=State.FAILED, unsure=unsure, error=cause))
             return 0
-        return await self._send(channel, row)
+        return await self._send(channel, row, replace(row, owner=presence.id, unsure=unsure))
 
-    async def _send(self, channel: Channel, row: Posted) -> float:
-        pause = 0.0
+    async def _send(self, channel: Channel, seen: Posted, row: Posted) -> float:
+        pause, in_flight = 0.0, False
         try:
+            if not await to_the_end(self._outbox.update(seen, row)):
+                return 0
             adapter = self._adapters.of(channel)
-            await adapter.prepare()
             address, pieces = await asyncio.to_thread(self._pieces, adapter, row)
             for at in range(row.pieces_sent, len(pieces)):
                 await asyncio.sleep(pause)
                 await self._wait_for_a_turn(channel, adapter)
+                in_flight = True
                 await adapter.send(address, pieces[at], letters.id_of(row.id, at))
-                pause = adapter.pause(address)
+                in_flight, pause = False, adapter.pause(address)
                 if at + 1 < len(pieces):
-                    await self._outbox.update(row, row := replace(row, pieces_sent=at + 1, attempts=0, unsure=0))
+                    seen, row = row, replace(row, pieces_sent=at + 1, attempts=0, unsure=0, error=None)
+                    await to_the_end(self._outbox.update(seen, row))
         except StoreError:
             raise
         except asyncio.CancelledError:
             with suppress(StoreError):
-                await to_the_end(self._outbox.update(row, replace(row, owner=None)))
+                await to_the_end(self._outbox.update(row, replace(row, owner=None, unsure=row.unsure + in_flight)))
             raise
         except Exception as error:
+            if isinstance(error, Unauthorized):
+                self._refused[row.channel_id, row.chat] = channel.entry.config
             await self._settle(channel, row, self._after(row, error))
         else:
             await self._settle(channel, row, replace(row, state=State.SENT, pieces_sent=len(pieces), error=None))
@@ -165,7 +187,7 @@ class Courier:
         if not isinstance(error, TryAgain):
             return replace(row, state=State.FAILED)
         if error.unsure and row.unsure + 1 >= MOST_UNSURE:
-            return replace(row, state=State.FAILED, error=f"{row.error} It may have arrived, so it is not sent again.")
+            return replace(row, state=State.FAILED, error=f"{row.error} {_NOT_AGAIN}")
         backoff = min(FIRST_WAIT_SECONDS * 2 ** min(row.attempts - 1, 20), LONGEST_WAIT_SECONDS)
         wait = max(error.after or 0, backoff * random.uniform(0.8, 1))
         return replace(row, unsure=row.unsure + error.unsure, next_at=time.time() + wait)

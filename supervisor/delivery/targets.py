@@ -1,94 +1,159 @@
-"""Where the result of unattended work goes: `log`, or PROVIDER:TARGET."""
+"""Where the result of unattended work goes: `log`, PROVIDER:CHAT, or PROVIDER/CHANNEL:CHAT."""
 
-import asyncio
-import logging
+import json
 import re
-from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import dataclass
 
 from pepe.protocol.errors import PepeError, UsageError, suggest
 from pepe.protocol.text import one_line
-from pepe.supervisor.config.view import Agent, Config, Project
+from pepe.supervisor.config.view import Agent, Channel, Config
+from pepe.supervisor.platforms.errors import PlatformError
+from pepe.supervisor.platforms.messages import Address
+from pepe.supervisor.platforms.providers import BUILTIN, Adapters, adapter_type
 from pepe.supervisor.slots.services import Services
+from pepe.supervisor.store.contacts import Contacts
 
 LOG = "log"
-SEND_SECONDS = 60
-_ADDRESS = r"[!-~]{1,200}"
-
-log = logging.getLogger("pepe.server")
+HERE = "here"
 
 
 class DeliveryError(PepeError):
-    """The text has not reached its target."""
+    """Nothing can be sent to the target, as things stand."""
 
 
 @dataclass(frozen=True)
-class Channel:
-    """`reaches` says whether a project may write to an address. `send` takes an address and a text, and raises."""
+class Target:
+    """The channel stands before the first colon, since a chat's id can hold colons and slashes."""
 
-    reaches: Callable[[Config, Project, str], bool]
-    send: Callable[[Services, Agent, str, str], Awaitable[None]]
+    provider: str
+    channel: str
+    chat: str
 
+    @classmethod
+    def read(cls, written: str) -> "Target":
+        head, _, chat = written.strip().partition(":")
+        provider, _, channel = head.partition("/")
+        return cls(provider.lower(), channel, chat)
 
-@dataclass(frozen=True)
-class Provider:
-    example: str
-    address: str = _ADDRESS
-    channel: Channel | None = None
+    @classmethod
+    def of(cls, channel: Channel, chat: str) -> "Target":
+        return cls(channel.provider.lower(), channel.name, chat)
 
-
-PROVIDERS = {
-    "telegram": Provider("123456789", r"-?[0-9]{1,20}|@[A-Za-z0-9_]{4,32}"),
-    "whatsapp": Provider("15551234567", r"\+?[0-9]{5,20}"),
-    "slack": Provider("C0123456789"),
-    "discord": Provider("123456789012345678"),
-    "msteams": Provider("CONVERSATION"),
-    "googlechat": Provider("spaces/AAAA1234"),
-}
+    def __str__(self) -> str:
+        return f"{self.provider}{'/' * bool(self.channel)}{self.channel}:{self.chat}"
 
 
-def check(config: Config, project: Project, target: str, *, by_chat: bool = False) -> str:
-    """The target as it is stored. Only the operator may name one that the project has no channel for."""
-    name, colon, address = target.strip().partition(":")
-    name = name.lower()
-    if name == LOG and not colon:
+def check(services: Services, agent: Agent, written: str, *, by_chat: bool = False) -> str:
+    """The target as it is stored. Only the operator may name one that cannot be reached yet, or a chat nobody knows."""
+    if written.strip().lower() == LOG:
         return LOG
-    if (provider := PROVIDERS.get(name)) is None:
+    target, shown = Target.read(written), repr(one_line(written, 80))
+    name, own = target.provider, _channels(services.file.current(), agent)
+    if name not in (providers := list(dict.fromkeys([*BUILTIN, *(channel.provider.lower() for channel in own)]))):
         raise UsageError(
-            f"Nothing can be delivered to {one_line(target, 80)!r}.{suggest(name, [LOG, *PROVIDERS])} "
-            f"Write {LOG}, or PROVIDER:TARGET with one of {', '.join(PROVIDERS)}."
+            f"Nothing can be delivered to {shown}.{suggest(name, [LOG, *providers])} "
+            f"Write {LOG}, or PROVIDER:TARGET with one of {', '.join(providers)}."
         )
-    if not re.fullmatch(provider.address, address):
-        raise UsageError(f"{one_line(target, 80)!r} is no {name} target. Write one like {name}:{provider.example}.")
-    target = f"{name}:{address}"
-    if by_chat and (cause := obstacle(config, project, target)):
-        raise UsageError(f"{cause} Deliver to {LOG} instead.")
-    return target
-
-
-def obstacle(config: Config, project: Project, target: str) -> str | None:
-    """Why a delivery to a checked target is sure to fail."""
-    if target == LOG or _channel(config, project, target):
-        return None
-    return f"Project {project.name} has no {target.partition(':')[0]} channel, so nothing can be sent to {target}."
-
-
-async def deliver(services: Services, agent: Agent, target: str, text: str) -> None:
-    """Raises PepeError. The caller keeps the text: the server's log says only that there is one."""
-    config = services.file.current()
-    if target == LOG:
-        log.info("result kept", extra={"project": agent.project.name, "agent": agent.name, "characters": len(text)})
-        return
-    if (channel := _channel(config, agent.project, target)) is None:
-        raise DeliveryError(obstacle(config, agent.project, target))
+    if not re.fullmatch((kind := adapter_type(name)).chat_pattern, target.chat):
+        raise UsageError(f"{shown} is no {name} target. Write one like {name}:{kind.chat_example}.")
+    if not (by_chat or target.channel):
+        return str(target)
     try:
-        async with asyncio.timeout(SEND_SECONDS):
-            await channel.send(services, agent, target.partition(":")[2], services.secrets.mask(text))
-    except TimeoutError:
-        raise DeliveryError(f"{target} did not take the message within {SEND_SECONDS} s.") from None
+        channel = channel_for(services, agent, str(target))
+        if by_chat:
+            resolve(services, agent, str(Target.of(channel, target.chat)), by_chat=True)
+    except DeliveryError as error:
+        raise UsageError(f"{error} {f'Deliver to {LOG} instead' if by_chat else 'See `pepe channel list`'}.") from None
+    return str(Target.of(channel, target.chat))
 
 
-def _channel(config: Config, project: Project, target: str) -> Channel | None:
-    name, _, address = target.partition(":")
-    channel = PROVIDERS[name].channel if name in PROVIDERS else None
-    return channel if channel and channel.reaches(config, project, address) else None
+def for_turn(services: Services, agent: Agent, written: str | None, here: str | None, sender: str | None) -> str:
+    """What a tool's `deliver` means, yet to be checked. `here` is the chat that its turn comes from."""
+    written = (written or "").strip()
+    if not written:
+        return here if here and not obstacle(services, agent, here, by_chat=True) else LOG
+    if written.lower() == HERE:
+        if here is None:
+            raise UsageError(f"This conversation is not on a channel. Deliver to {LOG}, or to PROVIDER:TARGET.")
+        return here
+    if here and written.lower() != LOG and not channel_for(services, agent, here).knows(sender or ""):
+        # On an open channel, the chats that it knows are other customers'.
+        ours, wanted = Target.read(here), Target.read(written)
+        if (wanted.provider, wanted.chat) != (ours.provider, ours.chat):
+            raise UsageError(f"For this sender, deliver to {HERE} or to {LOG}.")
+        return here
+    return written
+
+
+def channel_for(services: Services, agent: Agent, written: str) -> Channel:
+    """One of the agent's own project. Raises DeliveryError."""
+    config, target = services.file.current(), Target.read(written)
+    found = [
+        channel
+        for channel in _channels(config, agent)
+        if channel.provider.lower() == target.provider and target.channel.lower() in ("", channel.name.lower())
+    ]
+    if not found:
+        lacking = f"{target.provider} channel {one_line(target.channel, 80)}".strip()
+        raise DeliveryError(f"Project {agent.project.name} has no {lacking}, so nothing can be sent to {target}.")
+    return max(
+        found, key=lambda one: (_knows(services, one, target.chat), serves(config, one, agent.id), one.entry.enabled)
+    )
+
+
+def resolve(services: Services, agent: Agent, written: str, *, by_chat: bool = False) -> tuple[Channel, Address]:
+    """Raises DeliveryError."""
+    channel, chat = channel_for(services, agent, written), Target.read(written).chat
+    if by_chat and not _knows(services, channel, chat):
+        raise DeliveryError(f"The channel {channel.name} neither allows the chat {chat} nor has heard from it.")
+    contact = Contacts(services.database).in_chat(channel.id, chat)
+    known = Address(chat, json.loads(contact.route)) if contact else None
+    try:
+        return channel, Adapters(services).of(channel).address_of(chat, known)
+    except PlatformError as error:
+        raise DeliveryError(f"The channel {channel.name} cannot write to {chat}. {error}") from None
+
+
+def obstacle(services: Services, agent: Agent, target: str, *, by_chat: bool = False) -> str | None:
+    """Why a delivery to a checked target would not arrive now."""
+    try:
+        if target != LOG and not (channel := resolve(services, agent, target, by_chat=by_chat)[0]).entry.enabled:
+            return disabled(channel)
+    except DeliveryError as error:
+        return str(error)
+    return None
+
+
+def disabled(channel: Channel) -> str:
+    return f"The channel {channel.name} is disabled, so nothing is sent until it is enabled."
+
+
+def unanswerable(services: Services, agent: Agent, target: str) -> str | None:
+    """The warning for a target that gets questions, if nobody there may answer one."""
+    with suppress(DeliveryError):
+        if target != LOG and not (channel := channel_for(services, agent, target)).entry.approvers:
+            return (
+                f"The channel {channel.name} has no approver, so nobody can answer the graph's questions there. "
+                f"To name one: `pepe channel allow {channel.handle} ID --approver`."
+            )
+    return None
+
+
+def serves(config: Config, channel: Channel, agent_id: str) -> bool:
+    """Whether it is this agent that answers on the channel."""
+    try:
+        return config.agent(channel.entry.agent, channel.project.id).id == agent_id
+    except UsageError:
+        return False
+
+
+def _channels(config: Config, agent: Agent) -> list[Channel]:
+    return [channel for channel in config.channels if channel.project.id == agent.project.id]
+
+
+def _knows(services: Services, channel: Channel, chat: str) -> bool:
+    if chat in channel.entry.allowed_chats or channel.knows(chat):
+        return True
+    contact = Contacts(services.database).in_chat(channel.id, chat)
+    return bool(contact and channel.lets_in(contact.sender, chat))

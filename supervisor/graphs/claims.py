@@ -79,4 +79,5 @@ def is_held(services: Services, owner: str | None, token: str | None) -> bool:
 def stopping(status: Status, text: str, *, reports: bool, waits_for: Wait | None = None) -> dict[str, Any]:
     """The changes that end a run, or make it wait. A report is owed in the very write that makes it true."""
     owed = {"delivery": Delivery.PENDING, "delivery_error": None} if reports else {"owner": None}
-    return {"status": status, "text": text, "waits_for": waits_for, "acting": None, "attempts": 0, **owed}
+    stop = {"status": status, "text": text, "waits_for": waits_for, "stopped_at": time.time()}
+    return {**stop, "acting": None, "attempts": 0, **owed}

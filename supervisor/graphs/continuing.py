@@ -42,6 +42,7 @@ async def go_on(
     answer: str | None = None,
     skip: bool = False,
     by_itself: bool = False,
+    hand_off: bool = False,
 ) -> None:
     """For a run that waits, or that no process holds. Raises Lost, and has then perhaps not taken it at all.
 
@@ -64,13 +65,15 @@ async def go_on(
             first = nodes.skipped(graph.node(row.node or ""), answer, own_words)
         elif answer is not None:
             first = nodes.answered(answer, own_words)
-        taking |= {"status": Status.RUNNING, "text": None, "waits_for": None, "attempts": deaths}
-        await Engine(services, claim, graph, values, terms, on_step, emit).run(taking, first)
-        await reports.deliver(services, claim)
+        taking |= {"status": Status.RUNNING, "text": None, "waits_for": None, "stopped_at": None, "attempts": deaths}
+        engine = Engine(services, claim, graph, values, terms, on_step, emit)
+        if hand_off:
+            await engine.hand_off(taking, first)
+        else:
+            await engine.run(taking, first)
+            await reports.deliver(services, claim)
         return
-    await claim.write(
-        taking | stopping(Status.WAITING_HUMAN, question, reports=bool(terms.deliver), waits_for=waits_for)
-    )
+    await claim.write(taking | stopping(Status.WAITING_HUMAN, question, reports=terms.reports, waits_for=waits_for))
     await reports.deliver(services, claim)
 
 
@@ -81,7 +84,7 @@ async def report_again(services: Services, claim: Claim, *, by_itself: bool = Fa
         await reports.settle(claim, Delivery.FAILED, f"It was cut off {deaths} times.")
         return
     await claim.write({**claim.mine, "attempts": deaths, "delivery": Delivery.PENDING})
-    await reports.deliver(services, claim)
+    await reports.deliver(services, claim, again=not by_itself)
 
 
 def _load(claim: Claim) -> tuple[Graph, Values]:

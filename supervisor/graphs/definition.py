@@ -93,6 +93,10 @@ class Graph:
     def by_id(self) -> Mapping[str, Node]:
         return {node.id: node for node in self.nodes}
 
+    @property
+    def asks(self) -> bool:
+        return any(isinstance(node, HumanNode) for node in self.nodes)
+
     def node(self, node_id: str) -> Node:
         return self.by_id[node_id]
 

@@ -70,6 +70,11 @@ class Engine:
                 await self._let_go(by_itself=isinstance(cause, asyncio.CancelledError))
             raise
 
+    async def hand_off(self, taking: dict[str, Any], first: Perform | None) -> None:
+        """Store no more than `taking` and `first`, and leave the rest to a server. Raises Lost."""
+        leaving = {**taking, "owner": NOBODY, "claim": None}
+        await (self._step(first, leaving) if first else self._claim.write(leaving))
+
     async def _steps(self, taking: dict[str, Any], first: Perform | None) -> None:
         if first:
             await self._step(first, taking)
@@ -148,7 +153,7 @@ class Engine:
 
     def _stopping(self, status: Status, text: str, waits_for: Wait | None = None) -> dict[str, Any]:
         masked = well_formed(self._services.secrets.mask(text))
-        return stopping(status, masked, reports=bool(self._terms.deliver), waits_for=waits_for)
+        return stopping(status, masked, reports=self._terms.reports, waits_for=waits_for)
 
     def _tainting(self, outside: frozenset[Outside]) -> dict[str, Any]:
         """Whoever is shown the run's question or result takes on all of this."""

@@ -45,6 +45,7 @@ class Terms:
 
     `deliver` is a checked target, which is told each time that the run waits, is done or fails. A scheduled run has
     none, since its schedule does the telling. It is the one term that a resume cannot change.
+    `answered_in` is a chat that has answered a question, and is told from then on as well.
     """
 
     person: Person | None = None
@@ -53,6 +54,11 @@ class Terms:
     relay: Relay = field(default_factory=Relay)
     source: str = "graph"
     deliver: str | None = None
+    answered_in: str | None = None
+
+    @property
+    def reports(self) -> bool:
+        return bool(self.deliver or self.answered_in)
 
     def stored(self) -> str:
         relay = {
@@ -61,7 +67,7 @@ class Terms:
             "schedule": self.relay.schedule,
         }
         kept = {"allow": sorted(self.allow), "outside": listed_outside(self.outside), **relay}
-        return json.dumps({**kept, "source": self.source, "deliver": self.deliver})
+        return json.dumps({**kept, "source": self.source, "deliver": self.deliver, "answered_in": self.answered_in})
 
     def added_to(self, stored: str) -> "Terms":
         kept = json.loads(stored)
@@ -74,6 +80,7 @@ class Terms:
             replace(self.relay, senders=senders, withheld=withheld, schedule=kept["schedule"]),
             kept["source"],
             kept["deliver"],
+            self.answered_in or kept.get("answered_in"),
         )
 
 
@@ -105,6 +112,8 @@ class Run:
     started_at: float
     updated_at: float
     abandoned: bool = False
+    stopped_at: float | None = None
+    answered_in: str | None = None
 
     @classmethod
     def of(cls, row: RunRow, *, abandoned: bool = False) -> "Run":
@@ -125,12 +134,14 @@ class Run:
             outside=outside_of(json.loads(row.outside)),
             source=terms["source"],
             allow=tuple(terms["allow"]),
-            deliver=terms["deliver"],
+            deliver=terms["deliver"] or terms.get("answered_in"),
             delivery=Delivery(row.delivery) if row.delivery else None,
             delivery_error=row.delivery_error,
             started_at=row.started_at,
             updated_at=row.updated_at,
             abandoned=abandoned,
+            stopped_at=row.stopped_at,
+            answered_in=terms.get("answered_in"),
         )
 
 

@@ -5,8 +5,10 @@ from collections.abc import Collection
 from contextlib import suppress
 
 from pepe.protocol.events import ignore
+from pepe.supervisor.delivery.results import is_on_its_way
 from pepe.supervisor.graphs.claims import Lost, claiming, is_held
 from pepe.supervisor.graphs.records import Run, Status, Terms
+from pepe.supervisor.graphs.reports import key_of
 from pepe.supervisor.slots.services import Services
 from pepe.supervisor.store.graph_runs import GraphRuns, RunRow
 
@@ -16,8 +18,9 @@ def abandoned(services: Services, but: Collection[str] = ()) -> list[tuple[str, 
     owned = GraphRuns(services.database).owned()
     return [
         (run_id, project_id)
-        for run_id, project_id, owner, token in owned
+        for run_id, project_id, owner, token, stopped_at in owned
         if run_id not in but and not is_held(services, owner, token)
+        if not (stopped_at and is_on_its_way(services, key_of(run_id, stopped_at)))
     ]
 
 

@@ -87,10 +87,12 @@ async def resume(
     emit: Emit = ignore,
     *,
     asked_before: float | None = None,
+    hand_off: bool = False,
 ) -> Run:
     """Returns as `start` does. Raises Conflict, and changes nothing, if the run is over or someone else came first.
 
     `asked_before` is when the answer was given, by default now. It is not taken for a question that came later.
+    With `hand_off` it returns once the answer is stored, and a server goes on with the run.
     """
     terms, asked_before = terms or Terms(), asked_before or time.time()
     answer = _bounded(answer, "answer") if answer and answer.strip() else None
@@ -99,7 +101,7 @@ async def resume(
         raise _too_late(row, answer)
     while True:
         with claiming(services, row) as claim, suppress(Lost):
-            await _resume(services, claim, answer, terms, on_step, emit)
+            await _resume(services, claim, answer, terms, on_step, emit, hand_off)
             return Run.of(claim.row)
         seen, row = row, await asyncio.to_thread(_row, services, run_id)
         if claim.row.claim == claim.token:
@@ -111,7 +113,7 @@ async def resume(
 
 
 async def _resume(
-    services: Services, claim: Claim, answer: str | None, terms: Terms, on_step: OnStep, emit: Emit
+    services: Services, claim: Claim, answer: str | None, terms: Terms, on_step: OnStep, emit: Emit, hand_off: bool
 ) -> None:
     row, skip = claim.row, False
     held = await asyncio.to_thread(is_held, services, row.owner, row.claim)
@@ -138,7 +140,7 @@ async def _resume(
             await _cancel(claim)
             return
         skip = decision is Decision.SKIP
-    await go_on(services, claim, terms, on_step, emit, answer=answer, skip=skip)
+    await go_on(services, claim, terms, on_step, emit, answer=answer, skip=skip, hand_off=hand_off)
 
 
 async def cancel(services: Services, run_id: str) -> Run:
@@ -154,7 +156,7 @@ async def cancel(services: Services, run_id: str) -> Run:
 
 async def _cancel(claim: Claim) -> None:
     cleared = dict.fromkeys(("owner", "claim", "acting", "waits_for", "text", "delivery", "delivery_error"))
-    await claim.write({"status": Status.CANCELLED, **cleared})
+    await claim.write({"status": Status.CANCELLED, "stopped_at": time.time(), **cleared})
 
 
 def find(services: Services, run_id: str) -> Run:
@@ -196,7 +198,8 @@ def _row(services: Services, run_id: str) -> RunRow:
 
 
 def _seen(services: Services, row: RunRow) -> Run:
-    return Run.of(row, abandoned=row.status == Status.RUNNING and not is_held(services, row.owner, row.claim))
+    abandoned = row.status == Status.RUNNING and not is_held(services, row.owner, row.claim)
+    return reports.as_it_stands(services, Run.of(row, abandoned=abandoned))
 
 
 def _moved(services: Services, row: RunRow, since: float) -> bool:

@@ -6,8 +6,9 @@ from contextlib import suppress
 from pepe.protocol.errors import ToolError, UsageError
 from pepe.protocol.events import Event, Hop, RunStarted, Tainted, Usage
 from pepe.protocol.text import clip, one_line
+from pepe.supervisor.delivery import targets
 from pepe.supervisor.graphs import library, runs
-from pepe.supervisor.graphs.reports import resume_command
+from pepe.supervisor.graphs.reports import chat_command, resume_command
 from pepe.supervisor.graphs.runs import Run, Status, Step, Terms
 from pepe.supervisor.management.graph_changes import carrying, owner
 from pepe.supervisor.permissions.taint import Outside
@@ -39,7 +40,7 @@ async def start(ctx: ToolContext, name: str, input_: str) -> Output:
         known = {item.source for item in outside | ctx.taint.sources}
         outside |= {Outside(source) for source in read - known}
         carrying(ctx, "", outside)
-    return carrying(ctx, _standing(run), outside | _of_error(run), error=run.status is Status.FAILED)
+    return carrying(ctx, _standing(ctx, run), outside | _of_error(run), error=run.status is Status.FAILED)
 
 
 async def inspect(ctx: ToolContext, run_id: str) -> Output:
@@ -53,7 +54,7 @@ async def inspect(ctx: ToolContext, run_id: str) -> Output:
         raise ToolError(f"You have no run {one_line(run_id, 80)!r}. Your latest: {known}.")
     steps = await asyncio.to_thread(runs.history, services, run.id)
     graph = await asyncio.to_thread(runs.definition, services, run.id)
-    text = "\n\n".join([_standing(run), *(["Steps:", *map(_step, steps)] if steps else [])])
+    text = "\n\n".join([_standing(ctx, run), *(["Steps:", *map(_step, steps)] if steps else [])])
     return carrying(ctx, text, graph.outside | run.outside | _of_error(run))
 
 
@@ -62,7 +63,14 @@ def _of_error(run: Run) -> frozenset[Outside]:
     return frozenset([Outside(f"graph {run.graph}")] if run.error else [])
 
 
-def _standing(run: Run) -> str:
+def _answering(ctx: ToolContext, run: Run) -> str:
+    here = ctx.request.chat
+    if here and not targets.unanswerable(ctx.slots.services, owner(ctx), here):
+        return f"{chat_command(run)} (an approver sends it in this chat, and what follows then comes here)"
+    return resume_command(run)
+
+
+def _standing(ctx: ToolContext, run: Run) -> str:
     head = f"Run {run.id} of {run.graph}"
     if run.status is Status.DONE:
         return f"{head} is done. Its result:\n{run.output}"
@@ -72,7 +80,7 @@ def _standing(run: Run) -> str:
         return (
             f"{head} is not finished: it waits for a human at node {run.node} (waiting_human). You cannot answer for "
             "them, and running the graph again would start a second run. Pass on the question, and the command that "
-            f"answers it: {resume_command(run)}\nThe question:\n{run.question}"
+            f"answers it: {_answering(ctx, run)}\nThe question:\n{run.question}"
         )
     if run.abandoned:
         return f"{head} lost its process at node {run.node}. The operator can continue it: {resume_command(run)}"

@@ -40,7 +40,9 @@ async def schedule_task(
         prompt: The whole task: a run sees nothing of this conversation.
         input: For a graph.
         timezone: An IANA name.
+        deliver: here (this chat, the default on a channel), log, or PROVIDER:CHAT.
     """
+    from pepe.supervisor.delivery import targets
     from pepe.supervisor.schedule import jobs, kinds
 
     one_of(action, "action", _ACTIONS)
@@ -59,7 +61,7 @@ async def schedule_task(
         needed(schedule, "schedule", action),
         name=name,
         timezone=timezone or None,
-        deliver=deliver or "log",
+        deliver=targets.for_turn(services, agent, deliver, ctx.request.chat, ctx.request.sender),
         model=model or None,
         by_chat=True,
         outside={outside.source for outside in ctx.taint.sources},
@@ -115,7 +117,9 @@ def _outlook(ctx: ToolContext, job: "Job", done: str) -> Output:
     warnings = list(foresight.warnings(ctx.slots.services, job))
     if not foresight.is_served(ctx.slots.services):
         warnings.append(foresight.NO_SERVER)
-    return Output("\n".join([f"{done} {job.id}. {describing.next_times(job)}", *warnings]))
+    return Output(
+        "\n".join([f"{done} {job.id}. {describing.next_times(job)}", f"Results go to {job.terms.deliver}.", *warnings])
+    )
 
 
 def _carrying(ctx: ToolContext, text: str, sources: set[str]) -> Output:

@@ -29,6 +29,7 @@ async def watch(
     message: str | None = None,
     compose_prompt: str | None = None,
     interval_s: int | None = None,
+    deliver: str | None = None,
 ) -> Output:
     """Tell the user once when something happens, by checking in the background.
 
@@ -36,7 +37,9 @@ async def watch(
         action: create, list, pause, resume or cancel.
         trigger: probe (probe_command exits 0, or prints probe_contains) or agent (you answer check_prompt; costly).
         notify: template (sends message) or agent (you write it from compose_prompt).
+        deliver: here (this chat, the default on a channel), log, or PROVIDER:CHAT.
     """
+    from pepe.supervisor.delivery import targets
     from pepe.supervisor.schedule import watches
     from pepe.supervisor.store.watches import Terms
 
@@ -62,6 +65,7 @@ async def watch(
             message=message or None,
             compose_prompt=(compose_prompt or _COMPOSE) if notify == "agent" else None,
             interval_s=interval_s,
+            deliver=targets.for_turn(services, agent, deliver, ctx.request.chat, ctx.request.sender),
             by_chat=True,
             outside=tuple(sorted({outside.source for outside in ctx.taint.sources})),
         )
@@ -69,7 +73,9 @@ async def watch(
         if token := next((token for token in ctx.session.vault.values if token in written), None):
             raise ToolError(f"{token} has its meaning only in this conversation, so a watch cannot hold it.")
         made = await watches.add(services, agent, terms)
-        said = f"Watch {made.id} is checked every {made.terms.interval_s} s. `pepe watch list` will show what it says."
+        to = made.terms.deliver
+        where = "`pepe watch list` will show what it says" if to == targets.LOG else f"What it says goes to {to}"
+        said = f"Watch {made.id} is checked every {made.terms.interval_s} s. {where}."
     else:
         _, found = watches.find(services, Scope.of(agent), needed(id, "id", action))
         if not found.terms.by_chat:

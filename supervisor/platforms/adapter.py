@@ -36,6 +36,8 @@ class Adapter(ABC):
     """It fetches its messages, and has no webhook."""
     asks: ClassVar[bool] = True
     """Its senders are people, who can answer `ask_user`."""
+    quotes: ClassVar[bool] = False
+    """A reply to one of the bot's messages comes with that message's text as `quoted`."""
     file_bytes: ClassVar[int] = 0
     """The largest file that it sends. With 0 it sends none."""
     typing_seconds: ClassVar[float | None] = None

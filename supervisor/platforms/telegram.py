@@ -65,6 +65,7 @@ class Telegram(Adapter):
     chat_pattern = rf"-?[0-9]{{1,20}}(?:{TOPIC}[0-9]{{1,10}})?"
     next_steps = "Start `pepe serve`, and write to the bot on Telegram."
     polls = True
+    quotes = True
     file_bytes = 47 * MIB  # under 50 MB, however those are counted
     typing_seconds = 4
     sends_a_second = 30

@@ -10,10 +10,11 @@ from pepe.protocol.errors import PepeError
 from pepe.protocol.events import Emit, Event, RunStarted, Tainted, ToolDenied, ignore
 from pepe.protocol.text import clip, one_line, well_formed
 from pepe.protocol.tools import is_listed
-from pepe.supervisor.delivery import targets
+from pepe.supervisor.delivery import results
 from pepe.supervisor.permissions.taint import Outside
 from pepe.supervisor.schedule import foresight, jobs
 from pepe.supervisor.schedule.attempt import WITHHELD, Attempt, Outcome
+from pepe.supervisor.schedule.graph_work import answer_with
 from pepe.supervisor.schedule.kinds import GRAPH, KINDS
 from pepe.supervisor.sessions.relay import Relay
 from pepe.supervisor.slots.services import Services
@@ -160,23 +161,27 @@ class Run:
             Schedules(self.services.database).link(self.row)
 
     async def _deliver(self) -> None:
-        services, job, cause = self.services, self.job, None
+        services, job, row = self.services, self.job, self.row
         try:
             agent = jobs.require_agent(services.file.current(), job)
-            await targets.deliver(services, agent, job.terms.deliver, message(job, self.row))
         except PepeError as error:
-            cause = one_line(services.secrets.mask(str(error)), _NOTE_CHARACTERS)
-        except Exception as error:
-            asyncio.get_running_loop().call_exception_handler({"message": "a delivery failed", "exception": error})
-            cause = f"It met an internal error ({type(error).__name__})."
-        delivery = Delivery.FAILED if cause else Delivery.DELIVERED
-        if await self._store(replace(self.row, delivery=delivery, delivery_error=cause, owner=None)):
+            now = results.Standing(results.Fate.FAILED, one_line(str(error), _NOTE_CHARACTERS))
+        else:
+            result = results.Result(key_of(row), message(job, row), answer_with(services, row))
+            now = await results.deliver(services, agent, job.terms.deliver, result, by_chat=job.by_chat)
+        stored = await self._store(replace(row, delivery=Delivery(now.fate), delivery_error=now.error, owner=None))
+        if stored and now.fate is not results.Fate.PENDING:
             self.observer.delivered(job, self.row)
 
     async def _store(self, row: Firing) -> bool:
         stored = await Schedules(self.services.database).update(row)
         self.row = stored or replace(row, delivery=None)
         return stored is not None
+
+
+def key_of(row: Firing) -> tuple[object, ...]:
+    """A graph's row has something new to say each time that it ends."""
+    return "schedule", row.schedule_id, row.number, float(row.ended_at or 0)
 
 
 def concluded(services: Services, row: Firing, outcome: Outcome) -> Firing:

@@ -57,8 +57,10 @@ def warnings(services: Services, job: Job) -> Iterator[str]:
             f"{agent.handle} only stands in until its project has an agent, and the schedule would end with it. "
             f"To keep both: `pepe agent add {agent.handle}`."
         )
-    if cause := targets.obstacle(config, agent.project, terms.deliver):
+    if cause := targets.obstacle(services, agent, terms.deliver, by_chat=job.by_chat):
         yield f"{cause} Each result is kept: see `pepe cron history {job.id}`."
+    if described.graph and described.graph.asks and (cause := targets.unanswerable(services, agent, terms.deliver)):
+        yield cause
     if terms.allow and not allowed(job, described):
         yield lapsed(job)
     if described.graph:

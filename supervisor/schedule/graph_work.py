@@ -12,6 +12,7 @@ from pepe.supervisor.config.view import Agent
 from pepe.supervisor.graphs import library, runs
 from pepe.supervisor.graphs.definition import AgentNode, Graph, ParallelNode, ToolNode, VerifierNode, to_json
 from pepe.supervisor.graphs.nodes import WITHHELD
+from pepe.supervisor.graphs.reports import chat_command
 from pepe.supervisor.schedule.attempt import CUT_SHORT, SOURCE, Attempt, Described, Outcome
 from pepe.supervisor.slots.services import Services
 from pepe.supervisor.store.graph_runs import GraphRuns
@@ -59,6 +60,12 @@ class GraphWork:
             return Outcome(Status.INTERRUPTED, f"Its run {run_id} has been pruned, so how it ended is unknown.")
 
 
+def answer_with(services: Services, row: Firing) -> str | None:
+    """The chat command for the question that the row shows, if the run still asks it."""
+    stored = GraphRuns(services.database).get(row.run_id) if row.run_id and row.status is Status.WAITING else None
+    return chat_command(runs.Run.of(stored)) if stored and stored.stopped_at == row.ended_at else None
+
+
 def _stored(services: Services, work: Work) -> library.StoredGraph:
     if stored := library.by_id(services, work.id or ""):
         return stored
@@ -98,7 +105,9 @@ def _outcome(services: Services, run: runs.Run) -> Outcome:
     if run.question is not None:
         answer = "" if run.waits_for is runs.Wait.RESUME else ' "ANSWER"'
         text = f"{run.question}\n\nTo go on: pepe graph resume {run.id}{answer}"
-    return Outcome(status, text, [*notes, *denials], run.outside, len(denials), run.updated_at, run.id)
+    return Outcome(
+        status, text, [*notes, *denials], run.outside, len(denials), run.stopped_at or run.updated_at, run.id
+    )
 
 
 def _faults(step: runs.Step, events: Iterable[dict[str, Any]]) -> Iterator[str]:

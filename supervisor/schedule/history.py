@@ -3,13 +3,15 @@
 import asyncio
 import time
 from collections.abc import Collection
+from dataclasses import replace
 
 from pepe.protocol.errors import PepeError
 from pepe.protocol.events import Emit, ignore
+from pepe.supervisor.delivery import results
 from pepe.supervisor.permissions.taint import Outside
 from pepe.supervisor.schedule import jobs
 from pepe.supervisor.schedule.attempt import Outcome
-from pepe.supervisor.schedule.firing import Observer, Run, concluded
+from pepe.supervisor.schedule.firing import Observer, Run, concluded, key_of
 from pepe.supervisor.schedule.kinds import KINDS
 from pepe.supervisor.sessions.relay import Relay
 from pepe.supervisor.slots.services import Services
@@ -25,7 +27,7 @@ def of(services: Services, job: Job, most: int) -> list[Firing]:
     """Newest first, and as they would be once settled. It blocks, and writes nothing."""
     rows = Schedules(services.database).history(job.id, most)
     news = (_news(services, job, row) if _is_open(row) and _is_left(services, row) else None for row in rows)
-    return [concluded(services, row, new) if new else row for row, new in zip(rows, news, strict=True)]
+    return [_as_it_stands(services, row, new) for row, new in zip(rows, news, strict=True)]
 
 
 def left(services: Services, schedule_id: str | None = None) -> list[Left]:
@@ -35,7 +37,7 @@ def left(services: Services, schedule_id: str | None = None) -> list[Left]:
     for row in rows.values():
         if schedule_id in (None, row.schedule_id) and _is_left(services, row) and (job := store.job(row.schedule_id)):
             news = _news(services, job, row) if _is_open(row) else None
-            if news or row.delivery is Delivery.PENDING:
+            if news or (row.delivery is Delivery.PENDING and not results.is_on_its_way(services, key_of(row))):
                 found.append((job, row, news))
     return found
 
@@ -62,6 +64,15 @@ async def run_now(
     run = Run(services, job, row, Observer())
     await run.carry_out(emit, relay, outside)
     return run.row
+
+
+def _as_it_stands(services: Services, row: Firing, news: Outcome | None) -> Firing:
+    if news:
+        delivery = None if news.status is Status.RUNNING else Delivery.PENDING
+        return replace(concluded(services, row, news), delivery=delivery, delivery_error=None)
+    if row.delivery is Delivery.PENDING and (now := results.standing(services, key_of(row))):
+        return replace(row, delivery=Delivery(now.fate), delivery_error=now.error)
+    return row
 
 
 def _is_open(row: Firing) -> bool:

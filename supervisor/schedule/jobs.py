@@ -46,7 +46,7 @@ async def add(
     _check_allowed(agent, allow, described.tools)
     terms = Terms(
         work,
-        targets.check(config, agent.project, deliver, by_chat=by_chat),
+        targets.check(services, agent, deliver, by_chat=by_chat),
         None if model is None else _model(config, agent, work, model),
         overlap,
         list(allow),

@@ -14,9 +14,9 @@ from pepe.protocol.events import Emit, ignore
 from pepe.protocol.text import one_line
 from pepe.sandbox.tasks import to_the_end
 from pepe.supervisor.config.view import Agent
-from pepe.supervisor.delivery import targets
+from pepe.supervisor.delivery import results
 from pepe.supervisor.schedule.watch_checks import Finding, Result, composed, look
-from pepe.supervisor.schedule.watches import cancelled
+from pepe.supervisor.schedule.watches import cancelled, is_over, key_of
 from pepe.supervisor.slots.services import Services
 from pepe.supervisor.store.watches import State, Status, Terms, Watch, Watches
 
@@ -145,18 +145,18 @@ class _Claim:
             return
         if state.deliver_at > self.clock() and not eager:
             return
-        try:
-            await targets.deliver(self.services, agent, self.watch.terms.deliver, state.text or "")
-        except Exception as error:
-            said = str(error) if isinstance(error, PepeError) else f"Internal error ({type(error).__name__})."
-            cause, attempts = one_line(self.services.secrets.mask(said), 600), state.delivery_attempts + 1
-            again = self.clock() + min(_FIRST_RETRY_SECONDS << min(attempts - 1, 10), _LONGEST_RETRY_SECONDS)
-            failed = partial(replace, deliver_at=again, delivery_attempts=attempts, delivery_error=cause)
-            await self._change(lambda state: failed(state) if _owes(state) else None)
-            self.observer.sent(agent, watch, delivered=False)
+        terms, result = watch.terms, results.Result(key_of(watch.id, state), state.text or "")
+        again = not ((before := results.standing(self.services, result.key)) and before.doubtful)
+        now = await results.deliver(self.services, agent, terms.deliver, result, by_chat=terms.by_chat, again=again)
+        if is_over(now):
+            await to_the_end(self._change(lambda state: replace(state, deliver_at=None, delivery_error=now.error)))
         else:
-            await to_the_end(self._change(lambda state: replace(state, deliver_at=None, delivery_error=None)))
-            self.observer.sent(agent, watch, delivered=True)
+            attempts = state.delivery_attempts + 1
+            later = self.clock() + min(_FIRST_RETRY_SECONDS << min(attempts - 1, 10), _LONGEST_RETRY_SECONDS)
+            owed = partial(replace, deliver_at=later, delivery_attempts=attempts, delivery_error=now.error)
+            await self._change(lambda state: owed(state) if _owes(state) else None)
+        if now.fate is not results.Fate.PENDING:
+            self.observer.sent(agent, watch, delivered=now.fate is results.Fate.DELIVERED)
 
 
 def _after(watch: Watch, state: State, finding: Finding, now: float) -> State | None:

@@ -17,16 +17,16 @@ NO_SERVER = "No `pepe serve` is running, so no watch is checked until one is."
 _MOST_FINDINGS = 20
 
 
-def warnings(config: Config, agent: Agent, watch: Watch) -> Iterator[str]:
+def warnings(services: Services, agent: Agent, watch: Watch) -> Iterator[str]:
     """They quote nothing that a check has found, which is outside text."""
     terms, state, see = watch.terms, watch.state, f"See `pepe watch show {watch.id}`."
-    if cause := targets.obstacle(config, agent.project, terms.deliver):
+    if cause := targets.obstacle(services, agent, terms.deliver, by_chat=terms.by_chat):
         yield f"{cause} The message is kept until it can be."
     elif state.deliver_at is not None and state.delivery_error:
         yield f"Its message has not been delivered, and is kept. {see}"
     if state.status is not Status.PENDING:
         return
-    if (terms.check_prompt or terms.compose_prompt) and not _can_answer(config, agent, watch):
+    if (terms.check_prompt or terms.compose_prompt) and not _can_answer(services.file.current(), agent, watch):
         loss = "no check can be made" if terms.check_prompt else "the plain message will be sent"
         yield f"{agent.handle} has no model connection, so {loss}. Run `pepe setup`."
     if refusal := probe_refusal(agent, terms):
@@ -37,10 +37,9 @@ def warnings(config: Config, agent: Agent, watch: Watch) -> Iterator[str]:
 
 def findings(services: Services) -> list[str]:
     """For the doctor, about the watches that have a check or a delivery ahead. It blocks."""
-    config = services.file.current()
     live = [(agent, watch) for agent, watch in watches.listed(services, Scope()) if watch.state.next_at is not None]
     found = [NO_SERVER] if live and not services.presence.is_here(SERVER) else []
-    about = [f"{watch.id}: {text}" for agent, watch in live for text in warnings(config, agent, watch)]
+    about = [f"{watch.id}: {text}" for agent, watch in live for text in warnings(services, agent, watch)]
     if (more := len(about) - _MOST_FINDINGS) > 0:
         about[_MOST_FINDINGS:] = [f"and {more:,} more of the kind"]
     return found + about

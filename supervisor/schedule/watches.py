@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 from pepe.protocol.errors import UsageError, suggest
 from pepe.protocol.text import one_line, well_formed
 from pepe.supervisor.config.view import Agent, Scope
-from pepe.supervisor.delivery import targets
+from pepe.supervisor.delivery import results, targets
 from pepe.supervisor.privacy.tokens import each_text
 from pepe.supervisor.schedule.watch_checks import probe_refusal
 from pepe.supervisor.slots.services import Services
@@ -36,7 +36,7 @@ _TEXTS = {
 async def add(services: Services, agent: Agent, terms: Terms) -> Watch:
     """Its first check is due at once."""
     config, store, now = services.file.current(), Watches(services.database), time.time()
-    deliver = targets.check(config, agent.project, terms.deliver, by_chat=terms.by_chat)
+    deliver = targets.check(services, agent, terms.deliver, by_chat=terms.by_chat)
     terms = replace(_checked(terms), deliver=deliver)
     check_options(config, agent, TurnRequest("", allow=terms.allow))
     if refusal := probe_refusal(agent, terms):
@@ -76,9 +76,27 @@ def _checked(terms: Terms) -> Terms:
 
 def listed(services: Services, scope: Scope) -> list[tuple[Agent, Watch]]:
     config = services.file.current()
-    watches = Watches(services.database).listed(scope.project.id if scope.project else None)
+    stored = Watches(services.database).listed(scope.project.id if scope.project else None)
+    watches = [replace(watch, state=_as_it_stands(services, watch.id, watch.state)) for watch in stored]
     owned = [(agent, watch) for watch in watches if (agent := config.agent_by_id(watch.project_id, watch.agent_id))]
     return [(agent, watch) for agent, watch in owned if scope.agent is None or agent.id == scope.agent.id]
+
+
+def key_of(watch_id: str, state: State) -> tuple[object, ...]:
+    """A watch never has the same thing to say twice."""
+    return "watch", watch_id, state.text
+
+
+def _as_it_stands(services: Services, watch_id: str, state: State) -> State:
+    """With what the outbox knows of a text that is owed."""
+    if state.deliver_at is None or (now := results.standing(services, key_of(watch_id, state))) is None:
+        return state
+    return replace(state, deliver_at=None if is_over(now) else state.deliver_at, delivery_error=now.error)
+
+
+def is_over(now: results.Standing) -> bool:
+    """Any other failure is tried again."""
+    return now.fate is results.Fate.DELIVERED or now.doubtful
 
 
 def find(services: Services, scope: Scope, reference: str) -> tuple[Agent, Watch]:
@@ -104,7 +122,12 @@ async def resume(services: Services, watch: Watch) -> Watch:
 async def cancel(services: Services, watch: Watch) -> Watch:
     """Also gives up on a text that is still owed."""
     store = Watches(services.database)
-    changed = await store.change(watch.id, lambda state: cancelled(state) if state.active else None)
+
+    def end(stored: State) -> State | None:
+        return cancelled(state) if (state := _as_it_stands(services, watch.id, stored)).active else None
+
+    if changed := await store.change(watch.id, end):
+        await results.withdraw(services, key_of(watch.id, changed.state))
     return changed or _ended(store.get(watch.id) or watch, "cancelled")
 
 

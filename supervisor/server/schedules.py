@@ -5,6 +5,7 @@ import logging
 from typing import Any
 
 from pepe.protocol.errors import PepeError
+from pepe.supervisor.delivery.targets import Target
 from pepe.supervisor.schedule import jobs
 from pepe.supervisor.schedule.firing import Observer
 from pepe.supervisor.schedule.scheduler import LOOK_SECONDS, Scheduler
@@ -56,7 +57,7 @@ class _Reports(Observer):
         self._log(level, "schedule ended", job, row, outcome=row.status, late_ms=late and round(late * 1000))
 
     def delivered(self, job: Job, row: Firing) -> None:
-        provider = job.terms.deliver.partition(":")[0]
+        provider = Target.read(job.terms.deliver).provider
         if agent := jobs.agent_of(self._file.current(), job):
             labels = (*self._monitoring.owner(agent), provider, row.delivery)
             self._monitoring.instruments.schedule_deliveries.labels(*labels).inc()

@@ -4,6 +4,7 @@ import logging
 from typing import Any
 
 from pepe.supervisor.config.view import Agent
+from pepe.supervisor.delivery.targets import Target
 from pepe.supervisor.schedule.watch_checks import Finding, Result
 from pepe.supervisor.schedule.watch_firing import Observer
 from pepe.supervisor.server.monitoring.reports import Monitoring
@@ -26,7 +27,7 @@ class WatchReports(Observer):
             log.log(level, "watch ended", extra=_about(agent, watch, outcome=status))
 
     def sent(self, agent: Agent, watch: Watch, *, delivered: bool) -> None:
-        provider, outcome = watch.terms.deliver.partition(":")[0], "delivered" if delivered else "failed"
+        provider, outcome = Target.read(watch.terms.deliver).provider, "delivered" if delivered else "failed"
         self._monitoring.instruments.watch_deliveries.labels(*self._monitoring.owner(agent), provider, outcome).inc()
         if not delivered:
             log.warning("delivery failed", extra=_about(agent, watch, provider=provider))

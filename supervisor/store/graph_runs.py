@@ -16,6 +16,7 @@ class RunRow:
 
     `claim` is new each time that it changes hands, and `revision` at each write. `attempts` counts the processes
     that have died with it since its last step. `acting` is a JSON list of what its node has started.
+    `stopped_at` is when it came to wait or to its end, and so tells one report from the next.
     """
 
     id: str
@@ -39,6 +40,7 @@ class RunRow:
     outside: str = "[]"
     delivery: str | None = None
     delivery_error: str | None = None
+    stopped_at: float | None = None
 
 
 @dataclass(frozen=True)
@@ -93,9 +95,9 @@ class GraphRuns:
         sql = f"{_SELECT} WHERE {where} ORDER BY started_at DESC LIMIT ? OFFSET ?"
         return [RunRow(*row) for row in self._database.read(sql, *given.values(), limit, offset)]
 
-    def owned(self) -> list[tuple[str, str, str, str | None]]:
-        """The id, project, owner and claim of each run with work to do, oldest first. The others are not even read."""
-        sql = "SELECT started_at, id, project_id, owner, claim FROM graph_runs WHERE owner IS NOT NULL"
+    def owned(self) -> list[tuple[str, str, str, str | None, float | None]]:
+        """The id, project, owner, claim and `stopped_at` of each run with work to do, oldest first."""
+        sql = "SELECT started_at, id, project_id, owner, claim, stopped_at FROM graph_runs WHERE owner IS NOT NULL"
         return [row[1:] for row in sorted(self._database.read(sql))]
 
     def frozen(self, run_id: str) -> tuple[str, str]:

@@ -95,6 +95,9 @@ class Inbox:
     def count(self, channel_id: str) -> int:
         return int(self._database.read(f"SELECT COUNT(*) {_WAITING} AND channel_id = ?", channel_id)[0][0])
 
+    def received_at(self, message_id: str) -> float:
+        return float(self._database.read("SELECT at FROM channel_inbox WHERE id = ?", message_id)[0][0])
+
     def reply(self, message_id: str) -> str | None:
         """None until it is answered."""
         sql = "SELECT COALESCE(reply, '') FROM channel_inbox WHERE id = ? AND message IS NULL"

@@ -144,6 +144,7 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
         )""",
     ),
     (
+        "ALTER TABLE graph_runs ADD COLUMN stopped_at DOUBLE PRECISION",
         "CREATE TABLE leases (name TEXT PRIMARY KEY, owner TEXT NOT NULL)",
         """CREATE TABLE channel_inbox (
             number INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT NOT NULL UNIQUE, channel_id TEXT NOT NULL,

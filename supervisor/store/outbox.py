@@ -67,6 +67,19 @@ class Outbox:
     def add(self, letters: Sequence[Letter]) -> Written:
         return self._database.submit(lambda transaction: add(transaction, letters))
 
+    def add_again(self, letter: Letter) -> Written:
+        """In place of the failed one with its id, at the end of the queue. Pieces that the chat has are left out."""
+
+        def change(transaction: Transaction) -> None:
+            failed, values = "FROM channel_outbox WHERE id = ? AND state = ?", (letter.id, State.FAILED)
+            before = transaction.execute(f"SELECT channel_id, pieces_sent {failed}", values).fetchone()
+            transaction.execute(f"DELETE {failed}", values)
+            add(transaction, [letter])
+            if before and before[0] == letter.channel_id:
+                transaction.execute("UPDATE channel_outbox SET pieces_sent = ? WHERE id = ?", (before[1], letter.id))
+
+        return self._database.submit(change)
+
     def get(self, letter_id: str) -> Posted | None:
         return self._first("id = ?", letter_id)
 

@@ -152,9 +152,15 @@ class Schedules:
         """Those whose graph no longer waits at the question that they show."""
         return self._firings(
             """WHERE status = 'waiting_human' AND NOT EXISTS (
-                SELECT 1 FROM graph_runs WHERE id = schedule_runs.run_id AND updated_at = schedule_runs.ended_at
+                SELECT 1 FROM graph_runs WHERE id = schedule_runs.run_id
+                AND COALESCE(stopped_at, updated_at) = schedule_runs.ended_at
             )"""
         )
+
+    def following(self, run_id: str) -> Job | None:
+        """The schedule that will tell its target when this graph's run next stops."""
+        row = "SELECT schedule_id FROM schedule_runs WHERE status IN ('running', 'waiting_human') AND run_id = ?"
+        return next(iter(self._jobs(f"WHERE id IN ({row})", run_id)), None)
 
     async def add(self, job: Job, most: int, most_by_chat: int) -> bool:
         """False if its project has no room."""

@@ -70,6 +70,8 @@ class TurnRequest:
     session_key: str | None = None
     session: SessionState = field(default_factory=SessionState)
     sender: str | None = None
+    chat: str | None = None
+    """The delivery target of the chat that the turn comes from, on a channel."""
     from_customer: bool = False
     """It counts toward the project's `message_limit`."""
     outside: Collection[Outside] = ()

@@ -1,8 +1,6 @@
 """Small graphs for the tests of runs."""
 
-from dataclasses import replace
-
-from pepe.supervisor.delivery import targets
+from pepe.supervisor.delivery import results, targets
 from pepe.supervisor.graphs import library, runs
 from support.rig import untimed
 
@@ -35,10 +33,20 @@ def prompts(model):
     return [untimed(body["messages"][1]["content"]) for body in model.requests]
 
 
-def channel(monkeypatch, send):
-    """Gives TARGET a channel, which awaits `send(text)`."""
-    made = targets.Channel(lambda *_: True, lambda services, agent, address, text: send(text))
-    monkeypatch.setitem(targets.PROVIDERS, "telegram", replace(targets.PROVIDERS["telegram"], channel=made))
+def channel(monkeypatch, send, provider="telegram"):
+    """In place of the outbox, `send(text)` is awaited. tests/supervisor/delivery has the real way to a chat."""
+    real, obstacle = results._through_the_outbox, targets.obstacle
+
+    async def sending(services, agent, target, result, *how):
+        if not target.startswith(provider):
+            return await real(services, agent, target, result, *how)
+        await send(result.text)
+        return results.Standing(results.Fate.DELIVERED)
+
+    monkeypatch.setattr(results, "_through_the_outbox", sending)
+    monkeypatch.setattr(
+        targets, "obstacle", lambda *given, **how: None if given[2].startswith(provider) else obstacle(*given, **how)
+    )
 
 
 def inbox(monkeypatch):

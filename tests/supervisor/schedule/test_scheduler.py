@@ -9,7 +9,6 @@ from pepe.protocol.errors import UsageError
 from pepe.supervisor import agents
 from pepe.supervisor.config.file import ConfigFile
 from pepe.supervisor.core import supervisor
-from pepe.supervisor.delivery import targets
 from pepe.supervisor.demo.scripted_model import Raw, Status, call
 from pepe.supervisor.graphs import runs
 from pepe.supervisor.graphs.definition import AgentNode, HumanNode, ToolNode
@@ -18,6 +17,7 @@ from pepe.supervisor.schedule.timetable import Timetable
 from pepe.supervisor.store import schedules
 from pepe.supervisor.store.flows import Flow, Flows, Step
 from pepe.supervisor.store.schedules import Work
+from support.graph_runs import channel
 from support.metrics import Scraped
 from support.rig import said
 from support.scheduling import NOON, Clockwork, at, graph
@@ -40,14 +40,13 @@ def sent(monkeypatch):
     """A channel's messages. It hangs once if the list starts with None."""
     texts = []
 
-    async def send(services, agent, address, text):
+    async def send(text):
         if texts == [None]:
             texts.clear()
             await asyncio.Event().wait()
         texts.append(text)
 
-    channel = targets.Channel(lambda config, project, address: address == "ours", send)
-    monkeypatch.setitem(targets.PROVIDERS, "slack", replace(targets.PROVIDERS["slack"], channel=channel))
+    channel(monkeypatch, send, "slack")
     return texts
 
 
@@ -99,7 +98,7 @@ async def test_an_outage_of_years_costs_a_few_steps_and_is_caught_up_once(rig, c
 
 
 async def test_a_time_past_the_grace_period_is_recorded_and_reported(clock, sent):
-    job = await clock.add("0 13 * * *", deliver="slack:ours")
+    job = await clock.add("0 13 * * *", deliver="slack:C123")
     clock.now += 3 * 3600
     assert clock.rows(job) == []
     await clock.tick(3 * 3600)
@@ -151,7 +150,7 @@ async def test_a_project_has_a_limit_and_a_history_a_length(rig, clock, monkeypa
 
 async def test_a_failure_is_delivered_and_a_failed_delivery_keeps_the_result(rig, clock, sent):
     rig.script(Status(400, "no such thing"), "the news")
-    failing, lost = await clock.add(deliver="slack:ours"), await clock.add(deliver="telegram:123456789")
+    failing, lost = await clock.add(deliver="slack:C123"), await clock.add(deliver="telegram:123456789")
     row = await history.run_now(rig.services, failing)
     assert (row.status, row.delivery) == ("failed", "delivered")
     assert "failed" in sent[0]
@@ -163,7 +162,7 @@ async def test_a_failure_is_delivered_and_a_failed_delivery_keeps_the_result(rig
 
 async def test_what_a_stop_cut_off_is_delivered_by_the_next_look(rig, clock, sent):
     rig.script("the news", HANG)
-    job = await clock.add("1,5 * * * *", deliver="slack:ours")
+    job = await clock.add("1,5 * * * *", deliver="slack:C123")
     sent.append(None)
     await clock.look(60)
     await until(lambda: not sent)
@@ -255,7 +254,7 @@ async def test_a_graph_that_waits_says_so_and_its_row_follows_it(rig, clock, sen
     rig.script(WRITE, "published")
     ask = HumanNode(id="ask", ask="Publish {{input}}?", next="go")
     work = Work("graph", "Q3", await graph(rig.services, ask, AgentNode(id="go", prompt="{{ask}}")))
-    job = await clock.add("1 * * * *", work, deliver="slack:ours")
+    job = await clock.add("1 * * * *", work, deliver="slack:C123")
     await clock.tick(60)
     await clock.tick(62)
     (row,) = clock.rows(job)

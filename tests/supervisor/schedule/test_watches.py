@@ -47,14 +47,14 @@ class Desk:
         self.tasks.append(asyncio.create_task(work))
         return self.tasks[-1]
 
-    async def send(self, services, agent, address, text):
+    async def send(self, text):
         if self.down:
             raise targets.DeliveryError("The channel is down.")
         self.sent.append(text)
 
     async def add(self, probe=None, **terms):
         agent = self.services.file.current().agent()
-        return await watches.add(self.services, agent, Terms("it", probe, **{"deliver": "slack:C1", **terms}))
+        return await watches.add(self.services, agent, Terms("it", probe, **{"deliver": "slack:C123", **terms}))
 
     async def begin(self, services=None):
         await WatchRounds(services or self.services, self, self.clock).look()
@@ -76,8 +76,7 @@ class Desk:
 @pytest.fixture
 def desk(rig, monkeypatch):
     desk = Desk(rig)
-    channel = targets.Channel(lambda *_: True, desk.send)
-    monkeypatch.setitem(targets.PROVIDERS, "slack", targets.Provider("C1", channel=channel))
+    channel(monkeypatch, desk.send, "slack")
     return desk
 
 
@@ -296,7 +295,7 @@ async def test_the_doctor_names_what_holds_a_watch_up_and_quotes_no_output(rig, 
 async def test_a_watch_that_needs_a_model_is_warned_of_while_there_is_none(rig, desk):
     def warned(watch):
         config = rig.services.file.current()
-        return " ".join(watch_foresight.warnings(config, config.agent(), watch))
+        return " ".join(watch_foresight.warnings(rig.services, config.agent(), watch))
 
     asking, composing = await desk.add(check_prompt="Is it out?"), await desk.add("true", compose_prompt="Say it.")
     assert "no check can be made" in warned(asking)
