@@ -21,6 +21,7 @@ from pepe.supervisor.installing.grants import beyond, written
 from pepe.supervisor.installing.scaffold import scaffold
 from pepe.supervisor.installing.standing import standing
 from pepe.supervisor.installing.wording import as_flags, in_words
+from pepe.supervisor.platforms.providers import BUILTIN as PROVIDERS
 from pepe.supervisor.slots.pins import pinned_in
 from pepe.supervisor.slots.services import Services
 
@@ -56,6 +57,10 @@ def install(
         terminal.say(f"It is a hook: pepe agent add AGENT --hooks {name}")
     if offers.events:
         terminal.say(f"It is an observer: pepe agent add AGENT --observers {name}")
+    if offers.channel and name in PROVIDERS:
+        terminal.warn(f"{name} is a builtin provider, so this plugin's channel is never used. Rename the plugin.")
+    elif offers.channel:
+        terminal.say(f"It is a channel's provider: pepe channel add {name} NAME --agent AGENT")
 
 
 def update(
@@ -138,6 +143,9 @@ def remove(
         for project in config.projects:
             if name in (*project.entry.default_hooks, *project.entry.default_observers):
                 terminal.warn(f"project {project.name} still lists it among its hooks or observers.")
+        for channel in config.channels:
+            if channel.provider == name and name not in PROVIDERS:
+                terminal.warn(f"channel {channel.handle} still has it as its provider, and takes no messages now.")
 
     supervised(work)
 
@@ -146,11 +154,12 @@ def new(
     folder: Annotated[Path, typer.Argument(metavar="NAME", help="The folder to make, which names the plugin.")],
     slot: Annotated[str | None, typer.Option("--slot", metavar="SLOT", help="Occupy this slot.")] = None,
     tool: Annotated[bool, typer.Option("--tool", help="Offer a tool.")] = False,
+    channel: Annotated[bool, typer.Option("--channel", help="Connect a chat platform.")] = False,
 ) -> None:
     """Write a working plugin, with a test."""
-    if tool == (slot is not None):
-        raise UsageError("Give either --slot SLOT or --tool.")
-    files, path = scaffold(folder, slot), shlex.quote(os.path.join(".", folder))
+    if tool + channel + (slot is not None) != 1:
+        raise UsageError("Give either --slot SLOT or --tool or --channel.")
+    files, path = scaffold(folder, slot, channel=channel), shlex.quote(os.path.join(".", folder))
     cases = f" --cases {path}/cases.json" if "cases.json" in files else ""
     terminal.say(f"Wrote {', '.join(files)} in {folder}. Next:")
     terminal.say(f"  pytest {path}\n  pepe plugin check {path}{cases}\n  pepe plugin install {path}")

@@ -77,6 +77,7 @@ def _offers(item: Listing) -> dict[str, Any]:
         "tools": [tool.name for tool in offers.tools],
         "hooks": [name for name, present in hooks.items() if present],
         "observes": offers.events,
+        "channel": offers.channel,
         "error": item.error,
         "problems": offers.problems,
     }
@@ -84,7 +85,8 @@ def _offers(item: Listing) -> dict[str, Any]:
 
 def _kinds(item: Listing) -> dict[str, str]:
     offers = _offers(item)
-    return {"slot": offers["slot"] or "", **{kind: ",".join(offers[kind]) for kind in ("tools", "hooks", "observes")}}
+    listed = {kind: ",".join(offers[kind]) for kind in ("tools", "hooks", "observes")}
+    return {"slot": offers["slot"] or "", **listed, "channel": "yes" if offers["channel"] else ""}
 
 
 def _state(item: Listing, held: _Hindrances) -> str:
@@ -114,7 +116,7 @@ def show(name: str, project: ForProject = None, as_json: AsJson = False) -> None
 
 
 def _facts(now: Standing, listing: Listing, held: _Hindrances) -> list[str]:
-    record, previous = now.entry.installed, now.entry.previous
+    record, previous, channel = now.entry.installed, now.entry.previous, listing.offers.channel
     facts = {
         "name": now.name,
         "path": now.path,
@@ -126,6 +128,7 @@ def _facts(now: Standing, listing: Listing, held: _Hindrances) -> list[str]:
         "previous": previous and previous.installed and previous.installed.sha256,
         "dependencies": record and ", ".join(map(" ".join, record.dependencies.items())),
         **_kinds(listing),
+        "channel keys": channel and ", ".join([*channel["secrets"], *channel["settings"]]),
         "state": _state(listing, held),
         "manifest": now.manifest_error,
     }

@@ -9,6 +9,7 @@ from pepe.protocol.errors import PepeError, UsageError
 from pepe.protocol.events import Emit, Event, Fallback, PluginFailed
 from pepe.protocol.failures import PluginFailure, Reason
 from pepe.protocol.slots import BUILTIN, INDEX_TIMEOUT_MS, SLOTS, WrongShape, message_list
+from pepe.supervisor.checks import channel_calls
 from pepe.supervisor.checks.faults import Delivery, Tap
 from pepe.supervisor.checks.samples import Arguments, sample_event
 from pepe.supervisor.plugins import observers
@@ -79,6 +80,8 @@ def _problems(kind: str, name: str, arguments: Arguments) -> Iterator[str]:
         yield 'takes only a text, such as {"text": "Hello"}'
     if kind == "event" and (stray := arguments.keys() - sample_event(name).keys()):
         yield f"has no field {min(stray)!r}. It has {', '.join(sample_event(name))}"
+    if kind == "channel":
+        yield from channel_calls.problems(name, arguments)
     if kind == "transform":
         try:
             if arguments.keys() != {"messages"} or not message_list(arguments["messages"]):
@@ -145,6 +148,11 @@ async def _event(line: Line, name: str, arguments: Arguments, emit: Emit) -> tup
     return None, line.plugin
 
 
+async def _channel(line: Line, name: str, arguments: Arguments, emit: Emit) -> tuple[Any, str]:
+    caller = (await by_hand.slots_for(line.services, line.request, emit)).caller
+    return await channel_calls.call(line.services, caller, line.plugin, name, arguments), line.plugin
+
+
 _CALLS: dict[str, Callable[[Line, str, Arguments, Emit], Awaitable[tuple[Any, str]]]] = {
     "slot": _slot,
     "tool": _tool,
@@ -152,4 +160,5 @@ _CALLS: dict[str, Callable[[Line, str, Arguments, Emit], Awaitable[tuple[Any, st
     "hook": _hook,
     "transform": _transform,
     "event": _event,
+    "channel": _channel,
 }

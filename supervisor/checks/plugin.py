@@ -10,7 +10,7 @@ from pepe.protocol.failures import PluginFailure
 from pepe.protocol.slots import HARNESS, INDEX_TIMEOUT_MS
 from pepe.protocol.text import one_line
 from pepe.supervisor.checks import samples
-from pepe.supervisor.checks.calling import Line, check_arguments
+from pepe.supervisor.checks.calling import Line, check_arguments, kind_of
 from pepe.supervisor.checks.cases import Case, Cases
 from pepe.supervisor.checks.expectations import described
 from pepe.supervisor.checks.report import Check, Report, Status
@@ -49,6 +49,9 @@ async def check_plugin(
         trial.add("load", *_loaded(offers))
         for what, why in _withheld(installed.proposal.manifest, allowed, obstacle).items():
             trial.add(what, Status.SKIPPED, why)
+        for target in samples.targets(offers):
+            if all(step.case.call != target for step in steps) and kind_of(target) == "channel":
+                trial.add(f"calls {target}", Status.SKIPPED, "only a case can say what its platform sends: see --cases")
         if offers.slot == HARNESS.name and not run_harness:
             why = "a harness runs unconfined, with your rights, so it was only loaded. To call it, add --run-harness."
             trial.add(f"calls {HARNESS.name}", Status.SKIPPED, why)
@@ -121,8 +124,11 @@ def _steps(plugin: str, offers: Description, cases: Cases) -> list[Step]:
     made_up = [
         Step(f"sample {target}", Case(call=target, arguments=samples.sample(target, offers)), made_up=True)
         for target in targets
-        if target not in covered
+        if target not in covered and kind_of(target) != "channel"
     ]
+    if offers.channel:
+        unsigned = Case(call="channel:verify", arguments={"body": "{}"}, returns=False)
+        made_up.append(Step("unsigned channel:verify", unsigned, made_up=True))
     return [*made_up, *own]
 
 

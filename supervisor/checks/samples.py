@@ -3,6 +3,7 @@
 import math
 from typing import Any, get_args
 
+from pepe.protocol.channels import REQUIRED
 from pepe.protocol.description import Description
 from pepe.protocol.events import OBSERVABLE, Event
 from pepe.protocol.hooks import Stage
@@ -64,6 +65,8 @@ def targets(offers: Description) -> list[str]:
         *(f"hook:{stage}" for stage in get_args(Stage) if offers.has_hook),
         *["transform:context"] * offers.has_transform,
         *(f"event:{name}" for name in (OBSERVABLE if "*" in offers.events else offers.events)),
+        *(f"channel:{name}" for name in REQUIRED if offers.channel),
+        *["channel:handshake"] * offers.has_handshake,
     ]
 
 

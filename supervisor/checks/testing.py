@@ -150,7 +150,7 @@ class Runtime:
         return self._checked(self._loop.run(self._turn(prompt)), check)
 
     def call(self, target: str, arguments: Mapping[str, Any] | None = None, *, check: bool = True) -> Result:
-        """Call a slot, `index`, `tool:NAME`, `hook:STAGE`, `transform:context` or `event:TYPE`."""
+        """Call a slot, `index`, `tool:NAME`, `hook:STAGE`, `transform:context`, `event:TYPE` or `channel:FUNCTION`."""
         __tracebackhide__ = True
         plugin = self._plugin_of(target)
         given = samples.sample(target, self._offers.get(plugin, Description())) if arguments is None else {**arguments}

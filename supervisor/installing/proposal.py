@@ -78,6 +78,7 @@ def places(config: Config, name: str) -> dict[str, bool]:
     return {
         "pins": any(plugin == name for _, _, plugin in pinned_in(config)),
         "its place as a hook or observer": any(name in (plugins or ()) for pair in lists for plugins in pair),
+        "its place as a channel's provider": any(channel.provider == name for channel in config.channels),
     }
 
 

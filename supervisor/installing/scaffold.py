@@ -82,6 +82,27 @@ def FUNCTION(text: str) -> int:
 
 tools = [FUNCTION]
 '''
+_CHANNEL = '''channel = {
+    "secrets": {"webhook_token": "What the platform sends as its bearer token."},
+    "text_limit": 2000,
+}
+
+
+def verify(request, ctx):
+    """Only True lets a request in. For a signature, use ctx.hmac."""
+    return ctx.secret_matches("webhook_token", request["headers"].get("authorization", "").removeprefix("Bearer "))
+
+
+def parse(request):
+    """Return the messages in a verified request."""
+    event = json.loads(request["body"])
+    return [{"id": event["id"], "sender": event["user"], "text": event["text"]}]
+
+
+def deliver(message, ctx):
+    """Log the reply. To send it, list the platform under hosts and use ctx.http."""
+    ctx.log(f"to {message['chat']}: {message['text']}")
+'''
 _SLOTS = {
     "memory": _Starter(_MEMORY, {"arguments": {"query": "tea"}, "contains": "tea"}),
     "web_search": _Starter(_WEB_SEARCH, {"arguments": {"query": "zeromq"}, "contains": "messaging"}),
@@ -119,17 +140,27 @@ _TOOL_TEST = """def test_it_counts_words(pepe_runtime):
 
     assert "3" in pepe_runtime.call("tool:{function}", {{"text": "one two three"}}).value
 """
+_CHANNEL_TEST = """def test_only_the_platform_is_let_in(pepe_runtime):
+    pepe_runtime.install(PLUGIN)
+
+    for token, verified in (("right", True), ("wrong", False)):
+        request = {"config": {"webhook_token": "right"}, "headers": {"Authorization": f"Bearer {token}"}}
+        assert pepe_runtime.call("channel:verify", request).value is verified
+"""
 
 
-def scaffold(folder: Path, slot: str | None) -> list[str]:
-    """With no slot the plugin offers a tool. Returns the names of the files."""
+def scaffold(folder: Path, slot: str | None, *, channel: bool = False) -> list[str]:
+    """With no slot or channel the plugin offers a tool. Returns the names of the files."""
     name = folder.name
     if not source.is_name(name):
         rule = "Start with a letter or digit, use only those, '_' and '-', and avoid 'builtin' and 'pii_redact'."
         raise UsageError(f"{name!r} cannot name a plugin. {rule}")
     if os.path.lexists(folder):
         raise UsageError(f"{folder} exists already. Choose another name.")
-    files = _for_slot(name, slot_named(slot).name) if slot is not None else _for_tool(name)
+    if slot is not None:
+        files = _for_slot(name, slot_named(slot).name)
+    else:
+        files = _for_channel(name) if channel else _for_tool(name)
     files["pyproject.toml"] = _PYPROJECT.format(name=name.rstrip("_-"))
     folder.mkdir(parents=True)
     for file, text in files.items():
@@ -156,9 +187,22 @@ def _for_tool(name: str) -> dict[str, str]:
     }
 
 
+def _for_channel(name: str) -> dict[str, str]:
+    signed, event = {"Authorization": "Bearer dummy-webhook_token"}, {"id": 1, "user": "u1", "text": "Hello"}
+    return {
+        "plugin.py": f'import json\n\nname = "{name}"\n{_CHANNEL}',
+        _test_file(name): _TEST + _CHANNEL_TEST,
+        **_cases(
+            {"call": "channel:verify", "arguments": {"headers": signed}, "returns": True},
+            {"call": "channel:parse", "arguments": {"json": event}, "contains": "Hello"},
+            {"call": "channel:deliver", "returns": None},
+        ),
+    }
+
+
 def _test_file(name: str) -> str:
     return f"test_{name.replace('-', '_')}.py"
 
 
-def _cases(case: dict[str, Any]) -> dict[str, str]:
-    return {"cases.json": json.dumps({"version": 1, "cases": [case]}, indent=2) + "\n"}
+def _cases(*cases: dict[str, Any]) -> dict[str, str]:
+    return {"cases.json": json.dumps({"version": 1, "cases": cases}, indent=2) + "\n"}

@@ -19,7 +19,6 @@ from pepe.supervisor.tools.registry import BUILTIN_NAMES
 def require_unclaimed(config: Config, plugin: str, tools: Collection[str], command: str) -> None:
     """Other code under such a name would get what the operator gave, and removing it would undo their choice."""
     found = [*_rights(config, plugin), *(place for place, has in places(config, plugin).items() if has)]
-    found += [f"the channel {channel.handle}" for channel in config.channels if channel.provider == plugin]
     if named := sorted({tool for agent in config.agents for tool in _naming(agent, plugin, tools)}):
         found.append(f"agents' lists or approvals of {', '.join(named)}")
     if found:

@@ -11,9 +11,12 @@ from pepe.supervisor.store.inbox import Inbox
 from pepe.supervisor.store.outbox import Outbox, State
 from support.waiting import until
 
+PROVIDERS = {**BUILTIN, "signed_chat": "SignedChat"}
+"""The last is the example of a channel from a plugin."""
+
 
 def standin_of(provider):
-    return getattr(importlib.import_module(f"support.platforms.{provider}"), BUILTIN[provider])()
+    return getattr(importlib.import_module(f"support.platforms.{provider}"), PROVIDERS[provider])()
 
 
 def entry_for(standin, **entry):

@@ -8,18 +8,25 @@ import threading
 import pytest
 
 from pepe.supervisor.demo.scripted_model import Raw, call, chunk, sse
-from pepe.supervisor.platforms.providers import BUILTIN, adapter_type
+from pepe.supervisor.platforms.providers import adapter_type
 from pepe.supervisor.store.contacts import Contacts
-from support.channels import at_rest, entry_for, point
+from support.channels import PROVIDERS, at_rest, entry_for, point
+from support.platforms import signed_chat
 from support.platforms.standin import Answer, Event
 from support.rig import said
 from support.serving import start_server
 from support.waiting import until
 
 pytestmark = pytest.mark.anyio
-EVERY = pytest.mark.parametrize("provider", BUILTIN)
-HOOKED = pytest.mark.parametrize("provider", [name for name in BUILTIN if name != "telegram"])
+EVERY = pytest.mark.parametrize("provider", PROVIDERS)
+HOOKED = pytest.mark.parametrize("provider", [name for name in PROVIDERS if name != "telegram"])
 WRITE = call("write_file", path="note.txt", content="kept")
+
+
+@pytest.fixture(autouse=True)
+def plugin_of_the_provider(rig, request):
+    if "signed_chat" in request.node.name:
+        signed_chat.install(rig)
 
 
 def texts(platform):

@@ -28,3 +28,9 @@ def test_nothing_is_overwritten(tmp_path):
     (tmp_path / "p").mkdir()
     with pytest.raises(UsageError, match="exists already"):
         scaffold(tmp_path / "p", "memory")
+
+
+def test_a_new_channel_passes_its_own_test(tmp_path):
+    scaffold(tmp_path / "chat", None, channel=True)
+    with Runtime() as runtime:
+        runpy.run_path(str(tmp_path / "chat" / "test_chat.py"))["test_only_the_platform_is_let_in"](runtime)
