@@ -10,6 +10,7 @@ from support.cli import Pepe
 pytest_plugins = [
     "support.channels",
     "support.engine",
+    "support.platforms.direct",
     "support.rig",
     "support.serving",
     "support.sockets",
