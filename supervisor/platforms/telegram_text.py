@@ -24,7 +24,9 @@ _TYPES = {
     Style.QUOTE: "blockquote",
 }
 # A name in the path of a plain web address is part of the link, which would break if the name were marked.
-_LINK = r"(?<![^\s(])https?://(?:[a-z0-9](?:[a-z0-9-]{0,40}[a-z0-9])?\.){1,5}[a-z]{2,12}/[A-Za-z0-9_/.~%@-]*"
+# TDLib makes no link of one lookalike of Telegram's own domain.
+_HOST = r"(?!teiegram\.org/)(?:[a-z0-9](?:[a-z0-9-]{0,40}[a-z0-9])?\.){1,5}[a-z]{2,12}"
+_LINK = rf"(?<![^\s(])https?://{_HOST}/[A-Za-z0-9_/.~%@-]*"
 _LINK_OR_NAME = re.compile(rf"{_LINK}|(?P<name>(?<![A-Za-z0-9_])@[A-Za-z0-9_]{{2,}})")
 _WORD_JOINER = "\u2060"
 

@@ -12,7 +12,8 @@ from support.platforms.standin import Answer, Event, Shown, StandIn
 GROUP = -1001234567890
 CODE = ("code", "pre")
 STYLES = ("bold", "italic", "strikethrough", "blockquote", *CODE)
-FOUND = re.compile(r"(?P<url>https?://[\w.-]+\.[a-z]+\S*)|(?P<bot_command>(?<!\S)/\w+(@\w+)?)|(?P<mention>\B@\w{2,32})")
+URL = r"https?://(?!teiegram\.org)[\w.-]+\.[a-z]+\S*"
+FOUND = re.compile(rf"(?P<url>{URL})|(?P<bot_command>(?<!\S)/\w+(@\w+)?)|(?P<mention>\B@\w{{2,32}})")
 
 
 def units(text):
@@ -46,7 +47,7 @@ def error(status, description, **parameters):
 class Telegram(StandIn):
     provider = "telegram"
     senders = ("1001", "1002", "1003")
-    hostile_text = "@everyone @ana_b **@ben_c** [here](tg://user?id=1002) ||spoiler|| _ *"
+    hostile_text = "@everyone https://teiegram.org/@ana_b **@ben_c** [here](tg://user?id=1002) ||spoiler|| _ *"
 
     def __init__(self, bot_id=7000001, username="desk_bot", first_update=500):
         super().__init__()
