@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING
 from pepe.supervisor.platforms.messages import Outgoing
 
 if TYPE_CHECKING:
+    from markdown_it.rules_block import StateBlock
     from markdown_it.tree import SyntaxTreeNode
 
 
@@ -41,6 +42,9 @@ _STYLES = {
 _CONTAINERS = ("root", "blockquote")
 _BREAKS = ("\n\n", "\n", " ")
 _JOINER = "\u200d"
+_TABLE_RULE = re.compile(r"(?=.*\|)(?=.*-)[-:| \t]+")
+_LANGUAGE = re.compile(r"[\w+#-]{1,30}(?!\S)", re.ASCII)
+_DEEPEST_INDENT = 12
 
 
 @dataclass(frozen=True)
@@ -83,20 +87,30 @@ class Styled:
 
     def split(self, most: int, fits: Callable[["Styled"], bool] = lambda piece: True) -> list["Styled"]:
         """Pieces of `most` characters or fewer that each fit. None is blank, and a style goes on in the next."""
-        pieces, start = [], 0
+        pieces, start, near, taken = [], 0, list[Span](), 0
         while start < len(self.text):
-            window = self.part(start, start + most)
+            ahead = bisect.bisect_left(self.spans, start + most, taken, key=lambda span: span.start)
+            near, taken = [span for span in (*near, *self.spans[taken:ahead]) if span.end > start], ahead
+            window = Styled(self.text, near).part(start, start + most)
             size = len(window.text) if fits(window) else _longest(window, fits)
             if start + size < len(self.text):
                 size = _break_in(self.text[start : start + size + 1])
-            if shown := window.text[:size].rstrip():
-                pieces.append(window.part(len(shown) - len(shown.lstrip("\n")), len(shown)))
+            # Less text can take more markup, as when a cut link has to be escaped.
+            while (piece := _trimmed(window, size)).text and size > 1 and not fits(piece):
+                size = _break_in(window.text[: size * 3 // 4 + 1])
+            if piece.text:
+                pieces.append(piece)
             start += size
         return pieces
 
 
 def utf16_length(text: str) -> int:
     return len(text.encode("utf-16-le")) // 2
+
+
+def _trimmed(window: Styled, size: int) -> Styled:
+    shown = window.text[:size].rstrip()
+    return window.part(len(shown) - len(shown.lstrip("\n")), len(shown))
 
 
 def _longest(window: Styled, fits: Callable[[Styled], bool]) -> int:
@@ -118,10 +132,25 @@ def _joins(character: str) -> bool:
     return character == _JOINER or unicodedata.category(character) in ("Mn", "Mc", "Me", "Sk")
 
 
+def _table(state: "StateBlock", first: int, end: int, silent: bool) -> bool:
+    """A table is shown as it was written. The parser's own rule makes a token of each cell, even of those left out."""
+
+    def line(at: int) -> str:
+        inside = at < end and state.sCount[at] >= state.blkIndent
+        return state.src[state.bMarks[at] + state.tShift[at] : state.eMarks[at]] if inside else ""
+
+    if not (_TABLE_RULE.fullmatch(line(first + 1)) and "|" in line(first)):
+        return False
+    if not silent:
+        state.line = next(at for at in itertools.count(first + 2) if "|" not in line(at))
+        state.push("table", "", 0).content = state.getLines(first, state.line, state.blkIndent, False)
+    return True
+
+
 class _Reader:
     def __init__(self, source: str) -> None:
-        self._source = re.sub(r"\r\n?", "\n", source)
-        self._lines = self._source.split("\n")
+        self._source = source
+        self._open: set[Style] = set()
         self._parts: list[str] = []
         self._size = 0
         self._spans: list[Span] = []
@@ -131,7 +160,8 @@ class _Reader:
         from markdown_it import MarkdownIt
         from markdown_it.tree import SyntaxTreeNode
 
-        parser = MarkdownIt("commonmark", {"html": False}).enable(["strikethrough", "table"]).disable("reference")
+        parser = MarkdownIt("commonmark", {"html": False}).enable("strikethrough").disable("reference")
+        parser.block.ruler.before("lheading", "verbatim_table", _table, {"alt": ["paragraph"]})
         tokens = parser.parse(self._source)
         if any(token.level >= parser.options["maxNesting"] - 2 for token in tokens):
             return None
@@ -146,11 +176,17 @@ class _Reader:
         self._size += len(text)
 
     def _node(self, node: "SyntaxTreeNode", indent: str) -> None:
-        if (style := _STYLES.get(node.type)) is None:
+        if (style := _STYLES.get(node.type)) is None or style in self._open:
             return self._content(node, indent)
-        at, language = len(self._spans), re.match(r"[\w+#-]{0,30}", node.info if node.type == "fence" else "", re.ASCII)
-        self._spans.append(Span(style, self._size, self._size, language[0] if language else ""))
+        info = node.info.strip() if node.type == "fence" else ""
+        language = found[0] if (found := _LANGUAGE.match(info)) else ""
+        if rest := info.removeprefix(language).strip():
+            self._write(f"{rest}\n")
+        at = len(self._spans)
+        self._spans.append(Span(style, self._size, self._size, language))
+        self._open.add(style)
         self._content(node, indent)
+        self._open.remove(style)
         self._spans[at] = replace(self._spans[at], end=self._size)
         return None
 
@@ -158,10 +194,8 @@ class _Reader:
         match node.type:
             case "text" | "code_inline":
                 self._write(node.content)
-            case "fence" | "code_block":
+            case "fence" | "code_block" | "table":
                 self._write(node.content.rstrip("\n"))
-            case "table" if node.map:
-                self._write("\n".join(self._lines[slice(*node.map)]))
             case "softbreak" | "hardbreak":
                 self._write(f"\n{indent}")
             case "hr":
@@ -172,7 +206,7 @@ class _Reader:
                 for at, item in enumerate(node.children):
                     mark = f"{item.info}. " if node.type == "ordered_list" else "• "
                     self._write(f"\n{indent}{mark}" if at else mark)
-                    self._children(item, indent + " " * len(mark), "\n")
+                    self._children(item, (indent + " " * len(mark))[:_DEEPEST_INDENT], "\n")
             case kind:
                 self._children(node, indent, "\n\n" if kind in _CONTAINERS else "")
 
@@ -180,11 +214,30 @@ class _Reader:
         for at, child in enumerate(node.children):
             if at and between:
                 self._write(between + ("" if _STYLES.get(child.type) is Style.BLOCK else indent))
-            self._node(child, indent)
+            if child.type in ("em", "strong") and _is_notation(child, node.children[at - 1] if at else None):
+                self._write(child.markup)
+                self._content(child, indent)
+                self._write(child.markup)
+            else:
+                self._node(child, indent)
 
     def _link(self, node: "SyntaxTreeNode", indent: str) -> None:
         first, url = len(self._parts), str(node.attrs.get("href") or node.attrs.get("src") or "")
+        if node.markup == "autolink":  # its label is the URL decoded, which may be another
+            self._write(url.removeprefix("mailto:"))
+            return
         self._children(node, indent, "")
         label = "".join(self._parts[first:])
-        if url and url.removeprefix("mailto:") != label and node.markup != "autolink":
+        if url and url.removeprefix("mailto:") != label:
             self._write(f" ({url})" if label else url)
+        if title := node.attrs.get("title"):
+            self._write(f' "{title}"')
+
+
+def _is_notation(node: "SyntaxTreeNode", before: "SyntaxTreeNode | None") -> bool:
+    """2*3*4 and __init__ are emphasis to Markdown, and would say something else without their marks."""
+    inside = node.children[0].content if node.children and node.children[0].type == "text" else ""
+    if node.markup == "__":
+        return len(node.children) == 1 and inside.isidentifier() and inside.islower()
+    last = before.content[-1:] if before and before.type == "text" else ""
+    return bool(re.fullmatch(r"[A-Za-z0-9)][A-Za-z0-9(]", last + inside[:1]))
