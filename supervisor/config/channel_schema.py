@@ -1,8 +1,9 @@
 """The shape of a channel in config.json."""
 
+import re
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator
 
 from pepe.supervisor.config.entry import Entry
 from pepe.supervisor.config.values import Count, Milliseconds, Name, NullsDropped, Text, Whole
@@ -11,6 +12,12 @@ from pepe.supervisor.config.values import Count, Milliseconds, Name, NullsDroppe
 def _as_text(value: Any) -> Any:
     """Platforms show many ids as numbers, and people write them so."""
     return str(value) if type(value) is int else value
+
+
+def plain_id(provider: str, given: str) -> str:
+    """As the platform gives it. People write a phone number with a plus, spaces and dashes."""
+    is_phone = provider == "whatsapp" and re.fullmatch(r"\+?[0-9 ().-]*[0-9]", given)
+    return re.sub("[^0-9]", "", given) if is_phone else given
 
 
 def _checked_hours(hours: list[int]) -> list[int]:
@@ -42,3 +49,8 @@ class ChannelEntry(Entry):
     heartbeat_minutes: Count | None = None
     heartbeat_hours: Hours | None = None
     config: Annotated[dict[str, Annotated[str, BeforeValidator(_as_text)]], NullsDropped] = Field(default_factory=dict)
+
+    @field_validator("allowed_senders", "allowed_chats", "approvers")
+    @classmethod
+    def _plain_ids(cls, ids: list[str], info: ValidationInfo) -> list[str]:
+        return [plain_id(info.data.get("provider", ""), one) for one in ids]
