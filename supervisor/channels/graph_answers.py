@@ -48,13 +48,20 @@ async def answer(call: "Call") -> str:
     obstacle = await asyncio.to_thread(targets.obstacle, office.services, agent, here)
     terms = Terms(
         outside=() if office.adapters.of(channel).polls else [Outside(f"{channel.provider} message")],
-        answered_in=None if obstacle or chat in told else here,
+        answered_in=None if obstacle or _names_of_chat(call).intersection(told) else here,
     )
     run = await runs.resume(office.services, run.id, text, terms, asked_before=received_at, hand_off=True)
     if run.status is Status.CANCELLED:
         return f"Run {run.id} is cancelled."
     taken = f"Your answer to {run.graph} is taken."
     return f"{taken} What follows cannot be sent here. See: pepe graph inspect {run.id}" if obstacle else taken
+
+
+def _names_of_chat(call: "Call") -> set[str]:
+    """Some platforms reach a direct chat by its user as well."""
+    message = call.message
+    aside = call.office.adapters.of(call.channel).aside(message.sender, None) if message.direct else None
+    return {message.address.chat, *([aside.chat] if aside else [])}
 
 
 def _find(services: Services, channel: Channel, run_id: str) -> tuple[Run, Agent, list[str]]:
@@ -68,6 +75,7 @@ def _find(services: Services, channel: Channel, run_id: str) -> tuple[Run, Agent
                 with suppress(targets.DeliveryError):
                     if targets.channel_for(services, agent, target).id == channel.id:
                         told.append(targets.Target.read(target).chat)
+                        told.append(targets.resolve(services, agent, target)[1].chat)
             if told or targets.serves(config, channel, agent.id):
                 return run, agent, told
     raise UsageError(f"There is no run {one_line(run_id, 80)!r} that can be answered here.")

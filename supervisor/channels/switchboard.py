@@ -32,6 +32,8 @@ REMEMBERED_SECONDS = 8 * 86_400
 """How long a repeat is known for one. WhatsApp repeats for seven days."""
 AFTER_A_FAULT_SECONDS = 5
 _TIDY_SECONDS = 3600
+_FIRST_TIDY_SECONDS = 60
+"""Schedules, watches and graphs first note what was sent for them while no server ran."""
 _LAST_POST_SECONDS = 3
 _BATCH = 200
 
@@ -186,6 +188,7 @@ class Switchboard:
 
     async def _keep_tidy(self) -> None:
         inbox, outbox = self._office.inbox, Outbox(self._office.services.database)
+        await asyncio.sleep(_FIRST_TIDY_SECONDS)
         while True:
             for forget in (inbox.forget_answered, outbox.forget_settled):
                 with suppress(StoreError):

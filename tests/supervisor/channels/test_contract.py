@@ -7,10 +7,13 @@ import threading
 
 import pytest
 
+from pepe.supervisor.delivery import targets
 from pepe.supervisor.demo.scripted_model import Raw, call, chunk, sse
+from pepe.supervisor.graphs import runs
 from pepe.supervisor.platforms.providers import adapter_type
 from pepe.supervisor.store.contacts import Contacts
 from support.channels import PROVIDERS, at_rest, entry_for, point
+from support.graph_runs import node, started
 from support.platforms import signed_chat
 from support.platforms.standin import Answer, Event
 from support.rig import said
@@ -250,3 +253,25 @@ async def test_a_refusal_for_good_is_recorded_without_a_secret_and_holds_up_noth
     assert texts(platform) == ["Next."]
     ours = " ".join(str(vars(line)) for line in caplog.records if line.name.startswith("pepe"))
     assert [secret for secret in platform.secrets if secret in ours] == []
+
+
+@EVERY
+async def test_a_graph_asks_in_the_chat_that_deliver_names_and_is_answered_there(rig, connect, provider):
+    rig.script("Hello.")
+    platform = connect(provider)
+    ana = platform.senders[0]
+    rig.configure(channels={"desk": {"approvers": [ana]}})
+    await platform.say(ana, "hello")
+    await platform.sees("Hello.")
+    target = targets.check(
+        rig.services, rig.services.file.current().agent(), f"{platform.provider}:{platform.target(ana)}"
+    )
+    nodes = node("one", "human", "two", ask="First?"), node("two", "human", ask="After {{one}}?")
+    run = await started(rig, *nodes, deliver=target)
+    assert (run.delivery, run.delivery_error) == ("delivered", None)
+    assert f"/answer {run.id}/1 YOUR ANSWER" in (await platform.sees("First?")).text
+    await platform.say(ana, f"/answer {run.id}/1 yes")
+    await platform.sees("After yes?")
+    await until(lambda: runs.find(rig.services, run.id).delivery == "delivered")
+    await at_rest(rig.services)
+    assert sum("After yes?" in text for text in texts(platform)) == 1

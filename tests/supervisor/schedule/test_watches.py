@@ -20,6 +20,7 @@ from pepe.supervisor.schedule import watch_firing, watch_foresight, watches
 from pepe.supervisor.schedule.watch_checks import verdict
 from pepe.supervisor.schedule.watch_rounds import MOST_AT_ONCE, WatchRounds
 from pepe.supervisor.store.watches import Terms, Watches
+from support.graph_runs import channel
 from tests.support.metrics import Scraped
 from tests.support.rig import said
 from tests.support.waiting import until
