@@ -3,6 +3,7 @@
 import base64
 import hmac
 import json
+import re
 import time
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -16,6 +17,7 @@ from pepe.supervisor.platforms.payloads import Payload, check_timestamp, matches
 
 _ENCODED = "whsec_"
 _SHARED = "#"
+_SHORTEST_KEY = 24
 
 
 class Webhook(Adapter):
@@ -36,6 +38,9 @@ class Webhook(Adapter):
             message_id and any(matches(one, expected) for one in hook.headers.get("webhook-signature", "").split())
         ):
             raise Unverified("Its webhook-signature is missing, or does not match its id, timestamp and body.")
+        # With a full stop in the id, the same signed bytes could be read as another id, timestamp and body.
+        if "." in message_id:
+            raise Unverified("Its webhook-id has a full stop in it.")
         check_timestamp(timestamp)
 
     async def parse(self, hook: Hook) -> Parsed:
@@ -92,11 +97,12 @@ class Webhook(Adapter):
             raise self.link.failure(response)
 
     async def check(self) -> str:
-        await self._key()
-        await self.link.setting("callback_url", "")
-        return (
-            f"The secret is set. Replies go {'to the callback' if self.link.has('callback_url') else 'in responses'}."
-        )
+        short = len(await self._key()) < _SHORTEST_KEY
+        url = await self.link.setting("callback_url", "")
+        if url and not re.match(r"https?://[^/\s]", url, re.IGNORECASE):
+            raise PlatformError("callback_url is not a URL that begins with http:// or https://.")
+        advice = f", but is easy to guess: use {_SHORTEST_KEY} random bytes or more" if short else ""
+        return f"The secret is set{advice}. Replies go {'to the callback' if url else 'in responses'}."
 
     def address_of(self, chat: str, known: Address | None) -> Address:
         self._require_callback()
@@ -117,8 +123,9 @@ class Webhook(Adapter):
     async def _key(self) -> bytes:
         if not (secret := await self.link.secret("secret")).startswith(_ENCODED):
             return secret.encode()
+        encoded = secret.removeprefix(_ENCODED).rstrip("=")
         try:
-            key = base64.b64decode(secret.removeprefix(_ENCODED).rstrip("=") + "==")
+            key = base64.b64decode(encoded + "=" * (-len(encoded) % 4), validate=True)
         except ValueError:
             key = b""
         if not key:
