@@ -19,6 +19,7 @@ NOUNS = (
     "goal",
     "serve",
     "token",
+    "channel",
     "session",
     "graph",
     "cron",

@@ -273,6 +273,14 @@ async def _watches(services: Services, config: Config) -> AsyncIterator[Found]:
         yield Level.WARNING, text
 
 
+async def _channels(services: Services, config: Config) -> AsyncIterator[Found]:
+    if config.channels:
+        from pepe.supervisor.channels.foresight import findings
+
+        async for level, text in findings(services):
+            yield Level(level), text
+
+
 _CHECKS = {
     "models": _models,
     "secrets": _secrets,
@@ -285,6 +293,7 @@ _CHECKS = {
     "sandbox": _sandbox,
     "schedules": _schedules,
     "watches": _watches,
+    "channels": _channels,
     "storage": _storage,
     "access": _access,
 }

@@ -88,7 +88,7 @@ def retire(draft: Draft, item: Agent | Project) -> None:
 def follow_files(raw: Raw, home: Home, old: Path, new: Path) -> None:
     """Point each `file:` reference into the folder `old` at the same file in `new`."""
     for holder, key in _resolved_fields(raw):
-        if (value := holder.get(key) or "").startswith("file:"):
+        if isinstance(value := holder.get(key), str) and value.startswith("file:"):
             path = Path(os.path.normpath(home.root / os.path.expanduser(value[5:].strip())))
             if path.is_relative_to(old):
                 holder[key] = f"file:{(new / path.relative_to(old)).relative_to(home.root)}"
@@ -100,6 +100,7 @@ def _resolved_fields(raw: Raw) -> Iterator[tuple[Raw, str]]:
     for entries, values, maps in (
         (_entries(raw, "models"), ("api_key", "base_url"), ("headers",)),
         (_entries(raw, "mcp"), ("url",), ("env", "headers")),
+        (_entries(raw, "channels"), (), ("config",)),
         (plugins, (), ("secrets",)),
     ):
         for entry in entries:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pepe.protocol.errors import UsageError
+from pepe.supervisor.agents import channels
 from pepe.supervisor.agents.references import NAMING_AGENTS, NAMING_CONNECTIONS, Mention, follow_files, mentions, retire
 from pepe.supervisor.config.agents import set_default
 from pepe.supervisor.config.file import ConfigFile, Draft, Guard, replace_file, unguarded
@@ -40,6 +41,7 @@ def remove_agent(file: ConfigFile, name: str, *, project: str | None = None, gua
             verb = "default" if len(config.agents_of(agent.project)) > 1 else "add"
             flag = "" if agent.project is config.project() else Scope(agent.project).flags
             warnings.append(f"Now there is no default agent. Choose one: pepe agent {verb} NAME{flag}")
+        warnings += channels.lose_agent(draft, agent)
         entries = {"agents": {agent.key: draft.raw["agents"].pop(agent.key)}}
         retire(draft, agent)
         warnings += drop_tokens(draft, home, agent)
@@ -52,7 +54,7 @@ def remove_agent(file: ConfigFile, name: str, *, project: str | None = None, gua
 
 
 def remove_project(file: ConfigFile, name: str, *, force: bool = False, guard: Guard = unguarded) -> Removed:
-    """With its agents, its connections, and the key files that Pepe made for it."""
+    """With its agents, connections and channels, and the key files that Pepe made for it."""
     with file.edit(guard) as draft:
         config, home = draft.before, file.home
         project = config.project(name)
@@ -75,6 +77,7 @@ def remove_project(file: ConfigFile, name: str, *, force: bool = False, guard: G
         if connections and not force:
             listed = ", ".join(connections)
             raise UsageError(f"Project {project.name} still has connections: {listed}. With --force they go too.")
+        closed = channels.lose_project(draft, project, force=force)
         entries = {"projects": {project.name: draft.raw["projects"].pop(project.name)}, "agents": gone}
         retire(draft, project)
         revoked = drop_tokens(draft, home, project)
@@ -85,7 +88,7 @@ def remove_project(file: ConfigFile, name: str, *, force: bool = False, guard: G
         follow_files(draft.raw, home, home.project(project.name), kept / "files")
     forget_key_files(home, (value for _, value in secret_fields(config)), draft.raw)
     warnings = [f"Its model connections went with it: {', '.join(connections)}."] if connections else []
-    return Removed(project.name, kept, [*warnings, *revoked])
+    return Removed(project.name, kept, [*warnings, *closed, *revoked])
 
 
 def _forget(draft: Draft, keys: tuple[str, ...], goes: Callable[[Mention, str], bool]) -> None:

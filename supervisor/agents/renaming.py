@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pepe.protocol.errors import UsageError
-from pepe.supervisor.agents import references
+from pepe.supervisor.agents import channels, references
 from pepe.supervisor.agents.references import NAMING_AGENTS, NAMING_CONNECTIONS, drop_dangling, mentions, rekey
 from pepe.supervisor.config.agents import locate
 from pepe.supervisor.config.file import ConfigFile, Draft, Guard, unguarded
@@ -43,6 +43,7 @@ def rename_agent(
             for written, found in named.items():
                 if found is agent and written.lower() != agent.id.lower():
                     mention.replace(written, written.rpartition("/")[0] + "/" + name if "/" in written else name)
+        channels.follow_agent(draft, agent, name)
         draft.entry(Scope.of(agent))
         rekey(draft.section("agents"), {agent.key or agent.handle: handle})
         references.retire(draft, agent)
@@ -73,6 +74,7 @@ def rename_project(file: ConfigFile, old: str, new: str, *, guard: Guard = ungua
             draft.entry(scope)
         for section in filter(None, map(draft.raw.get, ("agents", "models"))):
             rekey(section, {key: renamed(key) for key in section if renamed(key) != key})
+        warnings += channels.follow_project(draft, project, new)
         rekey(draft.section("projects"), {project.name: new})
         references.retire(draft, project)
         warnings += _move(draft, home, home.project(project.name), home.project(new))

@@ -42,7 +42,7 @@ def describe(config: Config, connection: Connection, project: Project) -> Descri
         name=connection.name,
         model=entry.model,
         base_url=address,
-        api_key=_whereabouts(entry.api_key) if entry.api_key else None,
+        api_key=whereabouts(entry.api_key) if entry.api_key else None,
         context_window=entry.context_window,
         max_tokens=entry.max_tokens,
         fallbacks=entry.fallbacks,
@@ -140,7 +140,7 @@ def _secret_values(entry: Raw) -> list[str]:
     return [value for value in (entry.get("api_key"), *(entry.get("headers") or {}).values()) if value]
 
 
-def _whereabouts(key: str) -> str:
+def whereabouts(key: str) -> str:
     if key.startswith("file:") or re.fullmatch(r"\$\{\w+\}", key):
         return key
     return "exec:" if key.startswith("exec:") else "inline"

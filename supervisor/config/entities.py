@@ -62,13 +62,14 @@ class Connection:
 
 @dataclass(frozen=True)
 class Channel:
-    """`key` is its key in the file."""
+    """`key` is its key under `channels`. One that is written in another section has the way there as `elsewhere`."""
 
     id: str
     name: str
     project: Project
     entry: ChannelEntry
     key: str
+    elsewhere: tuple[str, ...] = ()
 
     @property
     def handle(self) -> str:

@@ -3,7 +3,7 @@
 import json
 import os
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,7 +14,7 @@ from pepe.protocol.errors import ConfigError
 from pepe.supervisor.config.home import Home
 from pepe.supervisor.config.parse import Raw, read_json, unknown_keys, validate
 from pepe.supervisor.config.schema import VERSION
-from pepe.supervisor.config.view import Config, Scope
+from pepe.supervisor.config.view import Channel, Config, Scope
 
 _LOCK_WAIT_SECONDS = 60
 
@@ -56,6 +56,20 @@ class Draft:
             entry["id"] = scope.project.id
         else:
             entry = self.raw
+        return entry
+
+    def channel(self, channel: Channel) -> Raw:
+        """The object that holds a channel. One that is written in another section moves to `channels`."""
+        channels = self.section("channels")
+        if channel.elsewhere and not channels.get(channel.key):
+            section, *name = channel.elsewhere
+            if name:
+                del self.raw[section][name[0]]
+            if not (name and self.raw[section]):
+                del self.raw[section]
+            channels[channel.key] = channel.entry.model_dump(exclude_unset=True)
+        entry: Raw = channels[channel.key]
+        entry["id"] = channel.id
         return entry
 
 
@@ -152,6 +166,9 @@ class ConfigFile:
             for project in after.projects:
                 if project.name in after.document.projects:
                     draft.entry(Scope(project))
+            for channel in after.channels:
+                if not channel.elsewhere:
+                    draft.channel(channel)
             data = (json.dumps(raw, indent=2, ensure_ascii=False) + "\n").encode(errors="replace")
             read_json(data, self.home.config)
         except ConfigError as error:
@@ -176,11 +193,19 @@ class ConfigFile:
 
     def _load(self, raw: Raw) -> Config:
         document = validate(raw, self.home.config)
-        for warning in unknown_keys(document):
+        self._warn_of(unknown_keys(document))
+        config = Config(document, self.home.config, os.environ)
+        self._warn_of(config.unread)
+        for channel in config.channels:
+            if channel.elsewhere:
+                self._warn_of(unknown_keys(channel.entry, f"{'.'.join(channel.elsewhere)}."))
+        return config
+
+    def _warn_of(self, warnings: Iterable[str]) -> None:
+        for warning in warnings:
             if warning not in self._warned:
                 self._warned.add(warning)
                 self._warn(f"{self.home.config}: {warning}")
-        return Config(document, self.home.config, os.environ)
 
 
 def replace_file(path: Path, data: bytes) -> None:

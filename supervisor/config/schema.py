@@ -1,6 +1,6 @@
 """The shape of config.json, format version 1."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
@@ -214,6 +214,10 @@ class Document(SlotChoices):
     agents: Annotated[dict[Handle, AgentEntry], NullsDropped] = Field(default_factory=dict)
     projects: Annotated[dict[Name, ProjectEntry], NullsDropped] = Field(default_factory=dict)
     channels: Annotated[dict[Handle, ChannelEntry], NullsDropped] = Field(default_factory=dict)
+    # Checked in channel_sections.py, where a fault is only a warning.
+    telegram: Any = None
+    telegrams: Any = None
+    webhooks: Any = None
     plugins: Annotated[dict[Name, PluginEntry], NullsDropped] = Field(default_factory=dict)
     mcp: Annotated[dict[Annotated[str, AfterValidator(checked_server_name)], McpEntry], NullsDropped] = Field(
         default_factory=dict

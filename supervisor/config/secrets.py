@@ -26,7 +26,9 @@ MASK = "[secret]"
 API_TOKEN = re.compile(r"pepe_(?=[\w-]{0,31}[A-Z])[\w-]{32}", re.ASCII)
 """We hold only their hashes, so tokens are known by shape. The capital sets them apart from names, as of metrics."""
 _VARIABLE = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)\}")
-_OUR_FILE = re.compile(r"file:(secrets/(?:model\.[\w.-]+\.[0-9a-f]{8}|plugin\.[\w-]+\.[0-9a-f]{8}\.[\w-]+))")
+_OUR_FILE = re.compile(
+    r"file:(secrets/(?:(?:model|channel)\.[\w.-]+\.[0-9a-f]{8}|plugin\.[\w-]+\.[0-9a-f]{8}\.[\w-]+))"
+)
 # Local servers take placeholders such as "ollama" for a key; masking those would garble ordinary text.
 _SHORTEST_MASKED = 8
 _FILE_BYTES = 65_536
@@ -116,6 +118,12 @@ class Secrets:
         else:
             self._learn_url(resolved)
         return resolved
+
+    def peek(self, value: str) -> str:
+        """The value behind a reference, to compare it. One that is unset or takes a command stays as written."""
+        with suppress(UnsetSecret):
+            return value if value.startswith("exec:") else self._look_up(value, "")
+        return value
 
     def learn_from(self, config: Config) -> None:
         """Know the config's secrets ahead of their use, as far as that runs no command. Once for each config."""

@@ -10,6 +10,7 @@ from pepe.protocol.errors import ConfigError, UsageError, suggest
 from pepe.protocol.tools import MCP_PLUGIN
 from pepe.sandbox.command import Settings
 from pepe.supervisor.config.channel_schema import ChannelEntry
+from pepe.supervisor.config.channel_sections import Listed, listed_in
 from pepe.supervisor.config.entities import (
     Agent,
     Channel,
@@ -66,6 +67,13 @@ class Config:
             self.projects.insert(0, self._add_project(DEFAULT_PROJECT, ProjectEntry.model_construct()))
         self.agents = [self._add_agent(key, entry) for key, entry in document.agents.items()]
         self.channels = [self._add_channel(key, entry) for key, entry in document.channels.items()]
+        self.unread: list[str] = []
+        """A warning for each entry that is left out."""
+        for listed in listed_in(document):
+            try:
+                self.channels.append(self._add_listed(listed))
+            except (ValueError, UsageError, ConfigError) as error:
+                self.unread.append(f"{'.'.join(listed.place)} is not read as a channel: {str(error).rstrip('.')}.")
         self.connections = [self._add_connection(key, entry) for key, entry in document.models.items()]
         if self.project().id not in self._connections_of and (found := _connection_from(environ)):
             self.connections.append(found)
@@ -111,11 +119,31 @@ class Config:
         self._agents_of.setdefault(project.id, []).append(agent)
         return self._index(self._agents, "agents", agent, agent.handle, agent.id)
 
-    def _add_channel(self, key: str, entry: ChannelEntry) -> Channel:
+    def _add_channel(self, key: str, entry: ChannelEntry, elsewhere: tuple[str, ...] = ()) -> Channel:
         project, name = self._owner("channels", key)
-        derived = hashlib.sha256(f"{project.id}/{entry.provider}/{name}".lower().encode()).hexdigest()[:8]
-        channel = Channel(entry.id or f"c_{derived}", name, project, entry, key)
+        derived = self.derived_channel_id(project, entry.provider, name)
+        channel = Channel(entry.id or derived, name, project, entry, key, elsewhere)
+        if elsewhere and self._channels.keys() & {channel.handle.lower(), channel.id.lower()}:
+            raise ValueError("another channel has its name or id")
         return self._index(self._channels, "channels", channel, channel.handle, channel.id)
+
+    def _add_listed(self, listed: Listed) -> Channel:
+        agent = self.agent(listed.reference("agent"), listed.reference("project"))
+        return self._add_channel(handle_of(agent.project.name, listed.name), listed.entry(agent.name), listed.place)
+
+    def derived_channel_id(self, project: Project, provider: str, name: str) -> str:
+        seeds = (f"{project.id}/{provider}/{name}{'#' * attempt}".lower().encode() for attempt in itertools.count())
+        ids = (f"c_{hashlib.sha256(seed).hexdigest()[:8]}" for seed in seeds)
+        return next(candidate for candidate in ids if candidate not in self._retired)
+
+    def agent_on(self, channel: Channel) -> Agent | None:
+        """The one that answers on it. The channel may be of an earlier config."""
+        if (project := self.find_project(channel.project.id)) is None:
+            return None
+        if found := self.find_agent(channel.entry.agent, project):
+            return found
+        stand_in = self.stand_in(project)
+        return stand_in if stand_in and channel.entry.agent in (stand_in.name, stand_in.handle, stand_in.id) else None
 
     def find_channel(self, name: str, project: Project) -> Channel | None:
         found = self._channels.get(self._within(name, project)) or self.channel_by_id(name)

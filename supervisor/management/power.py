@@ -28,14 +28,15 @@ def require_unmentioned(config: Config, caller: Agent, name: str) -> None:
         return  # the name is taken, which the operation itself reports
     name = split_handle(name)[1]
     references = [project.entry.default_agent, config.document.default_agent if project is config.project() else None]
+    references += [channel.entry.agent for channel in config.channels if channel.project is project]
     for agent in config.agents_of(project):
         references += agent.entry.can_message
         # The caller's own list is what lets it create an agent of that name.
         references += () if agent.id == caller.id else agent.entry.can_manage or ()
     if any(split_handle(reference)[1].lower() == name.lower() for reference in filter(None, references)):
         raise ToolError(
-            f"The config already mentions {name!r} in a route, a can_manage or a default, so an agent of that name "
-            "would get what was meant for another. Choose another name, or leave this to the operator."
+            f"The config already mentions {name!r} in a route, a can_manage, a channel or a default, so an agent of "
+            "that name would get what was meant for another. Choose another name, or leave this to the operator."
         )
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from pepe.supervisor.management import (
+    channels,
     delegating,
     fleet,
     goals,
@@ -26,6 +27,7 @@ _FUNCTIONS: tuple[Callable[..., Any], ...] = (
     goals.goal,
     graphs.inspect_graph_run,
     fleet.manage_agent,
+    channels.manage_channel,
     graphs.manage_graph,
     installation.manage_mcp,
     installation.manage_plugin,

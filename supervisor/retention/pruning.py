@@ -13,6 +13,7 @@ from pepe.supervisor.config.schema import RetentionEntry
 from pepe.supervisor.retention import files
 from pepe.supervisor.sessions import lock
 from pepe.supervisor.slots.services import Services
+from pepe.supervisor.store.channel_records import ChannelRecords
 from pepe.supervisor.store.database import StoreError, Written
 from pepe.supervisor.store.graph_runs import GraphRuns
 from pepe.supervisor.store.orphans import Orphans
@@ -87,6 +88,7 @@ class _Pass:
         await self._orphans()
         if self._dry_run:
             return pruned
+        await self._contacts(self._before(settings.sessions_days))
         await in_thread(lambda: files.prune_locks(self._home, self._now - _LOCKS_KEPT))
         with suppress(StoreError):  # neither is worth the last of a disk
             space.check_room()
@@ -171,6 +173,18 @@ class _Pass:
         if (given_up or missed != before) and not self._dry_run:
             await in_thread(self._space.make_room)
             await self._written(orphans.settle({id_: missed[id_] for id_ in missed.keys() - given_up}, given_up))
+
+    async def _contacts(self, before: float) -> None:
+        records = ChannelRecords(self._services.database)
+        heard, config = await in_thread(records.last_heard), self._services.file.current()
+        for id_ in (id_ for id_ in heard if config.channel_by_id(id_) is None):
+            if id_ in config.document.retired_ids or heard[id_] < self._now - _ORPHANS_KEPT:
+                await in_thread(self._space.make_room)
+                await self._written(records.forget(id_))
+        if self._settings.sessions_days and await in_thread(lambda: records.has_people(before)):
+            await in_thread(self._space.make_room)
+            while await self._written(records.forget_people(before)):
+                pass
 
     async def _sessions(self, before: float) -> None:
         last: Idle | None = None

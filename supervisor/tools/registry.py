@@ -33,8 +33,8 @@ _FUNCTIONS = (
 )
 WORKING_TOOLS: dict[str, Tool] = {function.__name__: BuiltinTool(function) for function in _FUNCTIONS}
 _MANAGING = """
-    config_get config_set delegate doctor enable_tool goal inspect_graph_run manage_agent manage_graph manage_mcp
-    manage_plugin rename_agent run_graph schedule_task send_to_agent set_route watch
+    config_get config_set delegate doctor enable_tool goal inspect_graph_run manage_agent manage_channel manage_graph
+    manage_mcp manage_plugin rename_agent run_graph schedule_task send_to_agent set_route watch
 """
 BUILTIN_NAMES = (*WORKING_TOOLS, *_MANAGING.split())
 
