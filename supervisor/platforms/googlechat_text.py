@@ -2,9 +2,14 @@
 
 import itertools
 import re
+from functools import cache
+from typing import TYPE_CHECKING
 
 from pepe.supervisor.platforms.messages import Outgoing
 from pepe.supervisor.platforms.styled import Span, Style, Styled
+
+if TYPE_CHECKING:
+    from markdown_it import MarkdownIt
 
 _MOST_CHARACTERS = 4000
 _MOST_BYTES = 24_000
@@ -14,14 +19,17 @@ _SPECIAL = re.compile(r"[\\`*_~\[\]<>&|#$]")
 _URL = re.compile(r"(https?://[\w.:/?#=&~+@-]*[\w/=])(?=[.,;:!?)]*(?:\s|$))", re.ASCII)
 _OPENS_A_BLOCK = re.compile(r"^(?:[0-9]+(?=[.)])|(?=[-+=:]))")
 # Chat's own tags are no part of CommonMark, so neither an escape nor a code block is relied on to hold them.
-_TAG = re.compile(r"<(?=users/|chat-|customEmojis/|[a-z]+:[^\s<>|]*\|)", re.IGNORECASE)
+_TAG = re.compile(r"<(?=users/|chat-|customEmojis/|mailto:|[a-z]+://|[a-z]+:[^\s<>|]*\|)", re.IGNORECASE)
 
 
 def texts_of(message: Outgoing) -> list[str]:
-    def fits(part: Styled) -> bool:
-        return len(_markdown(part, message.markdown).encode()) <= _MOST_BYTES
+    return [text for part in Styled.of(message).split(_MOST_CHARACTERS) for text in _fitted(part, message.markdown)]
 
-    return [_markdown(part, message.markdown) for part in Styled.of(message).split(_MOST_CHARACTERS, fits)]
+
+def _fitted(part: Styled, links: bool) -> list[str]:
+    if len((text := _markdown(part, links)).encode()) <= _MOST_BYTES:
+        return [text]
+    return [text for half in part.split(len(part.text) // 2 + 1) for text in _fitted(half, links)]
 
 
 def _markdown(styled: Styled, links: bool) -> str:
@@ -51,9 +59,22 @@ def _line(line: Styled, links: bool) -> str:
     # Whether a mark takes effect depends on its neighbours, so a styled line is read back.
     if spans := [span for span in rest.spans if span.style is not Style.QUOTE]:
         marked = _unblocked(_marked(Styled(rest.text, spans), links))
-        if Styled.of(Outgoing(marked, markdown=True)).text == _defused(rest.text):
+        if not marked.startswith(("```", "~~~")) and _read_back(marked) == _defused(rest.text):
             return lead + indent + marked
     return lead + indent + _unblocked(_escaped(rest.text, links))
+
+
+def _read_back(line: str) -> str:
+    return "".join(token.content for token in _parser().parseInline(line)[0].children or ())
+
+
+@cache
+def _parser() -> "MarkdownIt":
+    from markdown_it import MarkdownIt
+
+    parser = MarkdownIt("commonmark").enable("strikethrough")
+    parser.parseInline("*a*")  # its rules are compiled on first use, which threads must not share
+    return parser
 
 
 def _marked(line: Styled, links: bool) -> str:

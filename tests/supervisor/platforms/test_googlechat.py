@@ -138,6 +138,7 @@ async def test_wrong_settings_are_named(adapter_for):
         ("1. one\n2. two", "1\\. one  \n2\\. two"),
         ("````py\n```\n  x\n````\n> said", "````py\n```\n  x\n````\n\n> said"),
         ("[docs](https://example.com/a_b).", "docs (<https://example.com/a_b>)."),
+        ("&lt;https://a.example/ b|c>", "\\<\u200bhttps://a.example/ b\\|c\\>"),
         ("`<users/all>`", "`<\u200busers/all>`"),
     ],
 )
@@ -154,3 +155,10 @@ def test_any_text_is_shown_as_it_is_and_nothing_in_it_is_live(markdown):
         shown = [rendered(text) for text in texts_of(message)]
         assert [one for _, live in shown for one in live] == [], message
         assert " ".join(text for text, _ in shown).split() == Styled.of(message).text.split(), message
+
+
+def test_a_message_that_its_marks_make_too_large_is_split_again():
+    texts = texts_of(Outgoing("> " + "  \n> ".join(["**~~🙂~~**"] * 2000), markdown=True))
+    assert max(len(text.encode()) for text in texts) <= 24_000
+    assert "".join(rendered(text)[0] for text in texts).replace("\n", "") == "🙂" * 2000
+    assert len(texts) > 1
