@@ -97,7 +97,7 @@ async def test_an_answer_from_before_a_restart_is_not_taken_for_a_later_question
 async def test_a_run_that_the_chats_agent_started_goes_on_without_holding_the_chat(rig, connect):
     rig.agent(**{key: ["run_graph"] for key in ("tools", "auto_approve", "trust_untrusted_content")})
     await imported(rig, node("one", "human", "work", ask="Go?"), node("work", "agent", prompt="Do {{one}}"))
-    model = rig.script(call("run_graph", name="work"), "It asks.", Raw([], then="hang"), "Still here.")
+    model = rig.script(call("run_graph", graph_name="work"), "It asks.", Raw([], then="hang"), "Still here.")
     platform = connect("webhook", approvers=["ana"])
     await platform.say("ana", "run it")
     await platform.sees("It asks.")

@@ -91,7 +91,7 @@ async def test_an_outage_holds_no_run_and_each_record_ends_up_true(rig, platform
     services, clock = rig.services, Clockwork(rig.services)
     platform.fail(*[Answer(503)] * 1000)
     row = await history.run_now(services, job := await clock.add("0 0 1 1 *", deliver=ANA))
-    run = await started(rig, bash("act", "printf result"), deliver=ANA)
+    run = await started(rig, bash("act", "printf result"), allow=["bash"], deliver=ANA)
     watch = await watches.add(services, agent(rig), Terms("it", "true", message="fired", deliver=ANA))
     await watch_firing.check_now(services, watch)
 
