@@ -27,11 +27,11 @@ _URL = re.compile(r"""(https?://[A-Za-z0-9][-\w.~:/?#@!$&*+,;=%]{0,2000}[\w/=#])
 def messages(message: Outgoing) -> list[dict[str, Any]]:
     """The `text` and `blocks` of each piece. Beside blocks, `text` serves notifications and screen readers."""
 
-    def fits(piece: Styled) -> bool:
+    def fullness(piece: Styled) -> float:
         size = len(json.dumps(rich_text(piece, links=message.markdown), ensure_ascii=False))
-        return size <= _MOST_JSON and utf16_length(escaped(piece.text)) <= _MOST_ESCAPED
+        return max(size / _MOST_JSON, utf16_length(escaped(piece.text)) / _MOST_ESCAPED)
 
-    pieces = Styled.of(message).split(MOST_CHARACTERS, fits)
+    pieces = Styled.of(message).split_by(MOST_CHARACTERS, fullness)
     found: list[dict[str, Any]] = [
         {"text": escaped(piece.text), "blocks": [rich_text(piece, links=message.markdown)]} for piece in pieces
     ]

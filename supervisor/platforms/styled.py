@@ -103,6 +103,12 @@ class Styled:
             start += size
         return pieces
 
+    def split_by(self, most: int, fullness: Callable[["Styled"], float]) -> list["Styled"]:
+        """For a measure that is slow to take, and 1 at the limit. It aims a little short, which spares the search."""
+        if (whole := fullness(self)) > 1:
+            most = min(most, max(int(len(self.text) / whole * 0.95), 1))
+        return self.split(most, lambda piece: fullness(piece) <= 1)
+
 
 def utf16_length(text: str) -> int:
     return len(text.encode("utf-16-le")) // 2

@@ -43,7 +43,7 @@ _UTF16_MARKS = (b"\xff\xfe", b"\xfe\xff")
 def bodies(message: Outgoing) -> list[Body]:
     """That of a file has `upload` as well, and lacks the id that the upload gives."""
     render = whatsapp_markup.formatted if message.markdown else whatsapp_markup.literal
-    pieces = Styled.of(message).split(TEXT, lambda piece: utf16_length(render(piece)) <= TEXT)
+    pieces = Styled.of(message).split_by(TEXT, lambda piece: utf16_length(render(piece)) / TEXT)
     texts, last = [render(piece) for piece in pieces], list[Body]()
 
     def short() -> str:
