@@ -152,7 +152,7 @@ async def test_the_commands_work_and_are_in_the_menu(rig, connect):
     assert not any("Too late." in shown.text for shown in telegram.shown)
     assert {"new", "stop", "model", "status", "help"} <= set(await until(lambda: telegram.menu))
     rig.configure(channels={"desk": {"commands": False}})
-    await until(lambda: list(telegram.menu) == ["stop"])
+    await until(lambda: set(telegram.menu) == {"stop", "answer"})
 
 
 async def test_a_question_has_buttons_until_the_one_who_was_asked_presses_one(rig, connect):
