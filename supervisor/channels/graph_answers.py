@@ -71,7 +71,7 @@ def _find(services: Services, channel: Channel, run_id: str) -> tuple[Run, Agent
         run = runs.find(services, run_id)
         if run.project_id == channel.project.id and (agent := config.agent_by_id(run.project_id, run.agent_id)):
             job, told = Schedules(services.database).following(run.id), []
-            for target in filter(None, (run.deliver, run.answered_in, job and job.terms.deliver)):
+            for target in filter(None, (run.deliver, run.answered_in, job.terms.deliver if job else None)):
                 with suppress(targets.DeliveryError):
                     if targets.channel_for(services, agent, target).id == channel.id:
                         told.append(targets.Target.read(target).chat)

@@ -21,7 +21,7 @@ from pepe.supervisor.graphs.questions import Decision
 from pepe.supervisor.graphs.records import Conflict, Delivery, OnStep, Run, Status, Step, Terms, Wait, listed_outside
 from pepe.supervisor.graphs.values import MOST_CHARACTERS, Values
 from pepe.supervisor.slots.services import Services
-from pepe.supervisor.store.graph_runs import GraphRuns, RunRow
+from pepe.supervisor.store.graph_runs import NOBODY, GraphRuns, RunRow
 
 __all__ = [
     "Conflict",
@@ -198,7 +198,8 @@ def _row(services: Services, run_id: str) -> RunRow:
 
 
 def _seen(services: Services, row: RunRow) -> Run:
-    abandoned = row.status == Status.RUNNING and not is_held(services, row.owner, row.claim)
+    handed_off = (row.owner, row.claim) == (NOBODY, None)
+    abandoned = row.status == Status.RUNNING and not (handed_off or is_held(services, row.owner, row.claim))
     return reports.as_it_stands(services, Run.of(row, abandoned=abandoned))
 
 

@@ -86,6 +86,7 @@ async def test_an_answer_from_before_a_restart_is_not_taken_for_a_later_question
     offer = Offer("m", "ana", json.dumps(asdict(message)), None, urgent=True)
     await Inbox(rig.services.database).accept(channel.id, [offer], most=9, most_a_conversation=9, poll=None)
     await runs.resume(rig.services, run.id, "yes", runs.Terms(answered_in="webhook:ana"), hand_off=True)
+    assert not runs.find(rig.services, run.id).abandoned
     await recovery.recover(rig.services, run.id)
     with listening("127.0.0.1", 0) as sockets:
         async with serving(rig.services, sockets):
