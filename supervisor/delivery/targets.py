@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from pepe.protocol.errors import PepeError, UsageError, suggest
 from pepe.protocol.text import one_line
+from pepe.supervisor.config.channel_schema import plain_id
 from pepe.supervisor.config.view import Agent, Channel, Config
 from pepe.supervisor.platforms.errors import PlatformError
 from pepe.supervisor.platforms.messages import Address
@@ -34,7 +35,7 @@ class Target:
     def read(cls, written: str) -> "Target":
         head, _, chat = written.strip().partition(":")
         provider, _, channel = head.partition("/")
-        return cls(provider.lower(), channel, chat)
+        return cls(provider.lower(), channel, plain_id(provider.lower(), chat))
 
     @classmethod
     def of(cls, channel: Channel, chat: str) -> "Target":

@@ -5,6 +5,7 @@ import random
 import httpx
 import pytest
 
+from pepe.supervisor.delivery import targets
 from pepe.supervisor.demo.scripted_model import call
 from pepe.supervisor.platforms import whatsapp_markup
 from pepe.supervisor.platforms.errors import PlatformError, TryAgain, Unauthorized
@@ -85,6 +86,12 @@ async def test_the_operator_may_write_a_number_as_people_do(rig, connect):
     assert "content: rm *.a *.b ~/x_ _y~ ```z```" in prompt.text
     await platform.press(ANA, prompt, "Allow once")
     assert (await platform.sees("Written.")).readers == BEN
+
+
+async def test_a_result_is_delivered_to_a_known_number_with_a_plus(rig, platform):
+    rig.configure(channels={"desk": entry_for(platform)})
+    agent = rig.services.file.current().agent("assistant")
+    assert targets.check(rig.services, agent, f"whatsapp:+{ANA}", by_chat=True) == f"whatsapp:{ANA}"
 
 
 async def test_a_target_is_reached_with_or_without_a_plus_or_a_number(adapter, platform):
