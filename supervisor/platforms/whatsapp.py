@@ -27,7 +27,7 @@ WAITS: dict[int, float | None] = {
     2: None,  # an outage
     4: 60,  # the app's calls
     80007: 60,  # the business account's calls
-    130429: None,  # the number's throughput
+    130429: 1,  # the number's throughput
     131000: None,  # an unknown fault
     131016: None,  # an outage
     131048: 600,  # the number is held back for spam

@@ -91,7 +91,7 @@ async def test_the_operator_may_write_a_number_as_people_do(rig, connect):
 async def test_a_result_is_delivered_to_a_known_number_with_a_plus(rig, platform):
     rig.configure(channels={"desk": entry_for(platform)})
     agent = rig.services.file.current().agent("assistant")
-    assert targets.check(rig.services, agent, f"whatsapp:+{ANA}", by_chat=True) == f"whatsapp:{ANA}"
+    assert targets.check(rig.services, agent, f"whatsapp:+{ANA}", by_chat=True) == f"whatsapp/desk:{ANA}"
 
 
 async def test_a_target_is_reached_with_or_without_a_plus_or_a_number(adapter, platform):
@@ -168,7 +168,7 @@ def test_no_character_is_lost_to_a_mark_and_none_is_added():
 @pytest.mark.parametrize(
     ("answer", "kind", "after"),
     [
-        (refusal(130429), TryAgain, None),
+        (refusal(130429), TryAgain, 1),
         (refusal(131056), TryAgain, 6),
         (refusal(80007), TryAgain, 60),
         (refusal(4), TryAgain, 60),

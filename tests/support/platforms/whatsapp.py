@@ -89,7 +89,7 @@ class WhatsApp(StandIn):
             return self.refuse(str(error), refusal(131009, str(error)))
 
     def too_many_requests(self, seconds):
-        return refusal(131056, "Too many messages to the same recipient.")
+        return refusal(130429, "Too many messages from this number.")
 
     def _upload(self, form):
         assert form["messaging_product"] == "whatsapp"
