@@ -58,6 +58,7 @@ async def test_traces_go_by_age_with_their_events_and_the_ledger_stays(rig):
 
 
 async def test_past_the_size_the_oldest_go_and_the_file_shrinks(rig, monkeypatch):
+    ((empty,),) = rig.services.database.read("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size")
     monkeypatch.setattr(space, "_PAGE", 3)
     for number in range(10):
         await trace(rig.services, str(number), 1, 300)
@@ -66,7 +67,7 @@ async def test_past_the_size_the_oldest_go_and_the_file_shrinks(rig, monkeypatch
     assert len(kept(rig)) == 10
     assert await pruned(rig) == foreseen
     assert kept(rig) == ["7", "8", "9"]
-    assert rig.home.database.stat().st_size < 1.3 * MIB
+    assert rig.home.database.stat().st_size - empty < 1.1 * MIB
     assert await pruned(rig) == Pruned()
 
 
