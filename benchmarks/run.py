@@ -96,16 +96,15 @@ def _answers(group: str, answered: int, turns: int, errors: list[str]) -> Iterat
 
 
 def _webhooks() -> Iterator[Row]:
-    found = webhooks.measure()
-    for error in found.errors[:_SHOWN_ERRORS]:
-        terminal.warn(error)
-    fewest = min(found.running)
-    yield _held("webhooks: other turns under way", f"{fewest}", f"{webhooks.TURNS}", fewest >= webhooks.TURNS)
-    yield _held(
-        "webhooks: their answers, and errors", f"{found.answered:,}, {len(found.errors)}", "0", not found.errors
-    )
-    yield _row("webhooks: an acknowledgement", found.percentile(50), "ms", 100)
-    yield _row("webhooks: the 99th percentile", found.percentile(99), "ms", 100)
+    for name, slow in (("webhooks", True), ("webhooks, flat out", False)):
+        found = webhooks.measure(slow=slow)
+        for error in found.errors[:_SHOWN_ERRORS]:
+            terminal.warn(error)
+        fewest, errors = min(found.running), len(found.errors)
+        yield _held(f"{name}: other turns under way", f"{fewest}", f"{webhooks.TURNS}", fewest >= webhooks.TURNS)
+        yield _held(f"{name}: errors in {found.answered:,} turns", f"{errors}", "0", not errors)
+        yield _row(f"{name}: an acknowledgement", found.percentile(50), "ms", 100)
+        yield _row(f"{name}: the 99th percentile", found.percentile(99), "ms", 100)
 
 
 def _streams() -> Iterator[Row]:

@@ -1,8 +1,8 @@
 """A model that costs next to nothing, as a program of its own. It prints its port.
 
 A prompt holds `<<MARK ORDER…>>`. An order `TOOL=QUERY` calls that tool first, and `hold` stops the answer after its
-first word until `POST /release`. The answer names every mark of the conversation and then each tool's result, so that
-the client can tell that it is its own, and that the history was right.
+first word until `POST /release`. With `slow` it has the pace of a real model. The answer names every mark of the
+conversation and then each tool's result, so the client can tell that it is its own, and that the history was right.
 """
 
 import asyncio
@@ -11,6 +11,7 @@ import re
 from typing import Any
 
 FILLER = " and so on" * 8
+SLOW_FILLER = FILLER * 8
 _ORDERS = re.compile(r"<<(.*?)>>")
 _HEAD = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"
 
@@ -60,13 +61,16 @@ class Model:
                 results.append(message["content"])
         mark, *orders = prompts[-1]
         calls = [_call(at, mark, order) for at, order in enumerate(order for order in orders if "=" in order)]
+        slow = "slow" in orders
+        await asyncio.sleep(1 if slow else 0)
         if calls and not results:
             writer.write(_delta(role="assistant", tool_calls=calls) + _delta("tool_calls"))
         else:
-            text = "|".join([" ".join(prompt[0] for prompt in prompts) + FILLER, *results])
+            text = "|".join([" ".join(prompt[0] for prompt in prompts) + (SLOW_FILLER if slow else FILLER), *results])
             for at, word in enumerate(re.findall(r"\s*\S+", text)):
                 writer.write(_delta(content=word))
-                await (self._released.wait() if at == 0 and "hold" in orders else asyncio.sleep(0.001))
+                held = at == 0 and "hold" in orders
+                await (self._released.wait() if held else asyncio.sleep(0.025 if slow else 0.001))
             writer.write(_delta("stop"))
         usage = {"prompt_tokens": len(json.dumps(request)) // 4, "completion_tokens": 30}
         writer.write(_event(json.dumps({"choices": [], "usage": usage})))

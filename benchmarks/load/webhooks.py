@@ -9,13 +9,14 @@ import statistics
 import time
 from dataclasses import dataclass, field
 
-from load.model import FILLER
+from load.model import FILLER, SLOW_FILLER
 from load.stage import Stage, staged
 
 TURNS = 100
 ACKNOWLEDGEMENTS = 300
 _SECRET = "the benchmark's key"
-_BETWEEN_SECONDS = 0.01
+_BETWEEN_SECONDS = 0.05
+_STAGGER_SECONDS = 0.07
 
 
 @dataclass
@@ -50,11 +51,12 @@ class _Sender:
         return int(answer.split()[1]), await self._reader.readexactly(size)
 
 
-def measure() -> Acknowledged:
-    return asyncio.run(_staged())
+def measure(*, slow: bool) -> Acknowledged:
+    """Unless the model is `slow`, it answers at once, and the server's core is never idle."""
+    return asyncio.run(_staged(slow))
 
 
-async def _staged() -> Acknowledged:
+async def _staged(slow: bool) -> Acknowledged:
     async def take_reply(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         head = (await reader.readuntil(b"\r\n\r\n")).lower()
         await reader.readexactly(int(head.partition(b"content-length:")[2].split()[0]))
@@ -65,21 +67,23 @@ async def _staged() -> Acknowledged:
         settings = {"secret": _SECRET, "callback_url": f"http://127.0.0.1:{callback.sockets[0].getsockname()[1]}"}
         channel = {"provider": "webhook", "agent": "assistant", "open": True, "ephemeral": True, "config": settings}
         with staged({"agents": {"assistant": {}}, "channels": {"desk": channel}}, {}, {}) as stage:
-            return await _measure(stage)
+            return await _measure(stage, slow)
 
 
-async def _measure(stage: Stage) -> Acknowledged:
-    """Each of 100 senders starts a turn as soon as its last is answered, so the server's core is never idle."""
+async def _measure(stage: Stage, slow: bool) -> Acknowledged:
+    """Each of 100 senders starts a turn as soon as its last is answered."""
+    order, filler = (" slow", SLOW_FILLER) if slow else ("", FILLER)
     found, running, over, warm = Acknowledged(), set[int](), asyncio.Event(), asyncio.Event()
 
     async def keep_busy(who: int) -> None:
         sender = _Sender(*await asyncio.open_connection("127.0.0.1", stage.port))
+        await asyncio.sleep(who * _STAGGER_SECONDS * slow)
         while not over.is_set():
             running.add(who)
-            text = f"<<c{who} memory_search=tea>>"
+            text = f"<<c{who} memory_search=tea{order}>>"
             status, body = await sender.post("desk", sender=f"c{who}", text=text, reply="response")
             running.discard(who)
-            if status == 200 and json.loads(body)["text"] == f"c{who}{FILLER}|Nothing in memory matches.":
+            if status == 200 and json.loads(body)["text"] == f"c{who}{filler}|Nothing in memory matches.":
                 found.answered += 1
             else:
                 found.errors.append(f"sender {who}: {status} {body[:200]!r}")

@@ -22,7 +22,8 @@ _QUOTED_CHARACTERS = 2000
 
 
 def session_key(channel: Channel, conversation: str) -> str:
-    head = f"{channel.provider}:{channel.name}:"
+    """By the channel's id: under a namesake the same sender's id may be another person's."""
+    head = f"{channel.provider}:{channel.id}:"
     plain = len(head + conversation) <= LONGEST_KEY and conversation.isprintable() and not conversation.startswith("#")
     return head + (conversation if plain else f"#{hashlib.sha256(conversation.encode()).hexdigest()[:40]}")
 

@@ -26,6 +26,7 @@ from pepe.supervisor.models.reply import Reply
 from pepe.supervisor.models.request import Request
 from pepe.supervisor.models.stream import read_into
 from pepe.supervisor.models.tokens import estimate
+from pepe.supervisor.models.turnstile import Turnstile
 
 if TYPE_CHECKING:
     from pepe.supervisor.models.transport import Transport
@@ -41,6 +42,7 @@ class Models:
         self._rests = Rests()
         self._learnt: dict[tuple[str, Dialect], Dialect] = {}
         self._reminders = Reminders()
+        self._turnstile = Turnstile()
 
     async def complete(
         self,
@@ -61,6 +63,7 @@ class Models:
         """
         if not chain:
             raise ConfigError("No model is configured. Add one with `pepe setup`.")
+        await self._turnstile.pass_through()
         order = self._rests.order(chain)
         if order[0] is not chain[0]:
             emit(Failover(chain[0].name, order[0].name, RESTING))

@@ -157,7 +157,7 @@ async def test_a_skill_comes_over_https_as_a_file_or_an_archive(site, home):
 
 async def test_an_agents_download_keeps_to_public_addresses_and_its_hosts(site, home, tmp_path_factory, monkeypatch):
     site.pages |= {"/p.py": "/store", "/store": b"# code", "/away.py": f"https://localhost:{site.server_port}/store"}
-    monkeypatch.setattr(client, "_tls", httpx.create_ssl_context)
+    monkeypatch.setattr(client, "trusted_certificates", httpx.create_ssl_context)
 
     async def get(page, hosts=None):
         return await fetch_within(home, f"https://{site.host}{page}", tmp_path_factory.mktemp("staging"), None, hosts)

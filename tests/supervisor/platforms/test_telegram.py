@@ -137,7 +137,7 @@ async def test_the_commands_work_and_are_in_the_menu(rig, connect):
     rig.script("First.", lambda body: go_on.wait(30) and "Too late.")
     other = rig.script("Other.", name="other")
     telegram = connect("telegram", approvers=[ANA])
-    for text, reply in (("one", "First."), ("/help", "/new starts"), ("/status@Desk_Bot", "Session: telegram:desk:")):
+    for text, reply in (("one", "First."), ("/help", "/new starts"), ("/status@Desk_Bot", "Session: telegram:c_")):
         await telegram.say(ANA, text)
         await telegram.sees(reply)
     await telegram.say(ANA, "two")

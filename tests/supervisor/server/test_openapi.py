@@ -40,7 +40,7 @@ def named(name):
 
 async def test_it_is_valid_and_has_every_route_and_no_other(served):
     spec = (await served.client.get("/openapi.json")).json()
-    routes = [route for route in app.build(served.site).routes if isinstance(route, Route)]
+    routes = [route for route in app.build(served.site, None).routes if isinstance(route, Route)]
 
     validate(spec)
     assert {(path, method.upper()) for path, methods in spec["paths"].items() for method in methods} == {
