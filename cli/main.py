@@ -18,6 +18,7 @@ NOUNS = (
     "chat",
     "goal",
     "serve",
+    "dashboard",
     "token",
     "channel",
     "session",

@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import logging
+import os
 import signal
 import socket
 from collections.abc import Sequence
@@ -12,8 +13,10 @@ import typer
 
 from pepe.cli import terminal
 from pepe.cli.options import config_file
+from pepe.protocol.errors import PepeError
 from pepe.supervisor.config.file import ConfigFile
 from pepe.supervisor.core import supervisor
+from pepe.supervisor.slots.services import Services
 
 _COLLECT_AFTER = 5000, 3, 3
 
@@ -28,7 +31,7 @@ def command(
         int | None, typer.Option(min=0, max=65_535, help="The default is 4000; 0 takes a free one.", show_default=False)
     ] = None,
 ) -> None:
-    """Serve the OpenAI-compatible API and the WebSocket until stopped."""
+    """Serve the API, the dashboard, channels and schedules until stopped."""
     from pepe.supervisor.server.monitoring.logs import logging_to_stderr
 
     with logging_to_stderr():
@@ -47,6 +50,7 @@ def _listen(host: str | None, port: int | None) -> None:
 
 async def _serve(file: ConfigFile, sockets: Sequence[socket.socket]) -> None:
     """The first signal drains, the second cuts the draining short, and the third ends the process at once."""
+    from pepe.supervisor.dashboard.app import routes
     from pepe.supervisor.retention.upkeep import upkeep
     from pepe.supervisor.server.serving import drain, serving
     from pepe.supervisor.tokens.describing import access_notes
@@ -55,7 +59,11 @@ async def _serve(file: ConfigFile, sockets: Sequence[socket.socket]) -> None:
     stoppers = [number for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP) if _is_heard(number)]
     for number in stoppers:
         loop.add_signal_handler(number, signals.put_nowait, None)
-    async with supervisor(file, attended=False) as services, upkeep(services), serving(services, sockets) as site:
+    async with (
+        supervisor(file, attended=False) as services,
+        upkeep(services),
+        serving(services, sockets, routes()) as site,
+    ):
         for level, text in access_notes(file.home, file.current(), [host for host, _ in site.addresses]):
             log.log(logging.INFO if level == "ok" else logging.WARNING, text)
         # A short command can put off collecting. Here the cycles of finished turns would pile up meanwhile.
@@ -64,6 +72,7 @@ async def _serve(file: ConfigFile, sockets: Sequence[socket.socket]) -> None:
         for url in site.urls:
             log.info("listening", extra={"url": url})
             terminal.answer(f"Listening on {url}")
+        await _offer_login(services, site.urls[0])
         await signals.get()
         waits = [asyncio.create_task(drain(site)), asyncio.create_task(signals.get())]
         await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
@@ -73,6 +82,23 @@ async def _serve(file: ConfigFile, sockets: Sequence[socket.socket]) -> None:
             wait.cancel()
         await asyncio.wait(waits)
     log.info("stopped")
+
+
+async def _offer_login(services: Services, url: str) -> None:
+    from pepe.supervisor.tokens import logins
+
+    config, home = services.file.current(), services.file.home
+    try:
+        logins.announce(home, url)
+        # Those who can read the journal need not be the operator.
+        if (
+            config.document.dashboard.enabled
+            and config.document.dashboard.print_link
+            and "JOURNAL_STREAM" not in os.environ
+        ):
+            terminal.answer(f"Dashboard: {await logins.new_link(services.database, logins.server_url(home, config))}")
+    except (PepeError, OSError) as error:
+        log.warning("warning", extra={"detail": f"No link to the dashboard was made: {error}"})
 
 
 def _is_heard(number: int) -> bool:

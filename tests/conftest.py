@@ -9,6 +9,7 @@ from support.cli import Pepe
 
 pytest_plugins = [
     "support.channels",
+    "support.dashboard",
     "support.engine",
     "support.platforms.direct",
     "support.rig",

@@ -1,5 +1,6 @@
 """Reading and changing config.json, safely beside other processes."""
 
+import copy
 import json
 import os
 import tempfile
@@ -88,6 +89,7 @@ class ConfigFile:
         self.home = home
         self.broken = ""
         self._warn = warn
+        self._guards: tuple[Guard, ...] = ()
         self._overlay = overlay
         self._overlaid: tuple[Config, Config] | None = None
         self._warned: set[str] = set()
@@ -118,6 +120,12 @@ class ConfigFile:
             self._stamp = stamp
         return self._good
 
+    def guarded(self, guard: Guard) -> "ConfigFile":
+        """The same file, on which every edit passes this guard too."""
+        other = copy.copy(self)
+        other._guards = (*self._guards, guard)
+        return other
+
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Meanwhile no other thread or process changes the config, or moves an agent's folder. It does not nest."""
@@ -138,7 +146,8 @@ class ConfigFile:
             with self.locked():
                 raw = self._read()
                 draft = Draft(raw, self._load(raw))
-                guard(draft.before)
+                for check in (*self._guards, guard):
+                    check(draft.before)
                 if path.exists() and not os.access(path, os.W_OK):
                     raise ConfigError(f"{path} is read-only. Make it writable, or edit it by hand.")
                 yield draft

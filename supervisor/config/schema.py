@@ -28,6 +28,7 @@ from pepe.supervisor.config.values import (
     checked_network,
     checked_origin,
     checked_pack,
+    checked_password_hash,
     checked_pattern,
     checked_pattern_name,
     checked_server_name,
@@ -189,6 +190,13 @@ class ServerEntry(Entry):
     log_level: Literal["debug", "info", "warning", "error"] = "info"
 
 
+class DashboardEntry(Entry):
+    enabled: bool = True
+    url: Annotated[str, AfterValidator(checked_base_url)] | None = None
+    password_hash: Annotated[str, AfterValidator(checked_password_hash)] | None = None
+    print_link: bool = True
+
+
 class RetentionEntry(Entry):
     traces_days: Count | None = None
     traces_mb: Count = 10_240
@@ -229,6 +237,7 @@ class Document(SlotChoices):
     instant_answer_url: Annotated[str, AfterValidator(checked_base_url)] | None = None
     secrets: SecretsEntry = Field(default_factory=SecretsEntry.model_construct)
     api_tokens: Annotated[dict[Name, TokenEntry], NullsDropped] = Field(default_factory=dict)
+    dashboard: DashboardEntry = Field(default_factory=DashboardEntry.model_construct)
     retention: RetentionEntry = Field(default_factory=RetentionEntry.model_construct)
     schedules: SchedulesEntry = Field(default_factory=SchedulesEntry.model_construct)
     server: ServerEntry = Field(default_factory=ServerEntry.model_construct)

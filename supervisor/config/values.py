@@ -67,6 +67,12 @@ def checked_fetch_host(value: str) -> str:
     return value
 
 
+def checked_password_hash(value: str) -> str:
+    if not re.fullmatch(r"scrypt(:[0-9]{1,7}){3}(:[0-9a-f]{16,128}){2}", value):
+        raise ValueError("this is no hash of ours; take it out, and run `pepe dashboard password`")
+    return value
+
+
 def checked_origin(value: str) -> str:
     """As a browser writes it, since origins are compared as text."""
     origin = value.strip().lower().removesuffix("/")

@@ -226,6 +226,11 @@ class Config:
         entry = AgentEntry.model_construct()
         return self.adjusted(Agent(self.derived_id(FIRST_AGENT, project), FIRST_AGENT, project, entry, None))
 
+    @property
+    def answering(self) -> list[Agent]:
+        """The agents, with the stand-ins of projects that have none."""
+        return [*self.agents, *filter(None, map(self.stand_in, self.projects))]
+
     def find_default_agent(self, project: Project) -> Agent | None:
         if (named := self.named_default(project)) is not None:
             return self.find_agent(named, project)

@@ -43,7 +43,7 @@ def prune_logs(home: Home, before: float, most_bytes: int, dry_run: bool) -> Ite
 
 def prune_results(home: Home, config: Config, before: float, dry_run: bool) -> Iterator[int]:
     """By the time in their names. Whatever else an agent keeps in that folder stays."""
-    for agent in (*config.agents, *filter(None, map(config.stand_in, config.projects))):
+    for agent in config.answering:
         folder = Folder(home.workspace(agent.project.name, agent.name))
         with suppress(FolderError):
             for entry in folder.entries(spill.FOLDER):

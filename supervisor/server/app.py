@@ -1,5 +1,7 @@
 """The routes, and what surrounds them all."""
 
+from collections.abc import Sequence
+
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.middleware import Middleware
@@ -24,7 +26,7 @@ async def health(request: Request) -> Response:
     return JSONResponse({"status": "draining" if draining else "ok"}, 503 if draining else 200)
 
 
-def build(site: Site, office: Office) -> Starlette:
+def build(site: Site, office: Office, further: Sequence[Route]) -> Starlette:
     app = Starlette(
         routes=[
             Route("/health", health),
@@ -33,6 +35,7 @@ def build(site: Site, office: Office) -> Starlette:
             webhooks.ROUTE,
             Route("/openapi.json", openapi),
             WebSocketRoute("/socket/websocket", Sockets().connect),
+            *further,
         ],
         middleware=[Middleware(RequestLog), Middleware(Access)],
         exception_handlers={

@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextmanager, suppress
 
 import uvicorn
+from starlette.routing import Route
 
 from pepe.protocol.errors import PepeError, UsageError
 from pepe.supervisor.config.presence import SERVER
@@ -59,7 +60,9 @@ def listening(host: str, port: int) -> Iterator[list[socket.socket]]:
 
 
 @asynccontextmanager
-async def serving(services: Services, sockets: Sequence[socket.socket]) -> AsyncIterator[Site]:
+async def serving(
+    services: Services, sockets: Sequence[socket.socket], further: Sequence[Route] = ()
+) -> AsyncIterator[Site]:
     """It answers until the block ends, and then stops the turns that are left. `drain` lets them finish first."""
     asyncio.get_running_loop().set_default_executor(Threads())
     site = Site(services, tuple(made.getsockname()[:2] for made in sockets))
@@ -72,7 +75,7 @@ async def serving(services: Services, sockets: Sequence[socket.socket]) -> Async
     office = await channels.enter_async_context(keeping_channels(site, keeper.monitoring))
     server = _Uvicorn(
         uvicorn.Config(
-            app.build(site, office),
+            app.build(site, office, further),
             http=lobby.protocol(),
             ws=GuardedSocket,
             ws_max_size=MESSAGE_BYTES,

@@ -15,7 +15,7 @@ from pepe.supervisor.config.file import ConfigFile
 from pepe.supervisor.config.view import Agent, Config, Scope
 from pepe.supervisor.plugins.monitor import OK
 from pepe.supervisor.server.monitoring import logs
-from pepe.supervisor.server.monitoring.reports import Monitoring, agents_in
+from pepe.supervisor.server.monitoring.reports import Monitoring
 from pepe.supervisor.slots.choice import choose
 from pepe.supervisor.slots.occupancy import slots_used_with
 from pepe.supervisor.slots.services import Services
@@ -126,7 +126,7 @@ class _Keeper:
 def _pins(config: Config) -> dict[tuple[str, str], Agent]:
     """For each occupant and project id, the first agent that can use it."""
     pins: dict[tuple[str, str], Agent] = {}
-    for agent in agents_in(config):
+    for agent in config.answering:
         for slot in slots_used_with(listed_by(agent)):
             if plugin := choose(config, Scope.of(agent), slot).plugin:
                 pins.setdefault((plugin, agent.project.id), agent)

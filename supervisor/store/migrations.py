@@ -180,4 +180,9 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
         "CREATE TABLE channel_pulses (channel_id TEXT PRIMARY KEY, at DOUBLE PRECISION NOT NULL)",
         "CREATE TABLE channel_polls (channel_id TEXT PRIMARY KEY, cursor TEXT, trouble TEXT)",
     ),
+    (
+        """CREATE TABLE dashboard_logins (
+            hash TEXT PRIMARY KEY, kind TEXT NOT NULL, expires_at DOUBLE PRECISION NOT NULL
+        )""",
+    ),
 )

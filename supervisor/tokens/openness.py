@@ -47,7 +47,7 @@ def _way_in(config: Config) -> Closure | None:
 
 
 def _scopes(config: Config) -> Iterator[Scope]:
-    return map(Scope.of, (*config.agents, *filter(None, map(config.stand_in, config.projects))))
+    return map(Scope.of, config.answering)
 
 
 def _sandboxes(config: Config) -> Iterator[str]:

@@ -115,7 +115,11 @@ class GuardedTransport(httpx.AsyncBaseTransport):
     async def _transport(self, scheme: str) -> httpx.AsyncHTTPTransport:
         if scheme not in self._by_scheme:
             # Given no context, httpx would load every certificate even for plain http. An empty one trusts nobody.
-            context = await asyncio.to_thread(trusted_certificates) if scheme == "https" else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+            context = (
+                await asyncio.to_thread(trusted_certificates)
+                if scheme == "https"
+                else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+            )
             # The pool knows only addresses: a kept connection, verified for one name, would serve another.
             limits = httpx.Limits(max_keepalive_connections=_IDLE_CONNECTIONS if self._keep_alive else 0)
             self._by_scheme.setdefault(scheme, httpx.AsyncHTTPTransport(verify=context, limits=limits))

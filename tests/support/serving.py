@@ -10,6 +10,7 @@ import sys
 import httpx
 import pytest
 
+from pepe.supervisor.dashboard.app import routes
 from pepe.supervisor.server.serving import listening, serving
 from pepe.supervisor.tokens.ring import digest
 
@@ -37,7 +38,7 @@ async def served(rig):
     rig.configure(api_tokens=TOKENS)
     with listening("127.0.0.1", 0) as sockets:
         async with (
-            serving(rig.services, sockets) as site,
+            serving(rig.services, sockets, routes()) as site,
             httpx.AsyncClient(
                 base_url=site.urls[0], headers=HEADERS, trust_env=False, timeout=60, verify=False
             ) as client,

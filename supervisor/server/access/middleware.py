@@ -17,8 +17,8 @@ from pepe.supervisor.server.passes import SCOPE_KEY
 from pepe.supervisor.server.refusal import Refusal
 from pepe.supervisor.server.site import site_of
 
-PUBLIC_PATHS = frozenset({"/health"})
-SELF_VERIFYING = (webhooks.PREFIX,)
+PUBLIC_PATHS = frozenset({"/health", "/", "/dashboard"})
+SELF_VERIFYING = (webhooks.PREFIX, "/dashboard/")
 """All else is denied by default, whether or not it has a route."""
 
 _PHOENIX = "phoenix"

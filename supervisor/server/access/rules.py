@@ -81,10 +81,14 @@ def _check_open(site: Site) -> None:
         raise _needs_token("its config is broken, and may ask for one (see `pepe doctor`)")
 
 
-def _check_listed(connection: HTTPConnection, server: ServerEntry) -> None:
+def check_host(connection: HTTPConnection, server: ServerEntry) -> None:
     host = _host(connection)
     if server.hosts and not (is_loopback(host) or is_listed(host, server.hosts)):
         raise _wrong_host(connection, "The operator can add it to server.hosts")
+
+
+def _check_listed(connection: HTTPConnection, server: ServerEntry) -> None:
+    check_host(connection, server)
     if _is_from_a_page(connection) and not is_listed_origin(connection, server):
         raise unlisted_origin(connection)
 

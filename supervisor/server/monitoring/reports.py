@@ -130,16 +130,11 @@ class Monitoring(Monitor):
         return agent.project.id, agent.id
 
 
-def agents_in(config: Config) -> list[Agent]:
-    """With the stand-ins of projects that have none."""
-    return [*config.agents, *filter(None, map(config.stand_in, config.projects))]
-
-
 def names_in(config: Config) -> dict[str, dict[str, str]]:
     """By label, then by id."""
     return {
         "project": {project.id: project.name for project in config.projects},
-        "agent": {agent.id: agent.name for agent in agents_in(config)},
+        "agent": {agent.id: agent.name for agent in config.answering},
     }
 
 
