@@ -9,11 +9,11 @@ from typing import Annotated, Any, TypeVar
 
 import typer
 
-from pepe.cli.options import milliseconds
 from pepe.protocol.encoding import decode
 from pepe.protocol.errors import UsageError
 from pepe.supervisor.channels.changes import Change
 from pepe.supervisor.channels.settings import flag_of
+from pepe.supervisor.config.durations import milliseconds
 from pepe.supervisor.platforms.providers import BUILTIN, adapter_type
 
 F = TypeVar("F", bound=Callable[..., None])

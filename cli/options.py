@@ -1,7 +1,6 @@
 """Options that several commands take, and reading their values."""
 
 import os
-import re
 import sys
 from pathlib import Path
 from typing import Annotated, Any
@@ -10,7 +9,6 @@ import typer
 
 from pepe.cli import terminal
 from pepe.protocol import limits
-from pepe.protocol.errors import UsageError
 from pepe.supervisor.config.file import ConfigFile
 from pepe.supervisor.config.home import Home
 from pepe.supervisor.config.parse import read_value
@@ -33,8 +31,6 @@ Trust = Annotated[
 FailOnFallback = Annotated[
     bool, typer.Option("--fail-on-fallback", help="Exit with 1 if a plugin failed, though the builtin answered.")
 ]
-
-_MS_PER_UNIT = {"h": 3_600_000, "m": 60_000, "min": 60_000, "s": 1000, "ms": 1}
 
 
 def config_file() -> ConfigFile:
@@ -59,16 +55,3 @@ def json_argument(text: str) -> Any:
     """JSON as given, or with `-` from standard input."""
     data = sys.stdin.buffer.read(limits.CONFIG_BYTES + 1) if text == "-" else os.fsencode(text)
     return read_value(data, "The JSON argument")
-
-
-def milliseconds(text: str) -> int:
-    found = re.fullmatch(r"(\d{1,12}(?:\.\d+)?)\s*(ms|s|m|min|h)", text.strip().lower())
-    ms = round(float(found[1]) * _MS_PER_UNIT[found[2]]) if found else 0
-    if not 0 < ms <= 24 * _MS_PER_UNIT["h"]:
-        raise UsageError(f"{text!r} is not a time from 1ms to 24h. Write a number and its unit: 500ms, 3s, 5m or 1h.")
-    return ms
-
-
-def time_text(ms: int) -> str:
-    """The reverse of `milliseconds`."""
-    return next(f"{ms // size}{unit}" for unit, size in _MS_PER_UNIT.items() if ms % size == 0)

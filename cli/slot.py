@@ -16,8 +16,6 @@ from pepe.cli.options import (
     config_file,
     current_folder,
     json_argument,
-    milliseconds,
-    time_text,
 )
 from pepe.cli.running import supervised
 from pepe.cli.watching import Watcher, duration
@@ -25,6 +23,7 @@ from pepe.protocol.errors import UsageError, suggest
 from pepe.protocol.failures import Reason
 from pepe.protocol.slots import BUILTIN, FailurePolicy, slot_named
 from pepe.protocol.text import one_line
+from pepe.supervisor.config.durations import milliseconds, time_text
 from pepe.supervisor.config.view import Origin
 from pepe.supervisor.slots import pins
 from pepe.supervisor.slots.choice import choose
