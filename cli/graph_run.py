@@ -23,8 +23,8 @@ from pepe.protocol.text import one_line
 from pepe.supervisor.config.view import Agent
 from pepe.supervisor.delivery import results, targets
 from pepe.supervisor.graphs import library, runs
-from pepe.supervisor.graphs.definition import Graph, texts_of
-from pepe.supervisor.graphs.placeholders import Reference, parse
+from pepe.supervisor.graphs.definition import Graph
+from pepe.supervisor.graphs.inputs import input_references, input_warnings
 from pepe.supervisor.graphs.records import Delivery, Run, Status, Step, Terms
 from pepe.supervisor.graphs.reports import resume_command
 from pepe.supervisor.schedule.attempt import WITHHELD
@@ -111,23 +111,16 @@ def find(services: Services, run_id: str, project: str | None) -> Run:
 
 
 def takes_input(graph: Graph) -> bool:
-    return bool(_input_references(graph))
-
-
-def _input_references(graph: Graph) -> list[Reference]:
-    parts = (part for node in graph.nodes for _, text in texts_of(node) for part in parse(text))
-    return [part for part in parts if isinstance(part, Reference) and part.key == "input"]
+    return bool(input_references(graph))
 
 
 async def input_for(graph: Graph, given: str | None, *, from_pipe: bool) -> str:
     """Standard input is left alone unless it is wanted: in a script it may stay open, or be a loop's."""
-    references = _input_references(graph)
+    references = input_references(graph)
     if given == "-" or (given is None and from_pipe and references and sys.stdin and not os.isatty(0)):
         given = as_text(await piped_bytes(INPUT_BYTES))
-    if given and not references:
-        terminal.warn(f"No node of {graph.name} reads {{{{input}}}}, so the input has no effect.")
-    elif not given and any(reference.fallback is None for reference in references):
-        terminal.warn(f"{graph.name} reads {{{{input}}}}, which is empty without --input.")
+    for warning in input_warnings(graph, given):
+        terminal.warn(warning)
     return given or ""
 
 
