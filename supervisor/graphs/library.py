@@ -109,6 +109,11 @@ def listed(services: Services, agent: Agent | None = None, project: Project | No
     return [_stored(row) for row in rows]
 
 
+def page(services: Services, limit: int, offset: int) -> list[StoredGraph]:
+    """A part of all of them, by name."""
+    return [_stored(row) for row in Graphs(services.database).page(limit, offset)]
+
+
 async def remove(services: Services, stored: StoredGraph) -> None:
     """Runs that have started keep their own copy of the definition."""
     await Graphs(services.database).remove(stored.id)

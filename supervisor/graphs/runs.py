@@ -39,6 +39,7 @@ __all__ = [
     "listed",
     "resume",
     "start",
+    "stop_of",
 ]
 
 _OPEN = (Status.RUNNING, Status.WAITING_HUMAN)
@@ -88,11 +89,13 @@ async def resume(
     *,
     asked_before: float | None = None,
     hand_off: bool = False,
+    stop: str | None = None,
 ) -> Run:
     """Returns as `start` does. Raises Conflict, and changes nothing, if the run is over or someone else came first.
 
     `asked_before` is when the answer was given, by default now. It is not taken for a question that came later.
     With `hand_off` it returns once the answer is stored, and a server goes on with the run.
+    With `stop`, from `stop_of`, nothing is done unless the run still stands where it did then.
     """
     terms, asked_before = terms or Terms(), asked_before or time.time()
     answer = _bounded(answer, "answer") if answer and answer.strip() else None
@@ -100,6 +103,8 @@ async def resume(
     if answer and row.status == Status.WAITING_HUMAN and await asyncio.to_thread(_moved, services, row, asked_before):
         raise _too_late(row, answer)
     while True:
+        if stop is not None and stop != stop_of(row):
+            raise _too_late(row, answer)
         with claiming(services, row) as claim, suppress(Lost):
             await _resume(services, claim, answer, terms, on_step, emit, hand_off)
             return Run.of(claim.row)
@@ -157,6 +162,11 @@ async def cancel(services: Services, run_id: str) -> Run:
 async def _cancel(claim: Claim) -> None:
     cleared = dict.fromkeys(("owner", "claim", "acting", "waits_for", "text", "delivery", "delivery_error"))
     await claim.write({"status": Status.CANCELLED, "stopped_at": time.time(), **cleared})
+
+
+def stop_of(run: Run | RunRow) -> str:
+    """Tells one question from the next, even where a node is cut off twice with no step between."""
+    return f"{run.steps}-{run.stopped_at}"
 
 
 def find(services: Services, run_id: str) -> Run:

@@ -62,8 +62,11 @@ class Graphs:
             self._rows("WHERE project_id = ? ORDER BY name", project_id) if project_id else self._rows("ORDER BY name")
         )
 
+    def page(self, limit: int, offset: int) -> list[GraphRow]:
+        return self._rows("ORDER BY name, agent_id LIMIT ? OFFSET ?", limit, offset)
+
     async def remove(self, graph_id: str) -> None:
         await asyncio.wrap_future(self._database.write("DELETE FROM graphs WHERE id = ?", graph_id))
 
-    def _rows(self, clause: str, *values: str) -> list[GraphRow]:
+    def _rows(self, clause: str, *values: str | int) -> list[GraphRow]:
         return [GraphRow(*row) for row in self._database.read(f"{_SELECT} {clause}", *values)]

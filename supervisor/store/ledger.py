@@ -126,6 +126,11 @@ class Ledger:
         sql = f"SELECT {_FIGURES} FROM ledger WHERE agent_id = ? AND session_key = ? GROUP BY agent_id"
         return next(map(_sums, self._database.read(sql, agent_id, key)), Sums())
 
+    def of_runs(self, run_ids: Sequence[str]) -> dict[str, Sums]:
+        """By run. One that has made no call is left out."""
+        sql = f"SELECT run_id, {_FIGURES} FROM ledger WHERE run_id IN ({', '.join('?' * len(run_ids))}) GROUP BY run_id"
+        return {row[0]: _sums(row[1:]) for row in self._database.read(sql, *run_ids)} if run_ids else {}
+
     def latest_runs(self, selection: Selection, limit: int) -> list[str]:
         """Their ids, newest first. Reads no further back than it must."""
         where, values = selection.where()

@@ -184,5 +184,11 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
         """CREATE TABLE dashboard_logins (
             hash TEXT PRIMARY KEY, kind TEXT NOT NULL, expires_at DOUBLE PRECISION NOT NULL
         )""",
+        # Each holds the columns of the other filters, so that no mix of them reads rows that it does not list.
+        "CREATE INDEX traces_by_agent ON traces (agent_id, started_at, project_id, source, outcome)",
+        "CREATE INDEX traces_by_source ON traces (source, started_at, project_id, agent_id, outcome)",
+        "CREATE INDEX traces_by_outcome ON traces (outcome, started_at, project_id, agent_id, source)",
+        "CREATE INDEX graphs_by_name ON graphs (name, agent_id)",
+        "CREATE INDEX graph_runs_by_graph ON graph_runs (graph_id, started_at)",
     ),
 )

@@ -75,17 +75,43 @@ class Traces:
             written.add_done_callback(run.note)
         return written
 
-    def latest(self, limit: int, *, project_id: str | None = None, agent_id: str | None = None) -> list[Trace]:
-        filters = {name: value for name, value in (("project_id", project_id), ("agent_id", agent_id)) if value}
+    def latest(
+        self,
+        limit: int,
+        offset: int = 0,
+        *,
+        project_id: str | None = None,
+        agent_id: str | None = None,
+        source: str | None = None,
+        outcome: str | None = None,
+    ) -> list[Trace]:
+        given = {"project_id": project_id, "agent_id": agent_id, "source": source, "outcome": outcome}
+        filters = {name: value for name, value in given.items() if value}
         where = " AND ".join(f"{name} = ?" for name in filters) or "1 = 1"
-        sql = f"SELECT {_COLUMNS} FROM traces WHERE {where} ORDER BY started_at DESC LIMIT ?"
-        return [Trace(*row) for row in self._database.read(sql, *filters.values(), limit)]
+        sql = f"SELECT {_COLUMNS} FROM traces WHERE {where} ORDER BY started_at DESC LIMIT ? OFFSET ?"
+        return [Trace(*row) for row in self._database.read(sql, *filters.values(), limit, offset)]
+
+    def sources(self) -> list[str]:
+        """One look-up for each, where DISTINCT could read every run."""
+        found: list[str] = []
+        sql = "SELECT source FROM traces WHERE source > ? ORDER BY source LIMIT 1"
+        while rows := self._database.read(sql, found[-1] if found else ""):
+            found.append(rows[0][0])
+        return found
+
+    def get(self, trace_id: str) -> Trace | None:
+        rows = self._database.read(f"SELECT {_COLUMNS} FROM traces WHERE id = ?", trace_id)
+        return Trace(*rows[0]) if rows else None
 
     def starting_with(self, prefix: str) -> list[Trace]:
         """Up to two, which is enough to tell that a prefix is ambiguous."""
         sql = f"SELECT {_COLUMNS} FROM traces WHERE id >= ? AND id < ? LIMIT 2"
         return [Trace(*row) for row in self._database.read(sql, prefix, prefix + "~")]
 
-    def events(self, trace_id: str) -> list[dict[str, Any]]:
-        sql = "SELECT at_ms, event FROM trace_events WHERE trace_id = ? ORDER BY position"
-        return [{"at_ms": at_ms, **json.loads(event)} for at_ms, event in self._database.read(sql, trace_id)]
+    def events(self, trace_id: str, limit: int = 2**62, offset: int = 0) -> list[dict[str, Any]]:
+        sql = "SELECT at_ms, event FROM trace_events WHERE trace_id = ? ORDER BY position LIMIT ? OFFSET ?"
+        rows = self._database.read(sql, trace_id, limit, offset)
+        return [{"at_ms": at_ms, **json.loads(event)} for at_ms, event in rows]
+
+    def count_events(self, trace_id: str) -> int:
+        return int(self._database.read("SELECT COUNT(*) FROM trace_events WHERE trace_id = ?", trace_id)[0][0])
