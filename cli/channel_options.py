@@ -12,7 +12,7 @@ import typer
 from pepe.protocol.encoding import decode
 from pepe.protocol.errors import UsageError
 from pepe.supervisor.channels.changes import Change
-from pepe.supervisor.channels.settings import flag_of
+from pepe.supervisor.channels.settings import flag_of, read_hours
 from pepe.supervisor.config.durations import milliseconds
 from pepe.supervisor.platforms.providers import BUILTIN, adapter_type
 
@@ -28,18 +28,11 @@ def _minutes(text: str) -> int:
     return int(text)
 
 
-def _hours(text: str) -> list[int]:
-    found = re.fullmatch(r"([0-9]{1,2}) *- *([0-9]{1,2})", text)
-    if not found or max(hours := [int(hour) for hour in found.groups()]) > 24 or hours[0] == hours[1]:
-        raise ValueError("the first hour and the one at which it ends, such as 8-22")
-    return hours
-
-
 _VALUES: dict[str, tuple[str, Callable[[str], Any], str, str]] = {
     "approval_timeout_ms": ("--approval-timeout", milliseconds, "TIME", "How long a prompt waits, such as 5m."),
     "session_ttl_min": ("--session-ttl-min", _minutes, "N", "Start afresh after this many quiet minutes; or none."),
     "heartbeat_minutes": ("--heartbeat-minutes", _minutes, "N", "The time between heartbeats; or none."),
-    "heartbeat_hours": ("--heartbeat-hours", _hours, "8-22", "The hours in which they come; or none."),
+    "heartbeat_hours": ("--heartbeat-hours", read_hours, "8-22", "The hours in which they come; or none."),
 }
 _SWITCHES = {
     "require_mention": "In a group, answer only when addressed.",

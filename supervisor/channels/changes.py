@@ -77,7 +77,9 @@ async def add(
     if project is None:
         project = split_handle(name)[0] if "/" in name else config.agent(agent).project.id
     declared = await settings.declared_by(services, config.project(project), provider)
-    secret = settings.made_secret() if provider == "webhook" and "secret" not in change.settings else None
+    secret = (
+        settings.made_secret() if settings.is_made(provider, "secret") and "secret" not in change.settings else None
+    )
     if secret:
         change = Change(change.fields, {**change.settings, "secret": secret})
 

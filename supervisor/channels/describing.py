@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +11,7 @@ from pepe.supervisor.channels.intake import how_to_allow
 from pepe.supervisor.channels.settings import holds_a_secret
 from pepe.supervisor.config.connections import whereabouts
 from pepe.supervisor.config.view import Channel, Config
+from pepe.supervisor.platforms.adapter import Setting
 from pepe.supervisor.platforms.providers import adapter_type
 from pepe.supervisor.slots.services import Services
 from pepe.supervisor.store.contacts import Contacts
@@ -42,7 +44,7 @@ class Standing:
 
 def described(config: Config, channel: Channel) -> dict[str, Any]:
     """Of a secret it says where it is. `agent` is None if that is gone."""
-    agent = config.agent_on(channel)
+    agent, declared = config.agent_on(channel), adapter_type(channel.provider).settings
     return {
         "name": channel.handle,
         "id": channel.id,
@@ -51,7 +53,7 @@ def described(config: Config, channel: Channel) -> dict[str, Any]:
         **{key: getattr(channel.entry, key) for key in FIELDS},
         "agent": agent and agent.handle,
         "url": url_of(config, channel),
-        "config": {key: _shown(channel, key, value) for key, value in channel.entry.config.items()},
+        "config": {key: shown_setting(declared, key, value) for key, value in channel.entry.config.items()},
     }
 
 
@@ -73,15 +75,15 @@ def public_host(config: Config) -> str | None:
     return next((host for host in config.document.server.hosts if "*" not in host and ":" not in host), None)
 
 
-def url_of(config: Config, channel: Channel) -> str | None:
-    """As far as the config tells where the server is. None for a channel that polls."""
+def url_of(config: Config, channel: Channel, listening: tuple[str, int] | None = None) -> str | None:
+    """As far as the config, or the host and port in `listening`, tell where the server is. None for a channel that polls."""
     if adapter_type(channel.provider).polls:
         return None
     if name := public_host(config):
         return f"https://{name}{channel.path}"
-    server = config.document.server
-    host = "127.0.0.1" if server.host in ("0.0.0.0", "::", "lan") else server.host
-    return f"http://{f'[{host}]' if ':' in host else host}:{server.port}{channel.path}"
+    host, port = listening or (config.document.server.host, config.document.server.port)
+    host = "127.0.0.1" if host in ("0.0.0.0", "::", "lan") else host
+    return f"http://{f'[{host}]' if ':' in host else host}:{port}{channel.path}"
 
 
 def access(channel: Channel) -> str:
@@ -96,7 +98,7 @@ def command(verb: str, channel: Channel, *words: str) -> str:
     return shlex.join(["pepe", "channel", verb, channel.handle, *words])
 
 
-def _shown(channel: Channel, key: str, value: str) -> str:
-    if holds_a_secret(adapter_type(channel.provider).settings, key, value):
+def shown_setting(declared: Sequence[Setting], key: str, value: str) -> str:
+    if holds_a_secret(declared, key, value):
         return whereabouts(value)
     return re.sub(r"(?<=//)[^/]*@|\?.*", "", value, flags=re.DOTALL) if "://" in value else value

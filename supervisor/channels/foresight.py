@@ -26,8 +26,8 @@ def is_served(services: Services) -> bool:
     return services.presence.is_here(SERVER)
 
 
-def next_steps(config: Config, channel: Channel) -> list[str]:
-    adapter, url = adapter_type(channel.provider), describing.url_of(config, channel)
+def next_steps(config: Config, channel: Channel, listening: tuple[str, int] | None = None) -> list[str]:
+    adapter, url = adapter_type(channel.provider), describing.url_of(config, channel, listening)
     steps = [adapter.next_steps.replace("{url}", url or "")]
     if url and channel.provider != "webhook" and not describing.public_host(config):
         steps.append(
@@ -115,10 +115,14 @@ async def _risks(services: Services, channel: Channel) -> list[str]:
 
 def _of_openness(channel: Channel, agent: Agent) -> Iterator[str]:
     if channel.entry.open:
-        yield (
-            f"It is open to anyone. All senders share the memory and files of {agent.handle}, so one can get at what "
-            "another left there, and at whatever you keep there. Give it an agent of its own, with few tools."
-        )
+        yield f"It is open to anyone. {risk_of_opening(agent)}"
+
+
+def risk_of_opening(agent: Agent) -> str:
+    return (
+        f"All senders share the memory and files of {agent.handle}, so one can get at what another left there, and at "
+        "whatever you keep there. Give it an agent of its own, with few tools."
+    )
 
 
 def _of_tools(config: Config, channel: Channel, agent: Agent, gated: Mapping[str, Tool]) -> Iterator[str]:

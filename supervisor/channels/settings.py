@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 
 from pepe.protocol.errors import UsageError, suggest
 from pepe.protocol.text import one_line
+from pepe.supervisor.config.channel_schema import plain_id
 from pepe.supervisor.config.secrets import Secrets, is_secret
 from pepe.supervisor.config.values import checked_endpoint
 from pepe.supervisor.config.view import Channel, Config, Project
@@ -15,7 +16,6 @@ from pepe.supervisor.platforms.providers import BUILTIN, adapter_type
 from pepe.supervisor.slots.services import Services
 
 LISTS = ("allowed_senders", "allowed_chats", "approvers")
-_LONGEST_ID = 400
 
 
 def flag_of(key: str) -> str:
@@ -38,6 +38,19 @@ def holds_a_secret(declared: Sequence[Setting], key: str, value: str) -> bool:
 
 def how_to_give(provider: str, key: str) -> str:
     return f"{flag_of(key)} VALUE" if provider in BUILTIN else f"--set {key}=VALUE"
+
+
+def read_hours(text: str) -> list[int]:
+    """Raises ValueError, which says what to write."""
+    found = re.fullmatch(r"([0-9]{1,2}) *- *([0-9]{1,2})", text)
+    if not found or max(hours := [int(hour) for hour in found.groups()]) > 24 or hours[0] == hours[1]:
+        raise ValueError("the first hour and the one at which it ends, such as 8-22")
+    return hours
+
+
+def is_made(provider: str, key: str) -> bool:
+    """Whether a new channel that is not given this setting gets a secret made for it."""
+    return (provider, key) == ("webhook", "secret")
 
 
 def made_secret() -> str:
@@ -75,13 +88,11 @@ def twin_of(secrets: Secrets, config: Config, channel: Channel) -> Channel | Non
 
 def checked_id(provider: str, key: str, given: str) -> str:
     """As the platform writes it. `key` is one of LISTS."""
-    adapter, id_ = adapter_type(provider), given.strip()
+    adapter, id_ = adapter_type(provider), plain_id(provider, given.strip())
     is_chat = key == "allowed_chats"
     example = adapter.chat_example if is_chat else adapter.sender_example
-    if example.isdigit() and re.fullmatch(r"\+[0-9 ()-]+", id_):
-        id_ = re.sub("[^0-9]", "", id_)
-    fits = re.fullmatch(adapter.chat_pattern, id_) if is_chat else 0 < len(id_) <= _LONGEST_ID and id_.isprintable()
-    if not fits or id_ == "*" or (example.isdigit() and not is_chat and id_.startswith(("@", "-"))):
+    pattern = adapter.chat_pattern if is_chat else adapter.sender_pattern
+    if not (re.fullmatch(pattern, id_) and id_.isprintable()) or id_ == "*":
         kind = "chat" if is_chat else "sender"
         raise UsageError(f"{one_line(given, 80)!r} is no id of a {kind} on {adapter.title}. One looks like {example}.")
     return id_
