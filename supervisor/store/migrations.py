@@ -184,6 +184,8 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
         """CREATE TABLE dashboard_logins (
             hash TEXT PRIMARY KEY, kind TEXT NOT NULL, expires_at DOUBLE PRECISION NOT NULL
         )""",
+        "CREATE INDEX schedules_by_age ON schedules (created_at, id)",
+        "CREATE INDEX watches_by_age ON watches (active, created_at)",
         # Each holds the columns of the other filters, so that no mix of them reads rows that it does not list.
         "CREATE INDEX traces_by_agent ON traces (agent_id, started_at, project_id, source, outcome)",
         "CREATE INDEX traces_by_source ON traces (source, started_at, project_id, agent_id, outcome)",
