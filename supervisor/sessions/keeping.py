@@ -54,6 +54,10 @@ class SessionKeeper(Keeper):
     def began(self) -> bool:
         return self._opening is not None
 
+    @property
+    def partial(self) -> str:
+        return "".join(self._partial)
+
     def asked(self, message: Message) -> None:
         pending, journal = self._pending, self._journal
         assert pending
@@ -114,7 +118,7 @@ class SessionKeeper(Keeper):
         if not self.began:
             return
         journal.close_calls()
-        journal.end(self._reason, "".join(self._partial), cancelled=cancelled)
+        journal.end(self._reason, self.partial, cancelled=cancelled)
         if cancelled or self._answered or self._before is None:
             return
         if self._before[0] is None:

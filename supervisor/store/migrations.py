@@ -181,6 +181,8 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
         "CREATE TABLE channel_polls (channel_id TEXT PRIMARY KEY, cursor TEXT, trouble TEXT)",
     ),
     (
+        "ALTER TABLE call_tallies ADD COLUMN fallbacks INTEGER NOT NULL DEFAULT 0",
+        "CREATE INDEX last_failures_by_time ON last_failures (at)",
         """CREATE TABLE dashboard_logins (
             hash TEXT PRIMARY KEY, kind TEXT NOT NULL, expires_at DOUBLE PRECISION NOT NULL
         )""",
@@ -192,5 +194,10 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
         "CREATE INDEX traces_by_outcome ON traces (outcome, started_at, project_id, agent_id, source)",
         "CREATE INDEX graphs_by_name ON graphs (name, agent_id)",
         "CREATE INDEX graph_runs_by_graph ON graph_runs (graph_id, started_at)",
+        "CREATE INDEX sessions_by_agent ON sessions (agent_id, updated_at)",
+        "CREATE INDEX sessions_by_source ON sessions (source, updated_at)",
+        "CREATE INDEX sessions_by_agent_and_source ON sessions (agent_id, source, updated_at)",
+        "CREATE INDEX session_entries_by_parent ON session_entries (session_id, parent, kind, id)",
+        "CREATE INDEX traces_by_session ON traces (agent_id, session_key, started_at) WHERE session_key IS NOT NULL",
     ),
 )

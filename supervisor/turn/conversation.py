@@ -65,6 +65,7 @@ class Conversation:
         self._works = Works()
         self._audience = Audience()
         self._taken_back: int | None = None
+        self._keeper: SessionKeeper | None = None
 
     @property
     def agent(self) -> Agent:
@@ -85,6 +86,11 @@ class Conversation:
     def running(self) -> bool:
         """In this process. While it is, whatever is queued will be taken, or handed back."""
         return self._works.running
+
+    @property
+    def partial(self) -> str:
+        """What has streamed of the reply under way, for a listener who comes late."""
+        return self._keeper.partial if self._keeper else ""
 
     def subscribe(self, listener: Listener) -> Callable[[], None]:
         """Returns what ends it. A turn's news ends with `Done` or `Failed`, once the turn has let go of the session."""
@@ -248,13 +254,14 @@ class Conversation:
             work.answered = isinstance(event, Done)
             (self._audience.hold if work.answered else self._audience.tell)(event)
 
-        keeper = SessionKeeper(self.journal, self._queue, pending, entered)
+        keeper = self._keeper = SessionKeeper(self.journal, self._queue, pending, entered)
         try:
             return await run_turn(self._services, self._own(request, keeper), follow)
         except BaseException as error:
             keeper.cut_off(cancelled=isinstance(error, asyncio.CancelledError))
             raise
         finally:
+            self._keeper = None
             if not self.messages:  # the verdict was on a message that is not kept
                 self.state.triaged, self.state.model = False, None
             if self.state.ended:
