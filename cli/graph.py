@@ -9,7 +9,7 @@ import typer
 from pepe.cli import graph_history, graph_run, terminal
 from pepe.cli.cron_options import Deliver, Input, Name, Overlap, Schedule, Timezone, Work, report
 from pepe.cli.graph_run import GraphName, Owner
-from pepe.cli.graph_text import graph_json, handle, masked, outline
+from pepe.cli.graph_text import graph_json, masked, outline
 from pepe.cli.options import Allow, AsJson, ForAgent, ForProject, names
 from pepe.cli.reading import piped_bytes
 from pepe.cli.running import supervised
@@ -18,6 +18,7 @@ from pepe.protocol.errors import UsageError
 from pepe.protocol.text import one_line
 from pepe.supervisor.graphs import library, mermaid, runs
 from pepe.supervisor.graphs.definition import as_written
+from pepe.supervisor.graphs.describing import handle
 from pepe.supervisor.graphs.records import Status
 from pepe.supervisor.management.graph_changes import remove_graph, schedules_of
 from pepe.supervisor.schedule import foresight, jobs

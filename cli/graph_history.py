@@ -7,13 +7,13 @@ import typer
 
 from pepe.cli import terminal
 from pepe.cli.graph_run import RunId, find, standing, undelivered
-from pepe.cli.graph_text import handle, quoted, run_json, step_end, step_title
+from pepe.cli.graph_text import quoted, run_json, step_end, step_title
 from pepe.cli.options import AsJson, ForAgent, ForProject
 from pepe.cli.running import supervised
 from pepe.protocol.errors import UsageError, suggest
 from pepe.protocol.text import one_line, well_formed
 from pepe.supervisor.graphs import library, mermaid
-from pepe.supervisor.graphs.definition import END
+from pepe.supervisor.graphs.describing import handle, path
 from pepe.supervisor.graphs.records import Delivery, Run, Status, Step
 from pepe.supervisor.graphs.runs import definition, history, listed
 from pepe.supervisor.slots.services import Services
@@ -89,18 +89,13 @@ def inspect(
         # One that is running may have gone on since.
         steps = history(services, run.id)[: run.steps]
         if drawn:
-            terminal.answer(mermaid.draw(definition(services, run.id), _path(run, steps)))
+            terminal.answer(mermaid.draw(definition(services, run.id), path(run, steps)))
         elif as_json:
             terminal.answer_json({**run_json(config, run), "history": [step.to_json() for step in steps]})
         else:
             terminal.answer("\n".join(_lines(run, handle(config, run), steps)))
 
     supervised(work)
-
-
-def _path(run: Run, steps: Sequence[Step]) -> list[str]:
-    visited = [step.node for step in steps]
-    return visited if run.status is Status.FAILED else [*visited, run.node or END]
 
 
 def _lines(run: Run, agent: str, steps: Sequence[Step]) -> Iterator[str]:

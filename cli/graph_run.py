@@ -21,14 +21,13 @@ from pepe.cli.watching import Watcher
 from pepe.protocol.errors import PepeError, UsageError
 from pepe.protocol.text import one_line
 from pepe.supervisor.config.view import Agent
-from pepe.supervisor.delivery import results, targets
+from pepe.supervisor.delivery import results
 from pepe.supervisor.graphs import library, runs
 from pepe.supervisor.graphs.definition import Graph
 from pepe.supervisor.graphs.inputs import input_references, input_warnings
 from pepe.supervisor.graphs.records import Delivery, Run, Status, Step, Terms
 from pepe.supervisor.graphs.reports import resume_command
-from pepe.supervisor.schedule.attempt import WITHHELD
-from pepe.supervisor.sessions.relay import Relay
+from pepe.supervisor.graphs.starting import checked_target, operators_terms
 from pepe.supervisor.slots.services import Services
 
 Owner = Annotated[str, typer.Argument(metavar="AGENT", help="The agent that owns the graph.")]
@@ -125,17 +124,14 @@ async def input_for(graph: Graph, given: str | None, *, from_pipe: bool) -> str:
 
 
 def _target(services: Services, owner: Agent, graph: Graph, written: str) -> str:
-    target = targets.check(services, owner, written)
-    if obstacle := targets.obstacle(services, owner, target):
-        terminal.warn(obstacle)
-    if graph.asks and (warning := targets.unanswerable(services, owner, target)):
+    target, warnings = checked_target(services, owner, graph, written)
+    for warning in warnings:
         terminal.warn(warning)
     return target
 
 
 def _terms(allow: list[str] | None, unattended: bool) -> Terms:
-    relay = Relay(withheld=WITHHELD if unattended else frozenset(), allow_with="pepe graph run --allow")
-    return Terms(None if unattended else TerminalPerson.find(), names(",".join(allow or ())), relay=relay)
+    return operators_terms(None if unattended else TerminalPerson.find(), names(",".join(allow or ())), unattended)
 
 
 def _exit_as(ended: Run) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 from pepe.cli.watching import duration
 from pepe.supervisor.config.view import Config
 from pepe.supervisor.graphs.definition import END
+from pepe.supervisor.graphs.describing import handle
 from pepe.supervisor.graphs.library import StoredGraph
 from pepe.supervisor.graphs.records import Run, Step
 from pepe.supervisor.slots.services import Services
@@ -27,11 +28,6 @@ def masked(services: Services, value: Any) -> Any:
 def quoted(text: str, indent: str = "  ") -> str:
     """The bar keeps its lines from passing for ours."""
     return "\n".join(f"{indent}| {line}".rstrip() for line in text.strip("\r\n").split("\n"))
-
-
-def handle(config: Config, record: StoredGraph | Run) -> str:
-    agent = config.agent_by_id(record.project_id, record.agent_id)
-    return agent.handle if agent else f"(removed, {record.agent_id})"
 
 
 def graph_json(config: Config, stored: StoredGraph) -> dict[str, Any]:

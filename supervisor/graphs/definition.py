@@ -107,6 +107,11 @@ class Graph:
         return found if found and found.id == wanted else None
 
 
+def edges_of(node: Node) -> list[tuple[str, str]]:
+    """Each way on: its verdict, which only a verifier's has, and its target."""
+    return list(node.verdicts.items()) if isinstance(node, VerifierNode) else [("", node.next or END)]
+
+
 def texts_of(node: Node) -> Iterator[tuple[str, str]]:
     """Each of a node's templates, after the name of its field."""
     for name in ("prompt", "ask", "tasks", "args"):

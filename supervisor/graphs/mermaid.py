@@ -1,10 +1,10 @@
 """A graph as a Mermaid flowchart. Users' text appears only in quoted labels, and there only as letters and entities."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
 
-from pepe.supervisor.graphs.definition import END, Graph, Node, ToolNode, VerifierNode
+from pepe.supervisor.graphs.definition import END, Graph, Node, ToolNode, edges_of
 
 _SHAPES = {"agent": "[%s]", "verifier": "{%s}", "human": "[/%s/]", "parallel": "[[%s]]", "tool": "[(%s)]"}
 # An underscore at a word's edge, or beside another, would be Markdown's emphasis.
@@ -18,7 +18,7 @@ def draw(graph: Graph, path: Sequence[str] = ()) -> str:
     names = {END: "finish", **{node.id: f"n{number}" for number, node in enumerate(graph.nodes, 1)}}
     lines = ['begin(["start"])']
     lines += [names[node.id] + _SHAPES[node.type] % f'"{_label(node)}"' for node in graph.nodes]
-    edges = [(node.id, word, target) for node in graph.nodes for word, target in _edges(node)]
+    edges = [(node.id, word, target) for node in graph.nodes for word, target in edges_of(node)]
     if any(target == END for _, _, target in edges):
         lines.append('finish(["end"])')
     lines.append(f"begin --> {names[graph.entry]}")
@@ -31,13 +31,6 @@ def draw(graph: Graph, path: Sequence[str] = ()) -> str:
         lines += [f"classDef visited {_MARK}", f"class {','.join(visited)} visited"]
         lines.append(f"linkStyle {','.join(map(str, taken))} {_MARK}")
     return "\n    ".join(["flowchart TD", *lines])
-
-
-def _edges(node: Node) -> Iterator[tuple[str, str]]:
-    if isinstance(node, VerifierNode):
-        yield from node.verdicts.items()
-    else:
-        yield "", node.next or END
 
 
 def _label(node: Node) -> str:
