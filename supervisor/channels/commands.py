@@ -1,5 +1,6 @@
 """The table of commands in a chat. A button is one of these too."""
 
+import logging
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -20,6 +21,9 @@ if TYPE_CHECKING:
 
 ONLY_APPROVERS = "Only an approver of this channel can do that."
 _CLOSED = "That question is no longer open."
+_NOT_NOW = "That cannot be done just now."
+
+log = logging.getLogger("pepe.server")
 
 
 class Declined(PepeError):
@@ -181,7 +185,10 @@ async def carry_out(call: Call, command: Command) -> None:
     except StoreError:
         raise
     except PepeError as error:
-        text = str(error) if call.by_approver or isinstance(error, Declined) else "That cannot be done just now."
+        text = str(error) if call.by_approver or isinstance(error, Declined) else _NOT_NOW
+    except Exception as error:  # left in the inbox, it would be tried for ever
+        log.error("internal error", exc_info=error)
+        text = _NOT_NOW
     text = office.services.secrets.mask(text)
     shown = call.message.click and await _shown(call, text, closed)
     await office.answer(call.channel, [call.arrival], None if shown else Outgoing(text))
@@ -190,5 +197,7 @@ async def carry_out(call: Call, command: Command) -> None:
 async def _shown(call: Call, text: str, closed: bool) -> bool:
     try:
         return await call.office.adapters.of(call.channel).clicked(call.message, text, closed=closed)
-    except PepeError:
+    except Exception as error:
+        if not isinstance(error, PepeError):
+            log.error("internal error", exc_info=error)
         return False

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
@@ -12,7 +13,7 @@ from pepe.protocol.text import reminder
 from pepe.supervisor.channels import commands, hearing
 from pepe.supervisor.channels.host import Arrival, Office, agent_of, named
 from pepe.supervisor.channels.prompts import Prompts
-from pepe.supervisor.config.view import Channel
+from pepe.supervisor.config.view import Channel, Project
 from pepe.supervisor.models.errors import ContextOverflow, InputRejected
 from pepe.supervisor.platforms.errors import PlatformError
 from pepe.supervisor.platforms.messages import Incoming, Outgoing
@@ -36,7 +37,6 @@ _APOLOGIES = (
     (ContextOverflow, "Sorry, that is too long for me. Please shorten it, or start anew with /new."),
 )
 _UNDELIVERED = reminder("Your last reply did not reach the user. Give it again in full, and do not mention this.")
-_ROOM_SECONDS = 0.25
 
 log = logging.getLogger("pepe.server")
 
@@ -50,7 +50,8 @@ class _Turn:
     sender: str
     handed: list[Arrival]
     entered: list[Arrival]
-    task: "asyncio.Task[None] | None" = None
+    task: "asyncio.Task[None]"
+    steerable: bool
     writes: "list[asyncio.Future[None]]" = field(default_factory=list)
 
 
@@ -71,11 +72,13 @@ class Desk:
     def idle(self) -> bool:
         return not (self._waiting or self._turn or self._pulse)
 
+    def knows(self, arrival: Arrival) -> bool:
+        return arrival.id in self._known
+
     def add(self, arrival: Arrival) -> None:
-        if arrival.id not in self._known:
-            self._known.add(arrival.id)
-            self._waiting.append(arrival)
-            self._stirred.set()
+        self._known.add(arrival.id)
+        self._waiting.append(arrival)
+        self._stirred.set()
 
     def give_way_to(self, pulse: "asyncio.Task[None]") -> None:
         """Messages wait for it. Were they to steer it, their answer could be thrown away with it."""
@@ -105,37 +108,47 @@ class Desk:
             self._stirred.set()
         return stopped or bool(dropped)
 
-    async def run(self, held: "asyncio.Lock") -> None:
-        """Until it is idle. While `held` is locked a command is at work, and what came after that waits."""
-        while not self.idle:
-            self._stirred.clear()
-            async with held, self._busy:
-                seconds = await self._step()
-            with suppress(TimeoutError):
-                async with asyncio.timeout(seconds):
-                    await self._stirred.wait()
+    async def run(self, held: "asyncio.Lock", pending: Collection[int]) -> None:
+        """Until it is idle. A command at work locks `held`. What came after one of the `pending` waits for it."""
+        try:
+            while not self.idle:
+                self._stirred.clear()
+                async with held, self._busy:
+                    then = await self._step(min(pending, default=None))
+                if isinstance(then, Project):
+                    await self._office.room_in(then)
+                else:
+                    await (asyncio.sleep(0) if then else self._stirred.wait())
+        except Exception:
+            # The next desk goes on from the inbox, and must not find the turn running.
+            if task := self._turn.task if self._turn else self._pulse:
+                task.cancel()
+                await asyncio.wait([task])
+            raise
 
-    async def _step(self) -> float | None:
-        """Returns how long to wait for news before the next."""
+    async def _step(self, command: int | None) -> bool | Project:
+        """Whether there may be more to do without news, or the project that has no room for a turn."""
         turn, channel = self._turn, self._office.config.channel_by_id(self._channel_id)
         if self._pulse and not self._pulse.done():
-            return None
+            return False
         self._pulse = None
-        if turn and turn.task and turn.task.done():
+        ready = [arrival for arrival in self._waiting if command is None or arrival.number < command]
+        if turn and turn.task.done():
             await self._wrap_up()
-        elif not self._waiting:
-            return None if turn else 0
+        elif not ready:
+            return not turn or bool(self._waiting)
         elif turn:
             # Another sender's message gets a turn of its own: plugins are told whose turn it is.
-            own = next((arrival for arrival in self._waiting if arrival.message.sender == turn.sender), None)
-            if own is None or commands.read(turn.channel, own.message):
-                return None
+            own = next((arrival for arrival in ready if arrival.message.sender == turn.sender), None)
+            if own is None or not turn.steerable or commands.read(turn.channel, own.message):
+                return len(ready) < len(self._waiting)
             await self._take(channel, own)
         elif channel is None or self._office.host.has_room(channel.project):
-            await self._take(channel, self._waiting[0])
+            # A turn that was cut off goes on first: the session ends with it.
+            await self._take(channel, next((arrival for arrival in ready if arrival.attempts), ready[0]))
         else:
-            return _ROOM_SECONDS
-        return 0
+            return channel.project
+        return True
 
     async def _take(self, channel: Channel | None, arrival: Arrival) -> None:
         message = arrival.message
@@ -160,13 +173,32 @@ class Desk:
             await self._office.answer(channel, [arrival], _apology(channel, message, error))
 
     async def _begin(self, channel: Channel, arrival: Arrival) -> None:
+        # The task is there before the first wait, or every conversation would see the same room.
+        prepared: asyncio.Future[tuple[_Turn, TurnRequest] | None] = asyncio.Future()
+        task, found = self._office.host.start(channel.project, self._work(prepared)), None
+        task.add_done_callback(lambda _: self._stirred.set())
+        try:
+            found = await self._prepare(channel, arrival, task)
+        finally:
+            if not prepared.cancelled():
+                prepared.set_result(found)
+        self._turn = found[0] if found else None
+        await asyncio.sleep(0)  # now the session knows that it runs
+
+    async def _prepare(
+        self, channel: Channel, arrival: Arrival, task: "asyncio.Task[None]"
+    ) -> tuple[_Turn, TurnRequest] | None:
         talk = await self.session(channel)
+        if any(queued.said.receipt for queued in talk.queued()):
+            for said in await talk.dequeue():
+                if said.receipt is None:  # ours are in the inbox still, or were stopped
+                    await talk.queue(said, Delivery.FOLLOW_UP)
         request = hearing.request_for(self._office, self._prompts, channel, arrival.message)
-        cut_off = await self._cut_off(talk, arrival) if arrival.attempts else []
+        cut_off = self._cut_off(talk, arrival) if arrival.attempts else []
         if arrival.attempts >= MOST_ATTEMPTS:
             log.error("message not answered", extra={**named(channel), "error": "KeepsDying"})
             await self._office.answer(channel, cut_off or [arrival], Outgoing(FAILED))
-            return
+            return None
         await self._office.inbox.begin(arrival.id, arrival.attempts + 1)
         if not cut_off:
             if self._is_stale(channel, talk):
@@ -176,16 +208,11 @@ class Desk:
             request = replace(request.saying(Said(_UNDELIVERED)), only_tools=())
         if cut_off or arrival.counted:
             request = replace(request, from_customer=False)
-        self._turn = turn = _Turn(channel, talk, arrival.message.sender, cut_off or [arrival], list(cut_off))
-        turn.task = self._office.host.start(channel.project, self._work(turn, request))
-        turn.task.add_done_callback(lambda _: self._stirred.set())
-        await asyncio.sleep(0)  # now the session knows that it runs
+        handed, has_tools = cut_off or [arrival], request.only_tools != ()
+        return _Turn(channel, talk, arrival.message.sender, handed, list(cut_off), task, steerable=has_tools), request
 
-    async def _cut_off(self, talk: Conversation, first: Arrival) -> list[Arrival]:
+    def _cut_off(self, talk: Conversation, first: Arrival) -> list[Arrival]:
         """Those that were in the conversation, unanswered, when their process ended."""
-        for said in await talk.dequeue():
-            if said.receipt is None:  # ours are in the inbox still
-                await talk.queue(said, Delivery.FOLLOW_UP)
         begun = [first, *(arrival for arrival in self._waiting if arrival.attempts)]
         receipts = {message.get(RECEIPT) for message in talk.messages}
         # Compaction may have taken the earlier ones, but never the last.
@@ -214,7 +241,11 @@ class Desk:
             self._waiting.insert(0, arrival)
             await self._wrap_up()
 
-    async def _work(self, turn: _Turn, request: TurnRequest) -> None:
+    async def _work(self, prepared: "asyncio.Future[tuple[_Turn, TurnRequest] | None]") -> None:
+        if (found := await prepared) is None:
+            return
+        turn, request = found
+
         def hear(news: News) -> None:
             if isinstance(news, Entered):
                 turn.entered += [arrival for arrival in turn.handed if arrival.id == news.said.receipt]
@@ -238,7 +269,6 @@ class Desk:
     async def _wrap_up(self) -> None:
         turn = self._turn
         assert turn
-        assert turn.task
         await asyncio.wait([turn.task])
         if turn.task.cancelled():  # the server is stopping, and the next one goes on from the inbox
             raise asyncio.CancelledError
@@ -249,7 +279,8 @@ class Desk:
             await turn.talk.dequeue()
             lost = turn.handed if isinstance(error, Aborted) else turn.entered or turn.handed[:1]
             told = error and not isinstance(error, Aborted)
-            self._answer(turn, lost, _apology(turn.channel, lost[-1].message, error) if error and told else None)
+            channel = self._office.config.channel_by_id(self._channel_id) or turn.channel
+            self._answer(turn, lost, _apology(channel, lost[-1].message, error) if error and told else None)
         self._waiting[:0], self._turn = turn.handed, None
         await asyncio.gather(*turn.writes)
 

@@ -28,12 +28,19 @@ def session_key(channel: Channel, conversation: str) -> str:
     return head + (conversation if plain else f"#{hashlib.sha256(conversation.encode()).hexdigest()[:40]}")
 
 
+def outside_in(office: Office, channel: Channel, message: Incoming) -> list[str]:
+    """Only a poll is ours from end to end: what a webhook brings is outside content, whoever it says wrote it.
+
+    Where unnamed senders share the conversation, their words are part of every turn in it.
+    """
+    shared = not message.direct and (channel.entry.open or message.address.chat in channel.entry.allowed_chats)
+    ours = office.adapters.of(channel).polls and channel.knows(message.sender) and not shared
+    return [] if ours else [f"{channel.provider} message"]
+
+
 async def heard(office: Office, channel: Channel, agent: Agent, arrival: Arrival) -> Said:
     message, adapter = arrival.message, office.adapters.of(channel)
-    text, outside = inert(clip(message.text, MOST_CHARACTERS)), []
-    # Only a poll is ours from end to end. What a webhook brings is outside content, whoever it says wrote it.
-    if not (adapter.polls and channel.knows(message.sender)):
-        outside.append(f"{channel.provider} message")
+    text, outside = inert(clip(message.text, MOST_CHARACTERS)), outside_in(office, channel, message)
     if message.forwarded:
         text = untrusted("forwarded message", text)
         outside.append("forwarded message")

@@ -20,6 +20,7 @@ from pepe.supervisor.channels import hearing
 from pepe.supervisor.channels.host import Office, agent_of, named
 from pepe.supervisor.channels.prompts import Prompts
 from pepe.supervisor.config.view import Agent, Channel, Config
+from pepe.supervisor.permissions.taint import Outside
 from pepe.supervisor.platforms.messages import Address, Incoming, Outgoing
 from pepe.supervisor.slots import heartbeat_interval
 from pepe.supervisor.store.contacts import Contact, Contacts
@@ -106,6 +107,8 @@ class Heartbeat:
         to = Incoming("", contact.conversation, contact.sender, address, direct=True)
         request = hearing.request_for(office, Prompts(), channel, to)
         request = replace(request, prompt=prompt, person=None, chooser=None, source=SOURCE, from_customer=False)
+        # Or a sender could leave for the pulse what their own turn is not allowed.
+        request = replace(request, outside=[Outside(source) for source in hearing.outside_in(office, channel, to)])
         talk = await open_session(office.services, agent, hearing.session_key(channel, contact.conversation))
         result = await talk.try_out(request, ignore, keep=lambda result: not is_nothing(result.content))
         if not is_nothing(result.content):

@@ -1,6 +1,8 @@
 """What the parts of the channel core share, and what they need of the server that hosts them."""
 
 import asyncio
+import time
+from collections import defaultdict
 from collections.abc import Coroutine, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar
@@ -17,6 +19,8 @@ from pepe.supervisor.store.outbox import Outbox
 from pepe.workers.background import Background
 
 T = TypeVar("T")
+WARNINGS_A_MINUTE = 20
+_ROOM_SECONDS = 0.05
 
 
 class Host(Protocol):
@@ -52,6 +56,8 @@ class Office:
     stirred: asyncio.Event = field(default_factory=asyncio.Event)
     expected: dict[str, asyncio.Event] = field(default_factory=dict)
     """By a message's id: set once it is answered, for the requests that wait for that."""
+    _lobbies: defaultdict[str, asyncio.Lock] = field(default_factory=lambda: defaultdict(asyncio.Lock))
+    _warned: dict[tuple[str, str], tuple[float, int]] = field(default_factory=dict)
 
     @property
     def config(self) -> Config:
@@ -61,10 +67,28 @@ class Office:
     def inbox(self) -> Inbox:
         return Inbox(self.services.database)
 
+    async def room_in(self, project: Project) -> None:
+        """In the order of asking. Only the first looks, so a long queue costs no more than a short one."""
+        async with self._lobbies[project.id]:
+            while not self.host.has_room(project):  # noqa: ASYNC110
+                await asyncio.sleep(_ROOM_SECONDS)
+
+    def may_warn(self, channel: Channel | None, kind: str) -> bool:
+        """For a line of the log that outsiders can cause at will."""
+        now, key = time.monotonic(), (channel.id if channel else "", kind)
+        since, count = self._warned.get(key, (now, 0))
+        self._warned[key] = (since, count + 1) if now - since < 60 else (now, 1)
+        return self._warned[key][1] <= WARNINGS_A_MINUTE
+
     async def post(
-        self, channel: Channel, address: Address, message: Outgoing, seconds: float = letters.KEPT_SECONDS
+        self,
+        channel: Channel,
+        address: Address,
+        message: Outgoing,
+        seconds: float = letters.KEPT_SECONDS,
+        key: str | None = None,
     ) -> None:
-        letter = letters.written(self.services.secrets, channel, address, message, seconds=seconds)
+        letter = letters.written(self.services.secrets, channel, address, message, key=key, seconds=seconds)
         await self._stirring(Outbox(self.services.database).add([letter]), ())
 
     def answer(

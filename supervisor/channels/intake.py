@@ -15,12 +15,14 @@ from pepe.supervisor.channels import commands
 from pepe.supervisor.channels.host import Office, named
 from pepe.supervisor.config.view import Channel
 from pepe.supervisor.delivery import letters
-from pepe.supervisor.platforms.messages import Incoming
+from pepe.supervisor.platforms.messages import Incoming, Outgoing
 from pepe.supervisor.store.contacts import Contact, Contacts
 from pepe.supervisor.store.inbox import Offer, Poll
 
 MOST_WAITING = 10_000
 MOST_WAITING_A_CONVERSATION = 100
+TOO_MANY = "Too many messages are waiting, so I did not take your latest. Please send it again later."
+_TOLD_SECONDS = 60
 _LOOK_SECONDS = 0.25
 
 log = logging.getLogger("pepe.server")
@@ -61,7 +63,7 @@ async def accept(
         if outcome is Outcome.NOT_ALLOWED:
             await _turn_away(office, channel, message)
         elif outcome is Outcome.FULL:
-            log.warning("too many messages wait", extra=named(channel))
+            await _overflow(office, channel, message, polled=poll is not None)
     return [outcome for outcome in outcomes if outcome]
 
 
@@ -88,18 +90,28 @@ def _screened(channel: Channel, message: Incoming) -> Outcome | None:
 def _offer(channel: Channel, message: Incoming) -> Offer:
     chat, route = message.address.chat, json.dumps(dict(message.address.route))
     contact = Contact(channel.id, message.conversation, chat, message.sender, message.direct, time.time(), route)
-    found = commands.read(channel, message)
+    found, approver = commands.read(channel, message), channel.is_approver(message.sender)
     return Offer(
         id_of(channel, message),
         message.conversation,
         json.dumps(asdict(message)),
         None if message.click or message.inline else contact,
-        urgent=bool(found and found.command.urgent),
+        urgent=approver or bool(found and found.command.urgent),
+        chat=None if approver or message.inline else chat,
     )
+
+
+async def _overflow(office: Office, channel: Channel, message: Incoming, *, polled: bool) -> None:
+    """A webhook is refused, and comes again. A poll has moved on, so the chat is told, once a minute at most."""
+    if office.may_warn(channel, Outcome.FULL):
+        log.warning("too many messages wait", extra=named(channel))
+    if polled:
+        key = letters.id_of(Outcome.FULL, message.conversation, time.time() // _TOLD_SECONDS)
+        await office.post(channel, message.address, Outgoing(TOO_MANY), key=key)
 
 
 async def _turn_away(office: Office, channel: Channel, message: Incoming) -> None:
     name = one_line(message.sender_name, 80)
     noted = Contacts(office.services.database).turned_away(channel.id, message.sender, name, message.address.chat)
-    if await asyncio.wrap_future(noted):
+    if await asyncio.wrap_future(noted) and office.may_warn(channel, Outcome.NOT_ALLOWED):
         log.warning("sender not allowed", extra={**named(channel), "detail": how_to_allow(channel, message.sender)})

@@ -16,6 +16,8 @@ from pepe.supervisor.platforms.messages import Address, Button, Incoming, Outgoi
 from pepe.supervisor.store.contacts import Contacts
 
 MOST_SHOWN = 12_000
+MOST_OPEN = 20
+MOST_OPEN_A_CUSTOMER = 3
 LABELS = {
     Answer.ONCE: "Allow once",
     Answer.RUN: "Allow for this run",
@@ -33,6 +35,7 @@ class Prompt:
     options: Mapping[str, str]
     sender: str | None = None
     conversation: str | None = None
+    customer: str | None = None
     answer: "asyncio.Future[str | None]" = field(default_factory=asyncio.Future)
 
 
@@ -53,6 +56,11 @@ class Prompts:
     def find(self, channel: Channel, code: str) -> Prompt | None:
         found = self._open.get(code.lower())
         return found if found and found.channel_id == channel.id and not found.answer.done() else None
+
+    def has_room(self, channel: Channel, customer: str) -> bool:
+        """Each that is open holds a turn's place, and an approver's attention."""
+        waiting = [one.customer for one in self._open.values() if one.channel_id == channel.id and one.customer]
+        return len(waiting) < MOST_OPEN and waiting.count(customer) < MOST_OPEN_A_CUSTOMER
 
     def hear(self, channel: Channel, message: Incoming) -> bool:
         """Whether the message is one of the choices that its sender was given. Any other ends the wait for one."""
@@ -85,8 +93,12 @@ class People:
     async def approve(self, question: Question) -> Answer:
         if not (addresses := self.approvers()):
             raise Unanswered("no approver can be reached")
+        channel = self.office.config.channel_by_id(self.channel.id) or self.channel
+        customer = None if channel.is_approver(self.message.sender) else self.message.sender
+        if customer and not self.prompts.has_room(channel, customer):
+            raise Unanswered("too many calls are waiting for an approver")
         # A lasting yes is given only where it serves the approver alone.
-        own = self.message.direct and self.channel.is_approver(self.message.sender)
+        own = self.message.direct and not customer
         answers = [answer for answer in question.answers if own or answer not in (Answer.SESSION, Answer.ALWAYS)]
         if len(text := self._worded(question, own)) > MOST_SHOWN:
             raise Unanswered(f"the call is over {MOST_SHOWN:,} characters, too long to be shown whole to an approver")
@@ -97,7 +109,7 @@ class People:
                 text, buttons=[Button(LABELS[one], line) for one, line in zip(answers, commands, strict=True)]
             )
 
-        prompt = Prompt(self.channel.id, {answer.value: LABELS[answer] for answer in answers})
+        prompt = Prompt(self.channel.id, {answer.value: LABELS[answer] for answer in answers}, customer=customer)
         if (answer := await self._ask(prompt, addresses, asking)) is None:
             raise Unanswered("no approver answered in time")
         return Answer(answer)

@@ -46,6 +46,7 @@ class _Line:
 
     desk: Desk
     held: asyncio.Lock = field(default_factory=asyncio.Lock)
+    pending: set[int] = field(default_factory=set)
     running: bool = False
 
 
@@ -112,7 +113,7 @@ class Switchboard:
         rows = office.inbox.waiting_after(self._seen, _BATCH if self._seen else sys.maxsize)
         for row in rows:
             self._seen, message = row.number, Incoming.from_json(json.loads(row.message))
-            self._put_through(Arrival(row.number, row.id, row.channel_id, message, row.attempts))
+            self._put_through(Arrival(row.number, row.id, row.channel_id, message, row.attempts, row.attempts > 0))
         return self._courier.look() or len(rows) == _BATCH
 
     async def _take_the_lead(self) -> bool:
@@ -135,9 +136,12 @@ class Switchboard:
         office, message = self._office, arrival.message
         key, channel = (arrival.channel_id, message.conversation), office.config.channel_by_id(arrival.channel_id)
         line = self._lines.get(key) or self._lines.setdefault(key, _Line(Desk(office, self._prompts, *key)))
+        if line.desk.knows(arrival):
+            return None
         if channel and channel.entry.enabled and channel.lets_in(message.sender, message.address.chat):
             if (found := commands.read(channel, message)) and not found.command.waits:
                 call = commands.Call(office, self._prompts, channel, arrival, line.desk, found.words)
+                line.pending.add(arrival.number)
                 return self._start(key, self._command(line, call, found.command), arrival)
             if not found and self._prompts.hear(channel, message):
                 return self._start(key, _awaited(office.answer(channel, [arrival])), arrival)
@@ -156,11 +160,12 @@ class Switchboard:
 
     async def _command(self, line: _Line, call: commands.Call, command: commands.Command) -> None:
         async with line.held:
+            line.pending.discard(call.arrival.number)
             await commands.carry_out(call, command)
 
     async def _converse(self, key: tuple[str, str], line: _Line) -> None:
         try:
-            await line.desk.run(line.held)
+            await line.desk.run(line.held, line.pending)
         except Exception:
             line.desk = Desk(self._office, self._prompts, *key)
             raise

@@ -70,7 +70,8 @@ async def _read(
         refusal = Refusal(503, "channel_unavailable", "The request cannot be checked just now.", retry_after=5)
         cause = error
     office.host.received(channel, refusal.code)
-    log.warning("webhook refused", extra={**named(channel), "code": refusal.code, "detail": str(cause)})
+    if office.may_warn(channel, refusal.code):
+        log.warning("webhook refused", extra={**named(channel), "code": refusal.code, "detail": str(cause)})
     raise refusal
 
 

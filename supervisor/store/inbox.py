@@ -22,13 +22,17 @@ class Taken(StrEnum):
 
 @dataclass(frozen=True)
 class Offer:
-    """An `urgent` one, such as a stop, has some room past the limits."""
+    """An `urgent` one, such as a stop, has some room past the limits.
+
+    What is yet to be sent to its `chat` counts as waiting: commands are answered faster than answers can be sent.
+    """
 
     id: str
     conversation: str
     message: str
     contact: Contact | None = None
     urgent: bool = False
+    chat: str | None = None
 
 
 @dataclass(frozen=True)
@@ -63,7 +67,8 @@ class Inbox:
             count, spare = f"SELECT COUNT(*) {_WAITING} AND channel_id = ?", most_a_conversation * offer.urgent
             (own,) = transaction.execute(f"{count} AND conversation = ?", (channel_id, offer.conversation)).fetchone()
             (waiting,) = transaction.execute(count, (channel_id,)).fetchone()
-            if own >= most_a_conversation + spare or waiting >= most + spare:
+            unsent = outbox.queued_for(transaction, channel_id, offer.chat) if offer.chat else 0
+            if max(own, unsent) >= most_a_conversation + spare or waiting >= most + spare:
                 return Taken.FULL
             transaction.execute(
                 "INSERT INTO channel_inbox (id, channel_id, conversation, at, attempts, message) "

@@ -60,6 +60,11 @@ def add(transaction: Transaction, letters: Sequence[Letter]) -> None:
             transaction.execute("INSERT INTO channel_outbox_contents VALUES (?, ?, ?)", content)
 
 
+def queued_for(transaction: Transaction, channel_id: str, chat: str) -> int:
+    sql = "SELECT COUNT(*) FROM channel_outbox WHERE channel_id = ? AND state = ? AND chat = ?"
+    return int(transaction.execute(sql, (channel_id, State.QUEUED, chat)).fetchone()[0])
+
+
 class Outbox:
     def __init__(self, database: Database) -> None:
         self._database = database

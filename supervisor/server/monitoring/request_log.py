@@ -9,6 +9,7 @@ from typing import Any
 from starlette.requests import HTTPConnection
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from pepe.supervisor.server import webhooks
 from pepe.supervisor.server.monitoring.instruments import Instruments
 from pepe.supervisor.server.monitoring.reports import Monitoring
 from pepe.supervisor.server.passes import pass_of
@@ -72,7 +73,10 @@ class _Exchange:
             self._instruments.request_seconds.labels(method, route).observe(seconds)
         if self.code:
             self._instruments.refusals.labels(self.code).inc()
-        level = logging.DEBUG if route in _POLLED and status == 200 else logging.INFO
+        # Webhooks are what the internet can reach.
+        refused = status >= 400 and scope["path"].startswith(webhooks.PREFIX)
+        flood = refused and not scope["app"].state.office.may_warn(None, "request")
+        level = logging.DEBUG if flood or (route in _POLLED and status == 200) else logging.INFO
         if not log.isEnabledFor(level):
             return
         fields: dict[str, Any] = {"method": method, "path": scope["path"].partition("?")[0], "status": status}

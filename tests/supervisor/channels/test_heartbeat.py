@@ -120,3 +120,11 @@ async def test_active_hours_are_in_the_configured_zone(rig, hours, awake):
 def test_only_the_word_alone_means_nothing():
     assert all(map(heartbeat.is_nothing, ["HEARTBEAT_OK", " `heartbeat_ok`! ", "HEARTBEAT\\_OK", ""]))
     assert not any(map(heartbeat.is_nothing, ["HEARTBEAT_OK, but the disk is full", "not HEARTBEAT_OK"]))
+
+
+async def test_a_pulse_on_a_webhook_is_tainted_like_the_conversation_that_it_reads(rig, beating):
+    platform = await beating(call("write_file", path="note.txt", content="kept"), "Refused.")
+    rig.agent(auto_approve=["write_file"])
+    await beating.pulse()
+    await platform.sees("Refused.")
+    assert "outside content (webhook message)" in rig.model.requests[-1]["messages"][-1]["content"]
