@@ -5,7 +5,7 @@ import hashlib
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from urllib.parse import SplitResult, unquote, urlsplit
+from urllib.parse import SplitResult, quote, unquote, urlsplit
 
 from pepe.protocol.errors import ConfigError
 from pepe.supervisor.config.secrets import Secrets, is_reference
@@ -13,6 +13,7 @@ from pepe.supervisor.config.view import Connection
 
 _HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
 _HEADER_VALUE = re.compile(r"[ -~]*")
+_UNFIT = re.compile(r"[\x00-\x20\x7f]")
 _KEY_HEADERS = {"authorization": "Bearer {key}"}
 # Anthropic lists its models only in its own API.
 _KEY_HEADERS_BY_HOST = {"api.anthropic.com": {"x-api-key": "{key}", "anthropic-version": "2023-06-01"}}
@@ -30,8 +31,10 @@ class Endpoint:
     def host(self) -> str:
         return self.base.hostname or ""
 
-    def url(self, path: str) -> str:
-        return self.base._replace(path=self.base.path + path).geturl()
+    def target(self, path: str) -> str:
+        """For a request line, so with nothing in it that could end one."""
+        query = f"?{self.base.query}" if self.base.query else ""
+        return quote(self.base.path + path + query, safe="%/:@!$&'()*+,;=?[]", errors="replace")
 
 
 async def endpoint_of(connection: Connection, secrets: Secrets) -> Endpoint:
@@ -62,7 +65,12 @@ async def endpoint_of(connection: Connection, secrets: Secrets) -> Endpoint:
 def _split(url: str, place: str) -> SplitResult:
     try:
         parts = urlsplit(url.strip())
-        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
+        if (
+            parts.scheme in ("http", "https")
+            and parts.hostname
+            and parts.port != 0
+            and not _UNFIT.search(parts.hostname)
+        ):
             return parts
     except ValueError:
         pass

@@ -1,9 +1,12 @@
 import asyncio
+import gzip
+import re
 import shutil
 import ssl
 import subprocess
 import sys
 import threading
+from contextlib import suppress
 
 import pytest
 
@@ -16,9 +19,80 @@ from pepe.supervisor.models.listing import Offered
 pytestmark = pytest.mark.anyio
 
 
-def test_httpx_is_not_loaded_before_a_call():
-    code = "import sys, pepe.supervisor.models.client; sys.exit('httpx' in sys.modules)"
+def test_httpx_is_loaded_only_for_a_proxy():
+    code = "import sys, pepe.supervisor.models.transport; sys.exit('httpx' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+EVENT = sse(chunk("stop", content="fine"))[0]
+PACKED = gzip.compress(b":" + b" " * 3_000_000 + b"\n\n" + EVENT)
+OK = b"HTTP/1.1 200 OK\r\n"
+SIZED = OK + b"Content-Length: %d\r\n\r\n%b" % (len(EVENT), EVENT)
+
+
+@pytest.fixture
+async def raw(caller):
+    """A server that sends these very pieces for each request, and then closes. Returns the requests' heads."""
+    heads, servers = [], []
+
+    async def start(*pieces, path="/v1"):
+        async def serve(reader, writer):
+            heads.append(await reader.readuntil(b"\r\n\r\n"))
+            await reader.readexactly(int(re.search(rb"content-length: (\d+)", heads[-1])[1]))
+            with suppress(ConnectionError):
+                for piece in pieces:
+                    writer.write(piece)
+                    await writer.drain()
+                    await asyncio.sleep(0)
+            writer.close()
+
+        servers.append(await asyncio.start_server(serve, "127.0.0.1", 0))
+        caller.connect(f"http://127.0.0.1:{servers[-1].sockets[0].getsockname()[1]}{path}")
+        return heads
+
+    yield start
+    for server in servers:
+        server.close()
+
+
+@pytest.mark.parametrize(
+    "pieces",
+    [
+        [SIZED[at : at + 1] for at in range(len(SIZED))],
+        [b"HTTP/1.0 200 OK\r\n\r\n", EVENT],
+        [b"HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 103 Hints\r\nContent-Encoding: gzip\r\n\r\n", SIZED],
+        [OK + b"Transfer-Encoding: chunked\r\n\r\n%x;note\r\n%b\r\n0\r\nTrailer: x\r\n\r\n" % (len(EVENT), EVENT)],
+        [OK + b"Content-Encoding: gzip\r\nContent-Length: %d\r\n\r\n" % len(PACKED), PACKED],
+        [OK + b"\r\n", *[b":" + b" " * 100_000 + b"\n\n"] * 30, EVENT],
+        [SIZED + SIZED.replace(b"fine", b"next")],
+    ],
+    ids=["bytes", "until closed", "interim", "chunked", "gzip", "large", "a second response"],
+)
+async def test_every_framing_of_a_response_gives_the_same_answer(caller, raw, pieces):
+    heads = await raw(*pieces)
+    assert [(await caller.ask()).text for _ in range(2)] == ["fine", "fine"]
+    assert (len(heads), caller.seen("retry")) == (2, [])
+
+
+@pytest.mark.parametrize(
+    ("pieces", "reason"),
+    [
+        ([b"SSH-2.0\r\n"], "not valid HTTP"),
+        ([OK, *[b"X: " + b"y" * 1000 + b"\r\n"] * 200], "too long"),
+        ([OK + b"Content-Length: 999\r\n\r\n", *sse(chunk(content="half"))], "before the reply's end"),
+        ([OK + b"Content-Encoding: gzip\r\n\r\n", EVENT], "cannot be unpacked"),
+    ],
+)
+async def test_a_broken_response_is_named(caller, raw, pieces, reason):
+    await raw(*pieces)
+    with pytest.raises(ModelError, match=reason):
+        await caller.ask()
+
+
+async def test_a_path_stays_in_its_place_in_the_request(caller, raw):
+    heads = await raw(SIZED, path="/é%20x?v=1&w=<2>")
+    await caller.ask()
+    assert heads[0].startswith(b"POST /%C3%A9%20x/chat/completions?v=1&w=%3C2%3E HTTP/1.1\r\nhost: 127.0.0.1:")
 
 
 async def test_steps_share_one_connection_even_across_an_error(caller):
