@@ -2,6 +2,7 @@
 
 import json
 import re
+import weakref
 from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
@@ -10,6 +11,7 @@ from pepe.protocol.slots import WrongShape
 
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
 _SPEC_CHARACTERS = 32_768
+_ENCODED: dict[int, str] = {}
 
 # No plugin can take these. They include names that no builtin has yet, so that adding one breaks no plugin.
 _RESERVED = """
@@ -50,6 +52,14 @@ class ToolSpec:
 
     def to_json(self) -> dict[str, Any]:
         return {"type": "function", "function": dict(vars(self))}
+
+    @property
+    def encoded(self) -> str:
+        """`to_json` as text. Every step needs it, so it is kept for as long as the spec lives."""
+        if id(self) not in _ENCODED:
+            _ENCODED[id(self)] = json.dumps(self.to_json(), ensure_ascii=False, separators=(",", ":"))
+            weakref.finalize(self, _ENCODED.pop, id(self), None)
+        return _ENCODED[id(self)]
 
 
 def checked_spec(value: Any) -> ToolSpec:

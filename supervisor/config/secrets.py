@@ -148,7 +148,7 @@ class Secrets:
     def mask(self, text: str) -> str:
         for secret in self._known:
             text = text.replace(secret, MASK)
-        return API_TOKEN.sub(MASK, text)
+        return API_TOKEN.sub(MASK, text) if "pepe_" in text else text
 
     def _learn_field(self, written: str, resolved: str) -> None:
         self.learn(resolved.removeprefix("Bearer "))
@@ -156,6 +156,8 @@ class Secrets:
             self.learn(os.environ.get(name, "").strip())
 
     def _learn_url(self, url: str) -> None:
+        if "@" not in url and "?" not in url:
+            return
         with suppress(ValueError):
             parts = urlsplit(url)
             self.learn(parts.password or "")

@@ -17,6 +17,7 @@ from pepe.supervisor.models.tokens import estimate_text
 MAX_CHARACTERS = 4 * limits.MIB
 MAX_CALLS = 256
 _REASONING_FIELDS = ("reasoning_content", "reasoning")
+_RARE = frozenset({*_REASONING_FIELDS, "refusal", "reasoning_details", "extra_content", "tool_calls"})
 _GROWING_DETAILS = ("text", "summary")
 _AT_LIMIT = ("length", "max_tokens", "model_length")
 
@@ -56,8 +57,10 @@ class Answer:
     def take(self, frame: Object) -> None:
         """Add a chunk of a stream, or a whole reply from a server that does not stream."""
         choice = next(iter(as_objects(frame.get("choices"))), {})
-        self._take_usage(frame.get("usage") or choice.get("usage") or as_object(frame.get("x_groq")).get("usage"))
-        self.finish_reason = as_text(choice.get("finish_reason")).lower() or self.finish_reason
+        if usage := frame.get("usage") or choice.get("usage") or as_object(frame.get("x_groq")).get("usage"):
+            self._take_usage(usage)
+        if reason := choice.get("finish_reason"):
+            self.finish_reason = as_text(reason).lower() or self.finish_reason
         if isinstance(delta := choice.get("delta"), dict):
             self._take_delta(delta)
         elif message := as_object(choice.get("message")):
@@ -114,6 +117,10 @@ class Answer:
 
     def _take_delta(self, delta: Object) -> None:
         content = delta.get("content")
+        if isinstance(content, str) and _RARE.isdisjoint(delta):
+            if content:
+                self._take_text(content)
+            return
         parts = (as_text(part.get("text")) for part in as_objects(content))
         if text := as_text(content) or "".join(parts) or as_text(delta.get("refusal")):
             self._take_text(text)

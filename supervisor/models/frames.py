@@ -47,6 +47,10 @@ class Frames:
     def _frames_of(self, event: ServerEvent) -> Iterator[Object]:
         if event.name == "error":
             raise fault_of(200, event.data, self._overflow_phrases)
+        if event.name == "" and event.data.startswith("{") and (frame := _whole_object(event.data)) is not None:
+            self._check(frame)
+            yield frame
+            return
         for value in self._values(event.data.strip()) if event.name != "ping" else ():
             for frame in as_objects(value if isinstance(value, list) else [value]):
                 self._check(frame)
@@ -74,3 +78,11 @@ class Frames:
         for choice in as_objects(frame.get("choices")):
             if choice.get("error") or choice.get("finish_reason") in ("error", "network_error"):
                 raise fault_of(200, choice.get("error") or "the reply ended in an error", self._overflow_phrases)
+
+
+def _whole_object(data: str) -> Object | None:
+    try:
+        value, end = _DECODER.raw_decode(data)
+    except (ValueError, RecursionError):
+        return None
+    return value if end == len(data) else None

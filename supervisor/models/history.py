@@ -1,6 +1,7 @@
 """History in the form that a strict provider takes. The stored messages are never changed."""
 
 import hashlib
+import itertools
 import json
 import re
 from collections import defaultdict, deque
@@ -32,13 +33,28 @@ def on_the_wire(messages: Sequence[Message], origin: str, dialect: Dialect) -> l
     start = next((at for at, message in enumerate(messages) if not _is_system(message)), len(messages))
     system = "\n\n".join(filter(None, map(text_of, messages[:start])))
     writer = _Writer(origin, dialect)
-    for assistant, rest in _exchanges(messages[start:]):
+    if not dialect.needs_reasoning:
+        writer.messages = _plain_start(messages[start:])
+    for assistant, rest in _exchanges(messages[start + len(writer.messages) :]):
         if assistant:
             writer.add_assistant(assistant, [message for message in rest if message.get("role") == "tool"])
         for message in rest:
             if message.get("role") != "tool":
                 writer.add_user(_user_content(message))
     return [{"role": "system", "content": system}, *writer.messages] if system else writer.messages
+
+
+def _plain_start(messages: Sequence[Message]) -> list[Message]:
+    """The first messages, while they are text from the user and the assistant by turns, which needs no mending."""
+    plain = []
+    for message, role in zip(messages, itertools.cycle(("user", "assistant"))):
+        text = message.get("content")
+        if message.get("role") != role or type(text) is not str or not text or text.isspace():
+            break
+        if "tool_calls" in message or PROVIDER in message:
+            break
+        plain.append({"role": role, "content": text})
+    return plain
 
 
 def _is_system(message: Message) -> bool:

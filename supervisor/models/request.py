@@ -16,6 +16,7 @@ from pepe.supervisor.models.meter import Meter, Tokens
 from pepe.supervisor.models.tokens import estimate, estimate_tools
 
 _LONG_REPLY_TOKENS = 4096
+_ENCODER = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":"))
 
 
 @dataclass(frozen=True)
@@ -39,15 +40,18 @@ class Request:
         """Holds no optional field that nobody asked for, since some provider refuses each of them."""
         body: Object = {"model": entry.model, "messages": on_the_wire(self.messages, origin, dialect), "stream": True}
         temperature = entry.temperature if self.temperature is None else self.temperature
-        if self.tools:
-            body["tools"] = [tool.to_json() for tool in self.tools]
         if dialect.stream_usage:
             body["stream_options"] = {"include_usage": True}
         if temperature is not None and dialect.takes_temperature:
             body["temperature"] = temperature
         if limit := self._limit(entry):
             body[dialect.max_tokens_field] = limit
-        return well_formed(json.dumps(body, ensure_ascii=False, separators=(",", ":"))).encode()
+        tools = f',"tools":[{",".join([tool.encoded for tool in self.tools])}]' if self.tools else ""
+        text = f"{_ENCODER.encode(body)[:-1]}{tools}}}"
+        try:
+            return text.encode()
+        except UnicodeEncodeError:
+            return well_formed(text).encode()
 
     def _limit(self, entry: ModelEntry) -> int | None:
         return min(filter(None, (self.max_tokens, entry.max_tokens)), default=None)

@@ -1,11 +1,10 @@
 """Server-sent events: bytes in, events out."""
 
 import codecs
-from dataclasses import dataclass
+from typing import NamedTuple
 
 
-@dataclass(frozen=True)
-class ServerEvent:
+class ServerEvent(NamedTuple):
     name: str
     data: str
 
@@ -27,6 +26,8 @@ class EventParser:
     def feed(self, chunk: bytes) -> list[ServerEvent]:
         if not chunk:
             return []
+        if (plain := self._plain(chunk)) is not None:
+            return plain
         lines = chunk.removeprefix(b"\n" if self._after_cr else b"").splitlines(keepends=True)
         self._after_cr = chunk.endswith(b"\r")
         events: list[ServerEvent] = []
@@ -39,6 +40,16 @@ class EventParser:
     def end(self) -> list[ServerEvent]:
         """The last event, for servers that leave out the blank line after it."""
         return [*self._end_line(), *self._end_event()]
+
+    def _plain(self, chunk: bytes) -> list[ServerEvent] | None:
+        """Nearly every chunk is whole events of one data line each, which need no look at their lines."""
+        if self._line or self._data or self._name or b"\r" in chunk or not chunk.startswith(b"data: "):
+            return None
+        data = chunk[6:-2].decode(errors="replace").split("\n\ndata: ")
+        if not chunk.endswith(b"\n\n") or chunk.count(b"\n") != 2 * len(data):
+            return None
+        self._after_cr = False
+        return [ServerEvent("", text) for text in data]
 
     def _end_line(self) -> list[ServerEvent]:
         line = bytes(self._line).rstrip(b"\r\n").removeprefix(codecs.BOM_UTF8)

@@ -12,6 +12,7 @@ from pepe.supervisor.models.frames import Frames
 # How long a finished answer waits for its usage and for the end of the stream.
 _AFTER_FINISH_SECONDS = 5.0
 _AFTER_DONE_SECONDS = 0.25
+_SLACK_SECONDS = 0.25
 
 
 async def read_into(
@@ -21,6 +22,7 @@ async def read_into(
     frames = Frames(entry.overflow_phrases)
     now = asyncio.get_running_loop().time
     idle = entry.idle_timeout_ms / 1000
+    slack = min(idle / 100, _SLACK_SECONDS)
     deadline = now() + entry.timeout_ms / 1000
     due = min(deadline, now() + idle)
     try:
@@ -33,8 +35,9 @@ async def read_into(
                 if frames.done:
                     deadline = min(deadline, now() + _AFTER_DONE_SECONDS)
                 due = min(deadline, due)
-                if not timer.expired():
-                    timer.reschedule(due)
+                # A timer costs more to move than a chunk to read, so it is set a little late, and mostly left.
+                if not (timer.expired() or due <= (timer.when() or 0) <= due + slack):
+                    timer.reschedule(due + slack)
     except TimeoutError:
         if not (frames.done or answer.finish_reason):
             raise _late(entry, overall=due == deadline) from None

@@ -1,7 +1,5 @@
 """Estimating tokens without a tokenizer."""
 
-import json
-import weakref
 from collections.abc import Sequence
 
 from pepe.protocol.messages import Message, text_of
@@ -9,8 +7,6 @@ from pepe.protocol.tools import ToolSpec
 
 _PER_MESSAGE = 8
 _PER_ATTACHMENT = 1000
-# By the id of a spec, while it lives: every step asks again, and a spec cannot be hashed.
-_TOOL_TOKENS: dict[int, int] = {}
 
 
 def estimate_text(text: str) -> int:
@@ -20,18 +16,19 @@ def estimate_text(text: str) -> int:
 
 
 def estimate(messages: Sequence[Message]) -> int:
-    return sum(map(_estimate_message, messages))
+    """It is asked several times a step, so plain text is counted without a call."""
+    return sum(
+        [
+            _PER_MESSAGE + (len(text) + 3) // 4
+            if type(text := message.get("content")) is str and text.isascii() and "tool_calls" not in message
+            else _estimate_message(message)
+            for message in messages
+        ]
+    )
 
 
 def estimate_tools(tools: Sequence[ToolSpec]) -> int:
-    return sum(map(_estimate_tool, tools))
-
-
-def _estimate_tool(tool: ToolSpec) -> int:
-    if id(tool) not in _TOOL_TOKENS:
-        _TOOL_TOKENS[id(tool)] = estimate_text(json.dumps(tool.to_json(), ensure_ascii=False))
-        weakref.finalize(tool, _TOOL_TOKENS.pop, id(tool), None)
-    return _TOOL_TOKENS[id(tool)]
+    return sum([estimate_text(tool.encoded) for tool in tools])
 
 
 def _estimate_message(message: Message) -> int:

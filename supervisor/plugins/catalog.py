@@ -2,7 +2,7 @@
 
 import asyncio
 import tempfile
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Collection
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -110,6 +110,16 @@ class Catalog:
         owners: dict[str, str] = {}
         return [*(_own_tools_only(item, reserved) for item in installed), *(_prefixed(item, owners) for item in found)]
 
+    async def offering(self, tools: Collection[str], config: Config) -> list[Listing]:
+        """As `listings`, but of the plugins that have these tools alone, while each still offers its own."""
+        owners = {tool: owner for tool in tools if (owner := self.records.tool_owner(tool))}
+        if self._home.folder is None and len(owners) == len(tools):
+            found = {name: await self.listing(name, config, recheck=False) for name in set(owners.values())}
+            offered = {(tool.name, name) for name, item in found.items() for tool in item.offers.tools}
+            if offered.issuperset(owners.items()):
+                return [_own_tools_only(item, owners) for item in found.values()]
+        return await self.listings(config, recheck=False)
+
     async def _installed(self, config: Config, recheck: bool) -> list[Listing]:
         names = source.installed(self._home)
         found = await asyncio.gather(*(self.listing(name, config, recheck=recheck) for name in names))
@@ -187,4 +197,6 @@ def _own_tools_only(listing: Listing, owners: dict[str, str]) -> Listing:
             problems.append(f"the tool {tool.name} is off: its name belongs to {owner}")
         else:
             tools.append(tool)
+    if len(tools) == len(listing.offers.tools):
+        return listing
     return replace(listing, offers=replace(listing.offers, tools=tuple(tools), problems=tuple(problems)))

@@ -147,7 +147,7 @@ class CapRecords:
             if hold:
                 transaction.execute("DELETE FROM holds WHERE project_id = ? AND id = ?", (hold.project_id, hold.id))
 
-        return self._database.submit(change)
+        return self._database.submit(change, awaited=hold is not None)
 
     def claim_alert(self, limits: Limits, threshold: int) -> Written:
         """Gives True to the first who asks, in any process."""

@@ -6,6 +6,7 @@ import queue
 import sqlite3
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import closing, suppress
@@ -20,6 +21,9 @@ from pepe.supervisor.store.reserve import FLOOR_BYTES, RESERVE_BYTES, Reserve
 _LOCK_WAIT_SECONDS = 30
 # Every write empties a reader's cache, and each thread that refills it keeps that much memory for itself.
 _READER_CACHE_KIB = 128
+_LINGER_SECONDS = 0.005
+_ROOMY_BYTES = 2048 * MIB
+_ROOMY_SECONDS = 0.1
 LOG_BYTES = 8 * MIB
 
 Transaction = sqlite3.Connection
@@ -43,6 +47,7 @@ class Database:
         self._readers: list[sqlite3.Connection] = []
         self.reserve = Reserve(path)
         self._failing = False
+        self._roomy_until = 0.0
         try:
             # Even to be read, the database needs room for its log's index.
             if self.reserve.free_bytes() < MIB:
@@ -55,7 +60,10 @@ class Database:
             self._writer = self._connect()
         except (sqlite3.Error, OSError) as error:
             raise self._error(error) from error
-        self._changes: queue.SimpleQueue[tuple[Change, Written] | None] = queue.SimpleQueue()
+        self._changes: deque[tuple[Change, Written] | None] = deque()
+        self._bell: queue.SimpleQueue[bool] = queue.SimpleQueue()
+        """Rung with whether someone may be waiting."""
+        self._lingering = False
         self._thread = threading.Thread(target=self._write_all, name="pepe-store", daemon=True)
         self._thread.start()
 
@@ -74,32 +82,44 @@ class Database:
         except sqlite3.Error as error:
             raise self._error(error) from error
 
-    def submit(self, change: Change) -> Written:
-        """Queue a change, which runs in a transaction. The future has its result once that is committed."""
+    def submit(self, change: Change, *, awaited: bool = True) -> Written:
+        """Queue a change, which runs in a transaction. The future has its result once that is committed.
+
+        One that is not `awaited` stays a few milliseconds for company, as waking the writer costs more than a row.
+        """
         written: Written = Future()
         written.set_running_or_notify_cancel()
-        self._changes.put((change, written))
+        self._changes.append((change, written))
+        if awaited or not self._lingering:
+            self._lingering = True
+            self._bell.put(awaited)
         return written
 
-    def write(self, sql: str, *values: Any) -> Written:
-        return self.submit(lambda transaction: transaction.execute(sql, values).rowcount)
+    def write(self, sql: str, *values: Any, awaited: bool = True) -> Written:
+        return self.submit(lambda transaction: transaction.execute(sql, values).rowcount, awaited=awaited)
 
     def reusable_bytes(self) -> int:
         return int(self.read("PRAGMA freelist_count")[0][0] * self.read("PRAGMA page_size")[0][0])
 
     def check_room(self) -> bool:
         """Whether a write is sure to fit. While a server keeps a reserve, raises DiskFull below the floor."""
+        if time.monotonic() < self._roomy_until and not self._failing:
+            return True
         try:
             free, reserved = self.reserve.free_bytes(), self.reserve.size()
         except OSError as error:
             raise self._error(error) from error
         if free < FLOOR_BYTES and reserved is not None and free + self.reusable_bytes() < FLOOR_BYTES:
             raise DiskFull(self._path)
-        return free >= FLOOR_BYTES and reserved in (None, RESERVE_BYTES) and not self._failing
+        sound = free >= FLOOR_BYTES and reserved in (None, RESERVE_BYTES) and not self._failing
+        # No disk fills that fast.
+        self._roomy_until = time.monotonic() + _ROOMY_SECONDS if sound and free > _ROOMY_BYTES else 0
+        return sound
 
     async def close(self) -> None:
         """Returns when all that was queued is written."""
-        self._changes.put(None)
+        self._changes.append(None)
+        self._bell.put(True)
         await asyncio.to_thread(self._thread.join)
         for connection in (*self._readers, self._writer):
             connection.close()
@@ -149,9 +169,13 @@ class Database:
 
     def _write_all(self) -> None:
         while True:
-            batch = [self._changes.get()]
-            while not self._changes.empty():
-                batch.append(self._changes.get())
+            if not self._bell.get():
+                with suppress(queue.Empty):
+                    self._bell.get(timeout=_LINGER_SECONDS)
+            while not self._bell.empty():
+                self._bell.get()
+            self._lingering = False
+            batch = [self._changes.popleft() for _ in range(len(self._changes))]
             self._commit([item for item in batch if item])
             if None in batch:
                 return

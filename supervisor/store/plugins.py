@@ -42,6 +42,10 @@ class PluginRecords:
         description = json.dumps(described.description) if described.description else None
         return self._database.write(sql, plugin, described.revision, description, described.error)
 
+    def tool_owner(self, tool: str) -> str | None:
+        rows = self._database.read("SELECT plugin FROM tool_owners WHERE tool = ?", tool)
+        return next((plugin for (plugin,) in rows), None)
+
     def tool_owners(self) -> dict[str, str]:
         return dict(self._database.read("SELECT tool, plugin FROM tool_owners"))
 

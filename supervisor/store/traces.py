@@ -69,7 +69,7 @@ class Traces:
             raise run.failure
 
     def _write(self, trace_id: str, sql: str, *values: Any) -> Written:
-        written = self._database.write(sql, *values)
+        written = self._database.write(sql, *values, awaited=False)
         if run := self._running.get(trace_id):
             run.last = written
             written.add_done_callback(run.note)

@@ -95,7 +95,8 @@ async def _listings_for(names: Sequence[str], slots: Occupancy) -> list[Listing]
     """Only the servers that these tools belong to are looked at."""
     catalog, config = slots.services.catalog, slots.caller.config
     servers = dict.fromkeys(server_of(name) for name in names if name not in BUILTIN_NAMES)
-    listings = await catalog.listings(config, recheck=False) if None in servers else []
+    own = [name for name in names if name not in BUILTIN_NAMES and server_of(name) is None]
+    listings = await catalog.offering(own, config) if own else []
     if named := [server for server in servers if server]:
         listings += await catalog.servers.listings(config, named, slots.caller.agent.project)
     return listings

@@ -1,7 +1,9 @@
 """The system prompt. It holds nothing that changes from turn to turn, so providers can cache it."""
 
 import asyncio
+import os
 from collections.abc import Collection, Iterator
+from pathlib import Path
 
 from pepe.protocol.encoding import decode, sniff
 from pepe.protocol.events import Notice
@@ -46,7 +48,10 @@ _DESCRIBED_PEERS = 30
 async def system_prompt(turn: Turn) -> str:
     """After the hooks. What changes least comes first."""
     slots, tools = turn.slots, turn.toolbox.tools
-    (files, skills, problems), remote = await asyncio.to_thread(_from_disk, slots, tools), await _from_langfuse(slots)
+    files, skills, problems = (
+        await asyncio.to_thread(_from_disk, slots, tools) if _has_files(slots, tools) else ({}, "", [])
+    )
+    remote = await _from_langfuse(slots)
     context = await _from_folder(turn, problems)
     for problem in problems:
         turn.emit(Notice(f"The prompt goes without a file: {problem}"))
@@ -70,6 +75,22 @@ async def system_prompt(turn: Turn) -> str:
         # A client wrote them, so the hooks see them as they see its messages.
         prompt += f"\n\n{_FROM_CLIENT}\n\n{await turn.hooks.text('inbound', added)}"
     return prompt
+
+
+def _has_files(slots: Occupancy, tools: Collection[str]) -> bool:
+    """Whether there may be anything for `_from_disk`, whose thread costs more than these few looks."""
+    place = slots.place
+    if any(os.path.lexists(f"{place.workspace}/{name}") for name in prompt_files.NAMES):
+        return True
+    try:
+        return "skill" in tools and bool(slots.services.file.home.folder or any(map(_has_entries, place.skills)))
+    except OSError:
+        return True
+
+
+def _has_entries(folder: Path) -> bool:
+    with os.scandir(folder) as entries:
+        return next(entries, None) is not None
 
 
 def _from_disk(slots: Occupancy, tools: Collection[str]) -> tuple[dict[str, str], str, list[str]]:

@@ -6,7 +6,8 @@ import os
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
+from pathlib import Path
 
 from pepe.protocol.errors import ConfigError, PepeError, UsageError
 from pepe.protocol.events import Assistant, AssistantDelta, Emit, Notice, ToolResult
@@ -15,6 +16,7 @@ from pepe.protocol.slots import AgentInfo
 from pepe.protocol.text import well_formed
 from pepe.sandbox.command import Place
 from pepe.sandbox.reach import why_not_offered
+from pepe.supervisor.config.home import Home
 from pepe.supervisor.config.view import Agent, Config, Connection
 from pepe.supervisor.models.errors import ContextOverflow
 from pepe.supervisor.models.reply import Call, Reply
@@ -206,7 +208,12 @@ def caller_for(config: Config, agent: Agent, request: TurnRequest, emit: Emit) -
 
 
 async def occupancy(services: Services, caller: Caller, request: TurnRequest) -> Occupancy:
-    place, unfit = await asyncio.to_thread(_place, services, caller.agent, request)
+    agent, unfit = caller.agent, None
+    place = _place_at(services.file.home, agent.project.name, agent.name, agent.id)
+    folders = place.workspace, place.shared, place.home, *place.skills
+    # A thread costs more than these few looks.
+    if request.folder or not all(map(os.path.isdir, folders)):
+        place, unfit = await asyncio.to_thread(_made, services.file.home, place, folders, request.folder)
     if unfit:
         caller.emit(Notice(f"Working in {place.cwd}, not in {request.folder}: {unfit}."))
     return Occupancy(services, caller, place, request.network)
@@ -252,19 +259,19 @@ async def begin(slots: Occupancy, request: TurnRequest) -> Turn:
     return Turn(request, slots, toolbox, path)
 
 
-def _place(services: Services, agent: Agent, request: TurnRequest) -> tuple[Place, str | None]:
-    home = services.file.home
-    workspace = home.make(home.workspace(agent.project.name, agent.name))
-    place = Place(
-        agent.id,
-        workspace,
-        workspace,
-        home.make(home.shared(agent.project.name)),
-        home.make(home.command_home(agent.id)),
-        # Mounted even while empty, so that a warm container sees the first skill.
-        (home.make(home.skills(agent.project.name)), home.make(home.skills())),
-    )
-    if request.folder is None or request.folder.resolve() == workspace:
+@lru_cache(maxsize=1024)
+def _place_at(home: Home, project: str, agent: str, agent_id: str) -> Place:
+    workspace = home.workspace(project, agent)
+    # The skills are mounted even while empty, so that a warm container sees the first one.
+    skills = home.skills(project), home.skills()
+    return Place(agent_id, workspace, workspace, home.shared(project), home.command_home(agent_id), skills)
+
+
+def _made(home: Home, place: Place, folders: Sequence[Path], asked: Path | None) -> tuple[Place, str | None]:
+    """With the folder that was asked for as its working folder, or else why not."""
+    for folder in folders:
+        home.make(folder)
+    if asked is None or asked.resolve() == place.workspace:
         return place, None
-    unfit = why_not_offered(request.folder, pepe_home=home.root, config=home.config)
-    return (place if unfit else dataclasses.replace(place, cwd=request.folder.resolve())), unfit
+    unfit = why_not_offered(asked, pepe_home=home.root, config=home.config)
+    return (place if unfit else dataclasses.replace(place, cwd=asked.resolve())), unfit

@@ -96,8 +96,9 @@ class Recorder:
 
     def _store(self, event: Event) -> Event:
         mask = self._services.secrets.mask
-        texts = {name: well_formed(mask(value)) for name, value in vars(event).items() if isinstance(value, str)}
-        masked = dataclasses.replace(event, **texts)
+        texts = ((name, value) for name, value in vars(event).items() if isinstance(value, str))
+        changed = {name: shown for name, value in texts if (shown := well_formed(mask(value))) != value}
+        masked = dataclasses.replace(event, **changed) if changed else event
         if self._boundary is None:
             self._record(masked, elapsed_ms(self._began))
             return masked

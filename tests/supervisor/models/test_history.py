@@ -2,6 +2,7 @@ import copy
 import json
 import re
 from itertools import pairwise
+from unittest import mock
 
 import pytest
 from hypothesis import given
@@ -92,6 +93,15 @@ histories = st.lists(
     | st.builds(calling, ids, ids, arguments=arguments, name=st.sampled_from(["f", "a.b<|c|>", None])),
     max_size=12,
 )
+
+
+@given(st.lists(st.sampled_from(["a", " b ", "", " "]), max_size=5), histories, st.booleans())
+def test_a_plain_start_is_written_as_any_other(texts, rest, needs_reasoning):
+    start = [said(("user", "assistant")[at % 2], text, _own=1) for at, text in enumerate(texts)]
+    history, dialect = [said("system", "be"), *start, *rest], Dialect(needs_reasoning=needs_reasoning)
+    with mock.patch("pepe.supervisor.models.history._plain_start", lambda messages: []):
+        expected = on_the_wire(history, "here", dialect)
+    assert on_the_wire(history, "here", dialect) == expected
 
 
 @given(histories, st.booleans())

@@ -30,7 +30,13 @@ def test_events_do_not_depend_on_where_chunks_are_cut(events, ending, bom, cuts)
     assert parse(*(data[start:end] for start, end in pairwise([0, *sorted(cuts), None]))) == expected
 
 
-@given(st.lists(st.sampled_from([b"data:", b"event:", b"\r", b"\n", b" ", b"x", b"\xff", b"\xe2\x80"])))
+@given(
+    st.lists(
+        st.sampled_from(
+            [b"data:", b"data: x\n\n", b"data: ", b"event:", b"\r", b"\n", b" ", b"x", b"\xff", b"\xe2\x80"]
+        )
+    )
+)
 def test_any_bytes_give_the_same_events_whole_as_in_pieces(pieces):
     assert parse(*pieces) == parse(b"".join(pieces))
 
