@@ -71,7 +71,7 @@ class Styled:
 
     def part(self, start: int, end: int) -> "Styled":
         inside = (span for span in self.spans if span.start < end and span.end > start)
-        spans = [replace(span, start=max(span.start - start, 0), end=min(span.end, end) - start) for span in inside]
+        spans = [Span(one.style, max(one.start - start, 0), min(one.end, end) - start, one.language) for one in inside]
         return Styled(self.text[start:end], spans)
 
     def runs(self) -> Iterator[tuple[str, tuple[Span, ...]]]:
@@ -87,12 +87,13 @@ class Styled:
 
     def split(self, most: int, fits: Callable[["Styled"], bool] = lambda piece: True) -> list["Styled"]:
         """Pieces of `most` characters or fewer that each fit. None is blank, and a style goes on in the next."""
-        pieces, start, near, taken = [], 0, list[Span](), 0
+        pieces, start, near, taken, longest = [], 0, list[Span](), 0, most
         while start < len(self.text):
             ahead = bisect.bisect_left(self.spans, start + most, taken, key=lambda span: span.start)
             near, taken = [span for span in (*near, *self.spans[taken:ahead]) if span.end > start], ahead
-            window = Styled(self.text, near).part(start, start + most)
-            size = len(window.text) if fits(window) else _longest(window, fits)
+            source = Styled(self.text, near)
+            size = longest = _longest(source, start, min(most, len(self.text) - start), fits, guess=longest)
+            window = source.part(start, start + size)
             if start + size < len(self.text):
                 size = _break_in(self.text[start : start + size + 1])
             # Less text can take more markup, as when a cut link has to be escaped.
@@ -119,9 +120,16 @@ def _trimmed(window: Styled, size: int) -> Styled:
     return window.part(len(shown) - len(shown.lstrip("\n")), len(shown))
 
 
-def _longest(window: Styled, fits: Callable[[Styled], bool]) -> int:
-    sizes = range(1, len(window.text) + 1)
-    return max(bisect.bisect_left(sizes, True, key=lambda size: not fits(window.part(0, size))), 1)
+def _longest(source: Styled, start: int, most: int, fits: Callable[[Styled], bool], guess: int) -> int:
+    """To within a sixteenth. Each try renders a piece, so the search moves outward from the size of the last one."""
+    good, bad, size, step = 0, most + 1, min(guess, most), max(guess // 16, 1)
+    while True:
+        good, bad = (size, bad) if fits(source.part(start, start + size)) else (good, size)
+        if good == most or (bad <= most and bad - good <= max(good // 16, 1)):
+            return max(good, 1)
+        middle = (good + bad) // 2
+        size = min(good + step, most) if bad > most else middle if good else max(bad - step, middle)
+        step *= 2
 
 
 def _break_in(text: str) -> int:

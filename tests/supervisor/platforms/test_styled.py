@@ -139,3 +139,12 @@ def test_a_table_costs_nothing_for_the_cells_that_it_leaves_out():
 def test_deep_lists_do_not_blow_a_reply_up():
     source = "123456789. " * 7 + "a\n" * 500
     assert len(read(source).text) < 8 * len(source)
+
+
+@pytest.mark.parametrize("most_spans", [30, 900])
+def test_a_densely_styled_reply_is_rendered_a_few_times_only_and_its_pieces_are_full(most_spans):
+    whole, rendered = read("*a* " * 10_000 + "plain " * 4000), []
+    pieces = whole.split(4000, lambda piece: rendered.append(len(piece.text)) or len(piece.spans) <= most_spans)
+    assert sum(rendered) < 5 * len(whole.text)
+    assert all(0.9 * most_spans <= len(piece.spans) <= most_spans for piece in pieces[: 10_000 // most_spans])
+    assert len(pieces[-2].text) > 3990
