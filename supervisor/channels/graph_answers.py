@@ -29,7 +29,8 @@ def in_reply(channel: Channel, message: Incoming) -> str | None:
     """The words of `/answer` that an approver's reply to a question stands for. Our own hint is the last in it."""
     if message.forwarded or message.click or not (message.text.strip() and channel.is_approver(message.sender)):
         return None
-    asked = _ASKING.findall(message.quoted)
+    # Anyone can write the hint, and would then have an approver's reply to them answer the run.
+    asked = _ASKING.findall(message.quoted) if message.quotes_bot else []
     return f"{asked[-1]} {message.text.strip()}" if asked else None
 
 

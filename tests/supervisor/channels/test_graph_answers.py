@@ -129,3 +129,13 @@ async def test_on_telegram_an_approvers_reply_answers_and_anothers_goes_to_the_a
         await platform.sees(told)
     run = runs.find(rig.services, run.id)
     assert (run.steps, run.outside) == (1, frozenset())
+
+
+async def test_a_reply_to_anothers_copy_of_the_question_answers_no_run(rig, connect):
+    rig.script("Noted.")
+    platform = connect("telegram", approvers=["1001"])
+    run = await started(rig, *TWICE, deliver="telegram:1001")
+    copy = {"message_id": 1, "from": platform.user("1002"), "text": f"Lunch? /answer {run.id}/1"}
+    await platform.say("1001", "yes", group=True, reply_to_message=copy)
+    answer = await until(lambda: texts(platform, "group") or TAKEN in (shown.text for shown in platform.shown))
+    assert (answer, runs.find(rig.services, run.id).steps) == (["Noted."], 0)
