@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from pepe.protocol.errors import UsageError, suggest
+from pepe.protocol.text import one_line
 from pepe.supervisor.channels import settings
 from pepe.supervisor.config.agents import locate, write_fields
 from pepe.supervisor.config.channel_schema import ChannelEntry
@@ -91,7 +92,7 @@ async def add(
             entry = draft.section("channels", handle_of(owner.name, bare))
             entry.update(id=f"c_{os.urandom(4).hex()}", provider=provider)
             settings.check_given(provider, declared, change.given)
-            _require(provider, settings.missing(declared, change.given))
+            _require(provider, declared, settings.missing(declared, change.given))
             return _apply(services.file, draft, kept, entry, owner, change, declared)
 
     return Added(await asyncio.to_thread(edit), secret)
@@ -104,7 +105,7 @@ async def update(
     seen = find(services.file.current(), name, project)
     declared = await settings.declared_by(services, seen.project, seen.provider) if change.settings else ()
     settings.check_given(seen.provider, declared, change.given)
-    _require(seen.provider, [key for key in settings.missing(declared, change.given) if key in change.given])
+    _require(seen.provider, declared, [key for key in settings.missing(declared, change.given) if key in change.given])
 
     def edit() -> Channel:
         with _editing(services.file, guard) as (draft, kept):
@@ -170,10 +171,11 @@ def _editing(file: ConfigFile, guard: Guard) -> Iterator[tuple[Draft, list[str]]
     forget_key_files(file.home, before, draft.raw)
 
 
-def _require(provider: str, lacking: Sequence[str]) -> None:
+def _require(provider: str, declared: Sequence[Setting], lacking: Sequence[str]) -> None:
     if lacking:
         flags = " and ".join(settings.how_to_give(provider, key) for key in lacking)
-        raise UsageError(f"A channel on {provider} needs {flags}.")
+        helps = "".join(f"\n  {one.key}: {one_line(one.help, 200)}" for one in declared if one.key in lacking)
+        raise UsageError(f"A channel on {provider} needs {flags}.{helps}")
 
 
 def _apply(

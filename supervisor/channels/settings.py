@@ -26,10 +26,9 @@ async def declared_by(services: Services, project: Project, provider: str) -> Se
     """Raises UsageError if there is no such provider, or if it is a plugin that cannot run in the project."""
     if provider in BUILTIN:
         return adapter_type(provider).settings
-    from pepe.supervisor.platforms.plugin import require_channel, settings_of
+    from pepe.supervisor.platforms.plugin import settings_of
 
-    await require_channel(services, project, provider)
-    return await settings_of(services, provider)
+    return await settings_of(services, project, provider)
 
 
 def holds_a_secret(declared: Sequence[Setting], key: str, value: str) -> bool:

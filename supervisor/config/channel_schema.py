@@ -16,6 +16,8 @@ def _as_text(value: Any) -> Any:
 
 def plain_id(provider: str, given: str) -> str:
     """As the platform gives it. People write a phone number with a plus, spaces and dashes."""
+    if provider == "msteams" and re.fullmatch("[0-9A-Fa-f-]{36}:[0-9A-Fa-f-]{36}", given):
+        return given.lower()
     is_phone = provider == "whatsapp" and re.fullmatch(r"\+?[0-9 ().-]*[0-9]", given)
     return re.sub("[^0-9]", "", given) if is_phone else given
 

@@ -28,6 +28,7 @@ class Adapter(ABC):
     title: ClassVar[str]
     settings: ClassVar[Sequence[Setting]] = ()
     sender_example: ClassVar[str]
+    sender_pattern: ClassVar[str] = ".{1,400}"
     chat_example: ClassVar[str]
     chat_pattern: ClassVar[str] = r"[!-~]{1,400}"
     next_steps: ClassVar[str] = ""

@@ -8,7 +8,6 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
-from urllib.parse import urlsplit
 from weakref import WeakValueDictionary
 
 from pepe.protocol.limits import MIB
@@ -21,6 +20,7 @@ from pepe.supervisor.platforms.errors import PlatformError, TryAgain, Unauthoriz
 from pepe.supervisor.platforms.messages import Address, Attachment, Button, File, Hook, Incoming, Outgoing, Parsed
 from pepe.supervisor.platforms.payloads import Payload, check_timestamp
 from pepe.supervisor.platforms.styled import Styled, utf16_length
+from pepe.supervisor.platforms.transfers import TRANSFER_SECONDS, checked_url
 
 if TYPE_CHECKING:
     import httpx
@@ -37,7 +37,7 @@ _SUPPRESS_EMBEDS, _LOADING = 1 << 2, 1 << 7
 _UNKNOWN_MESSAGE, _UNKNOWN_WEBHOOK, _NO_MORE_FOLLOW_UPS, _INVALID_TOKEN = 10008, 10015, 40094, 50027
 _ORIGINAL = "/messages/@original"
 _USER = "user:"
-_FILE_ORIGINS = (("https", "cdn.discordapp.com"), ("https", "media.discordapp.net"))
+_FILE_HOSTS = ("cdn.discordapp.com", "media.discordapp.net")
 _HEADERS = {"User-Agent": "DiscordBot (pepe, 1)"}
 _EXPIRED = "Discord takes replies to a command for 15 minutes, and those are over."
 
@@ -67,6 +67,7 @@ class Discord(Adapter):
         Setting("api_url", "In place of Discord's API.", required=False),
     )
     sender_example = "123456789012345678"
+    sender_pattern = SNOWFLAKE
     chat_example = "234567890123456789"
     chat_pattern = f"(?:{_USER})?{SNOWFLAKE}"
     next_steps = (
@@ -156,14 +157,9 @@ class Discord(Adapter):
         return Address(_USER + sender) if self.link.has("bot_token") else None
 
     async def download(self, attachment: Attachment, most_bytes: int) -> bytes:
-        try:
-            known = urlsplit(attachment.reference)[:2] in (*_FILE_ORIGINS, urlsplit(await self._api())[:2])
-        except ValueError:
-            known = False
-        if not known:
-            raise PlatformError("The attachment is not on one of Discord's hosts.")
+        url = checked_url(attachment.reference, _FILE_HOSTS, await self._api())
         response = await self.link.request(
-            "GET", attachment.reference, seconds=60, most_bytes=most_bytes, headers=_HEADERS
+            "GET", url, seconds=TRANSFER_SECONDS, most_bytes=most_bytes, headers=_HEADERS
         )
         if not response.is_success:
             raise self.link.failure(response)

@@ -17,6 +17,7 @@ from pepe.supervisor.platforms.googlechat_text import texts_of
 from pepe.supervisor.platforms.messages import Address, Attachment, Button, Hook, Incoming, Outgoing, Parsed, Response
 from pepe.supervisor.platforms.payloads import Payload
 from pepe.supervisor.platforms.published_keys import PublishedKeys
+from pepe.supervisor.platforms.transfers import TRANSFER_SECONDS
 
 if TYPE_CHECKING:
     from pepe.supervisor.platforms.link import Link
@@ -29,7 +30,6 @@ _API = "https://chat.googleapis.com"
 _LOGIN = "https://oauth2.googleapis.com/token"
 _SCOPE = "https://www.googleapis.com/auth/chat.bot"
 _ASSERTION_SECONDS = 3600
-_DOWNLOAD_SECONDS = 60
 _NO_KEY_FILE = "service_account is not a service account's JSON key. Give the downloaded file as file:PATH."
 
 
@@ -45,6 +45,7 @@ class GoogleChat(Adapter):
         Setting("jwks_url", "The key set, if not Google's.", required=False),
     )
     sender_example = "users/112233445566778899000"
+    sender_pattern = events.USER
     chat_example = "spaces/AAAAbCdEfGh"
     chat_pattern = f"(?:{events.SPACE}|{events.USER})"
     next_steps = (
@@ -123,7 +124,7 @@ class GoogleChat(Adapter):
     async def download(self, attachment: Attachment, most_bytes: int) -> bytes:
         if not all(part.strip(".") for part in attachment.reference.split("/")):
             raise PlatformError("A Chat app can fetch only uploaded files, and none in Drive.")
-        path, limits = f"media/{quote(attachment.reference)}", {"most_bytes": most_bytes, "seconds": _DOWNLOAD_SECONDS}
+        path, limits = f"media/{quote(attachment.reference)}", {"most_bytes": most_bytes, "seconds": TRANSFER_SECONDS}
         return await self._call("GET", path, params={"alt": "media"}, **limits)
 
     async def clicked(self, click: Incoming, text: str, *, closed: bool) -> bool:

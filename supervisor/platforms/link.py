@@ -12,6 +12,7 @@ from pepe.protocol.text import one_line
 from pepe.supervisor.config.view import Channel
 from pepe.supervisor.models.transport import proxy_for, retry_after
 from pepe.supervisor.platforms.errors import PlatformError, TryAgain, Unauthorized
+from pepe.supervisor.platforms.transfers import too_large
 from pepe.supervisor.slots.services import Services
 from pepe.supervisor.web.client import trusted_certificates
 
@@ -109,5 +110,5 @@ async def _body(response: httpx.Response, most_bytes: int) -> bytes:
     async for chunk in response.aiter_raw():
         data += chunk
         if len(data) > most_bytes:
-            raise PlatformError(f"It is larger than the limit of {most_bytes / MIB:g} MiB.")
+            raise too_large(most_bytes)
     return bytes(data)

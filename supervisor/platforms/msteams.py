@@ -12,6 +12,7 @@ from pepe.supervisor.platforms.errors import PlatformError, Unverified
 from pepe.supervisor.platforms.messages import Address, Attachment, Hook, Incoming, Outgoing, Parsed
 from pepe.supervisor.platforms.payloads import Payload
 from pepe.supervisor.platforms.published_keys import PublishedKeys
+from pepe.supervisor.platforms.transfers import TRANSFER_SECONDS
 
 if TYPE_CHECKING:
     from pepe.supervisor.platforms.link import Link
@@ -26,7 +27,6 @@ _FILE_HOSTS = ("*.sharepoint.com",)
 # Narrow enough that no two parsers can disagree about the host.
 _URL = re.compile(r"(?P<origin>(?P<scheme>https?)://(?P<host>[A-Za-z0-9.-]+(?::[0-9]{1,5})?))(?:/[^\x00-\x1f]*)?")
 _PRECONDITION_FAILED = 412
-_DOWNLOAD_SECONDS = 60
 
 
 class Teams(Adapter):
@@ -41,6 +41,7 @@ class Teams(Adapter):
         Setting("jwks_url", "The OpenID metadata or key set, if not Microsoft's.", required=False),
     )
     sender_example = "TENANT_ID:USER_OBJECT_ID"
+    sender_pattern = "[0-9a-f-]{36}:[0-9a-f-]{36}|[0-9]{1,2}:[!-~]{1,397}"
     chat_example = "19:abc123@thread.tacv2"
     next_steps = "In the Azure Bot's configuration, set the messaging endpoint to {url} and add the Teams channel."
     typing_seconds = 4
@@ -90,7 +91,7 @@ class Teams(Adapter):
 
     async def download(self, attachment: Attachment, most_bytes: int) -> bytes:
         kind, _, url = attachment.reference.partition(" ")
-        limits: dict[str, Any] = {"most_bytes": most_bytes, "seconds": _DOWNLOAD_SECONDS}
+        limits: dict[str, Any] = {"most_bytes": most_bytes, "seconds": TRANSFER_SECONDS}
         if kind == activities.PICTURE and "/v3/attachments/" in url and await self._is_service(url):
             return (await self._token.call("GET", url, **limits)).content
         if not (kind == activities.FILE and await self._is_on(url, _FILE_HOSTS)):

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from pepe.protocol.channels import FUNCTIONS, Declaration, InboundMessage, WebhookResponse
@@ -36,23 +37,20 @@ _AT_ONCE = 2
 """Of a plugin's four workers: neither strangers' requests nor a slow platform can hold them all."""
 
 
-async def require_channel(services: Services, project: Project, name: str) -> None:
-    """Raises UsageError unless the plugin of this name can be the provider of a channel in the project."""
-    await settings_of(services, name)
-    try:
-        await services.plugins.specs.terms(name, project)
-    except PluginFailure as failure:
-        raise UsageError(f"{name} cannot start in project {project.name}: {failure}.") from failure
-
-
-async def settings_of(services: Services, name: str) -> list[Setting]:
-    """What `Adapter.settings` is for a builtin provider. Raises UsageError."""
+async def settings_of(services: Services, project: Project, name: str) -> list[Setting]:
+    """What `Adapter.settings` is for a builtin. Raises UsageError unless it can be a provider in the project."""
     if name in BUILTIN:
         raise UsageError(f"{name} is a builtin provider, so no plugin of that name can be one. Rename the plugin.")
     if name not in (installed := source.installed(services.file.home)):
         near = suggest(name, [*BUILTIN, *installed])
         raise UsageError(f"There is no provider {name!r}.{near} Use {', '.join(BUILTIN)} or an installed plugin.")
-    return _settings(_declared(await _offers(services, name, recheck=True)))
+    declared = _settings(_declared(await _offers(services, name, recheck=True)))
+    try:
+        bound = (await services.plugins.specs.terms(name, project)).bindings
+    except PluginFailure as failure:
+        raise UsageError(f"{name} cannot start in project {project.name}: {failure}.") from failure
+    # A secret that is bound to the plugin serves all of its channels.
+    return [replace(one, required=False) if one.secret and one.key in bound else one for one in declared]
 
 
 async def _offers(services: Services, name: str, *, recheck: bool) -> Description:

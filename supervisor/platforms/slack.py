@@ -48,6 +48,7 @@ class Slack(Adapter):
         Setting("api_url", f"The Web API, if it is not {API_URL}.", required=False),
     )
     sender_example = "U0123456789"
+    sender_pattern = "[UW][A-Z0-9]{2,30}"
     chat_example = "C0123456789"
     chat_pattern = r"[CDGUW][A-Z0-9]{2,30}"
     next_steps = "In the Slack app, give {url} as the Request URL for events, interactivity and the slash command."

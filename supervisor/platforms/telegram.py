@@ -19,6 +19,7 @@ from pepe.supervisor.platforms.payloads import Payload
 from pepe.supervisor.platforms.styled import utf16_length
 from pepe.supervisor.platforms.telegram_text import Piece, pieces_of
 from pepe.supervisor.platforms.telegram_updates import TOPIC, Bot, whole
+from pepe.supervisor.platforms.transfers import too_large
 
 if TYPE_CHECKING:
     import httpx
@@ -61,6 +62,7 @@ class Telegram(Adapter):
         Setting("api_url", "A Bot API server of your own.", required=False),
     )
     sender_example = "123456789"
+    sender_pattern = "(?:chat:-)?[0-9]{1,20}"
     chat_example = "-1001234567890"
     chat_pattern = rf"-?[0-9]{{1,20}}(?:{TOPIC}[0-9]{{1,10}})?"
     next_steps = "Start `pepe serve`, and write to the bot on Telegram."
@@ -153,7 +155,7 @@ class Telegram(Adapter):
             raise PlatformError("It has no file that a bot can fetch.")
         most_bytes = min(most_bytes, MOST_DOWNLOAD_BYTES)
         if (attachment.size or 0) > most_bytes:
-            raise PlatformError(f"It is larger than the limit of {most_bytes / MIB:g} MiB.")
+            raise too_large(most_bytes)
         path = ""
         with suppress(Malformed):
             path = (await self._call("getFile", {"file_id": attachment.reference}))["file_path"].text

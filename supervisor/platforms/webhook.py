@@ -14,6 +14,7 @@ from pepe.supervisor.platforms.adapter import Adapter, Setting
 from pepe.supervisor.platforms.errors import Malformed, PlatformError, Unauthorized, Unverified
 from pepe.supervisor.platforms.messages import Address, Attachment, Hook, Incoming, Outgoing, Parsed, Response
 from pepe.supervisor.platforms.payloads import Payload, check_timestamp, matches
+from pepe.supervisor.platforms.transfers import too_large
 
 _ENCODED = "whsec_"
 _SHARED = "#"
@@ -113,7 +114,7 @@ class Webhook(Adapter):
 
     async def download(self, attachment: Attachment, most_bytes: int) -> bytes:
         if len(data := base64.b64decode(attachment.reference)) > most_bytes:
-            raise PlatformError(f"It is larger than the limit of {most_bytes / MIB:g} MiB.")
+            raise too_large(most_bytes)
         return data
 
     def _require_callback(self) -> None:

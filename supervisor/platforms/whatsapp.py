@@ -56,7 +56,7 @@ class WhatsApp(Adapter):
         Setting("api_url", f"The Graph API with its version, if it is not {API_URL}.", required=False),
     )
     sender_example = chat_example = "15551234567"
-    chat_pattern = r"\+?[0-9]{5,20}|[A-Z]{2}\.[A-Za-z0-9.]{1,132}"
+    sender_pattern = chat_pattern = r"\+?[0-9]{5,20}|[A-Z]{2}\.[A-Za-z0-9.]{1,132}"
     next_steps = "In the Meta app, give {url} as the callback URL, with the verify token, and subscribe to `messages`."
     file_bytes = 50 * MIB
     typing_seconds = 20

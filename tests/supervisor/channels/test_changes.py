@@ -11,6 +11,7 @@ from pepe.protocol.errors import PepeError, UsageError
 from pepe.supervisor import agents
 from pepe.supervisor.channels import changes, describing, foresight, trial
 from pepe.supervisor.channels.changes import Change
+from pepe.supervisor.channels.settings import checked_id
 from pepe.supervisor.config.file import ConfigFile
 from pepe.supervisor.config.schema import RetentionEntry
 from pepe.supervisor.doctor import examine
@@ -19,7 +20,8 @@ from pepe.supervisor.retention.pruning import DAY, prune
 from pepe.supervisor.store.channel_records import ChannelRecords
 from pepe.supervisor.store.contacts import Contact, Contacts
 from pepe.supervisor.store.inbox import Inbox, Offer, Poll
-from support.channels import entry_for
+from support.channels import PROVIDERS, entry_for, standin_of
+from support.platforms.signed_chat import install
 from support.platforms.standin import Answer
 
 pytestmark = pytest.mark.anyio
@@ -92,9 +94,38 @@ async def test_a_refused_channel_leaves_nothing_behind(rig, monkeypatch, given, 
     assert (written(rig), key_files(rig)) == before
 
 
+@pytest.mark.parametrize(
+    ("provider", "given"),
+    [
+        ("telegram", "+1 555 010 0100"),  # its digits are the id of somebody else
+        ("telegram", "ana"),
+        ("discord", "ana#1234"),
+        ("slack", "@ana"),
+        ("slack", "C0123456789"),
+        ("googlechat", "ana@example.com"),
+        ("msteams", "ana@example.com"),
+        ("msteams", "7e7e7e7e-0000-4000-8000-00000000007e"),
+        ("whatsapp", "ana"),
+        ("webhook", "*"),
+    ],
+)
+def test_what_the_platform_never_gives_as_a_senders_id_is_refused(provider, given):
+    with pytest.raises(UsageError, match="no id of a sender"):
+        checked_id(provider, "approvers", given)
+
+
+def test_a_senders_id_is_kept_as_the_platform_gives_it():
+    cases = [(provider, (one := standin_of(provider).senders[0]), one) for provider in PROVIDERS]
+    cases += [("msteams", one.upper(), one) for one in standin_of("msteams").senders]
+    cases += [("whatsapp", "+1 (555) 010.0100", "15550100100"), ("telegram", "chat:-100123", "chat:-100123")]
+    cases += [("msteams", "29:1aB-c_D", "29:1aB-c_D"), ("whatsapp", "US.1349120865", "US.1349120865")]
+    for provider, given, kept in cases:
+        assert checked_id(provider, "approvers", given) == kept
+
+
 async def test_a_disallowed_sender_is_no_approver_either(rig):
-    await add(rig, allowed_senders=["+1 555-0100"], approvers=["15550100", "2"])
-    channel = changes.disallow(rig.services.file, "desk", "allowed_senders", "+15550100")
+    await add(rig, allowed_senders=["15550100"], approvers=["15550100", "2"])
+    channel = changes.disallow(rig.services.file, "desk", "allowed_senders", " 15550100")
     assert (channel.entry.allowed_senders, channel.entry.approvers) == ([], ["2"])
     with pytest.raises(UsageError, match="not among"):
         changes.disallow(rig.services.file, "desk", "allowed_senders", "3")
@@ -243,3 +274,16 @@ async def test_a_plugins_channel_takes_the_settings_that_it_declares(rig):
         await add(rig, provider="pager", settings={"key": "a-pin"})
     channel = await add(rig, provider="pager", settings={"key": "a-pin", "room": "7"})
     assert (key_files(rig), channel.entry.config["room"]) == ({"a-pin": 0o600}, "7")
+
+
+async def test_a_secret_that_is_bound_to_the_plugin_is_not_asked_of_its_channel(rig, monkeypatch):
+    install(rig)
+    given = {"signing_secret": "what-it-signs-with", "api_url": "http://127.0.0.1/api"}
+    with pytest.raises(UsageError, match=r"needs --set api_token=VALUE\.\n  api_token: \w"):
+        await add(rig, provider="signed_chat", settings=given)
+    monkeypatch.setenv("CHAT_TOKEN", "the-token-of-the-bot")
+    rig.configure(plugins={"signed_chat": {"secrets": {"api_token": "${CHAT_TOKEN}"}}})
+    channel = await add(rig, provider="signed_chat", settings=given)
+    assert channel.entry.config["signing_secret"].startswith("file:")
+    assert "has all that it needs" in await trial.try_out(rig.services, channel)
+    assert [text async for level, text in foresight.findings(rig.services) if level == "problem"] == []

@@ -95,6 +95,7 @@ async def test_folders_and_archives_install(rig, chat, src):
         {"slots": {"memory": "peeker"}},
         {"projects": {"acme": {"default_hooks": ["peeker"]}}},
         {"agents": {"acme/support": {"observers": ["peeker"]}}},
+        {"channels": {"desk": {"provider": "peeker", "agent": "assistant"}}},
         {"plugins": {"peeker": {"grants": {"sockets": True}}}},
         {"plugins": {"peeker": {"allow_unconfined": True}}},
         {"plugins": {"peeker": {"secrets": {"KEY": "${KEY}"}}}},

@@ -206,7 +206,7 @@ async def test_an_attachment_is_fetched_only_from_discord_and_within_the_limit(c
     with pytest.raises(PlatformError, match="larger"):
         await adapter().download(attachment, 4)
     for url in (f"{elsewhere.url}/a", f"{platform.url}@{elsewhere.url[7:]}/a", "http://[", ""):
-        with pytest.raises(PlatformError, match="Discord's hosts"):
+        with pytest.raises(PlatformError, match="platform's own host"):
             await adapter().download(Attachment(url), 5)
     assert elsewhere.requests == []
 

@@ -13,7 +13,7 @@ from pepe.protocol.errors import UsageError
 from pepe.supervisor.demo.scripted_model import call
 from pepe.supervisor.platforms.errors import PlatformError, TryAgain, Unauthorized
 from pepe.supervisor.platforms.messages import Address, Hook
-from pepe.supervisor.platforms.plugin import require_channel, settings_of
+from pepe.supervisor.platforms.plugin import settings_of
 from pepe.supervisor.platforms.providers import Adapters
 from support.channels import at_rest
 from support.platforms.signed_chat import CODE, SECRET, TOKEN, SignedChat, install
@@ -254,8 +254,7 @@ async def test_the_example_answers_a_ping_keeps_threads_and_refuses_a_replay(rig
 async def test_only_a_plugin_that_is_a_channel_can_be_a_provider(rig):
     project = rig.services.file.current().project()
     install(rig)
-    await require_channel(rig.services, project, "signed_chat")
-    found = [(item.key, item.secret) for item in await settings_of(rig.services, "signed_chat")]
+    found = [(item.key, item.secret) for item in await settings_of(rig.services, project, "signed_chat")]
     assert found == [("signing_secret", True), ("api_token", True), ("api_url", False)]
     rig.plugin("webhook", PUPPET)
     rig.plugin("tool", "def f(): ...\ntools = [f]")
@@ -272,7 +271,7 @@ async def test_only_a_plugin_that_is_a_channel_can_be_a_provider(rig):
         "tiny": "text_limit",
     }.items():
         with pytest.raises(UsageError, match=said):
-            await require_channel(rig.services, project, name)
+            await settings_of(rig.services, project, name)
 
 
 @pytest.mark.parametrize("channel", ["", "channel = '#general'", "channel = {'id': 7}", "channel = {}"])

@@ -9,10 +9,10 @@ import yaml
 from pepe.supervisor.demo.scripted_model import call
 from pepe.supervisor.platforms import slack
 from pepe.supervisor.platforms.errors import Malformed, PlatformError, TryAgain, Unauthorized
-from pepe.supervisor.platforms.messages import Address, Button, File, Hook, Outgoing
-from pepe.supervisor.platforms.providers import Adapters
+from pepe.supervisor.platforms.messages import Address, Button, File, Outgoing
 from pepe.supervisor.platforms.transfers import checked_url
-from support.channels import at_rest, entry_for
+from support.channels import at_rest
+from support.platforms.direct import post, read
 from support.platforms.slack import BOT, ROOM, THREAD, Slack, refusal
 from support.platforms.standin import Answer, Event
 from support.rig import ROOT, said
@@ -28,21 +28,12 @@ def platform(standins):
 
 
 @pytest.fixture
-async def adapter(rig, platform):
-    rig.configure(channels={"desk": entry_for(platform)})
-    adapters = Adapters(rig.services)
-    yield adapters.of(rig.services.file.current().channels[0])
-    await adapters.close()
+def adapter(adapter_for, platform):
+    return adapter_for(platform)[1]
 
 
 async def send(adapter, message, address=None):
-    address = address or Address(ANA)
-    for piece in adapter.pieces(address, message):
-        await adapter.send(address, piece, "0" * 32)
-
-
-async def read(adapter, event):
-    return (await adapter.parse(Hook({}, {}, event.body))).messages
+    await post(adapter, address or Address(ANA), message)
 
 
 async def test_the_challenge_is_echoed_only_if_it_is_signed_and_recent(connect):

@@ -9,10 +9,10 @@ from pepe.supervisor.delivery import targets
 from pepe.supervisor.demo.scripted_model import call
 from pepe.supervisor.platforms import whatsapp_markup
 from pepe.supervisor.platforms.errors import PlatformError, TryAgain, Unauthorized
-from pepe.supervisor.platforms.messages import Address, Button, File, Hook, Outgoing
-from pepe.supervisor.platforms.providers import Adapters
+from pepe.supervisor.platforms.messages import Address, Button, File, Outgoing
 from pepe.supervisor.platforms.styled import Styled
 from support.channels import at_rest, entry_for
+from support.platforms.direct import post, read
 from support.platforms.standin import Answer
 from support.platforms.whatsapp import VERIFY, WhatsApp, as_read, refusal
 from support.rig import said
@@ -28,21 +28,12 @@ def platform(standins):
 
 
 @pytest.fixture
-async def adapter(rig, platform):
-    rig.configure(channels={"desk": entry_for(platform)})
-    adapters = Adapters(rig.services)
-    yield adapters.of(rig.services.file.current().channels[0])
-    await adapters.close()
+def adapter(adapter_for, platform):
+    return adapter_for(platform)[1]
 
 
 async def send(adapter, message, chat=ANA):
-    address = adapter.address_of(chat, None)
-    for piece in adapter.pieces(address, message):
-        await adapter.send(address, piece, "0" * 32)
-
-
-async def read(adapter, event):
-    return (await adapter.parse(Hook({}, {}, event.body))).messages
+    await post(adapter, adapter.address_of(chat, None), message)
 
 
 async def test_the_handshake_needs_the_verify_token(rig, connect):

@@ -9,11 +9,11 @@ from support.channels import entry_for
 
 @pytest.fixture
 async def adapter_for(rig, standins):
-    """`adapter_for("msteams", tenant_id=None)` returns the stand-in and the adapter."""
+    """`adapter_for("msteams", tenant_id=None)` returns the stand-in and the adapter. It takes a running one too."""
     adapters = Adapters(rig.services)
 
     def made(provider, **config):
-        standin = standins(provider)
+        standin = provider if hasattr(provider, "url") else standins(provider)
         rig.configure(channels={"desk": entry_for(standin, config=config)})
         return standin, adapters.of(rig.services.file.current().channels[0])
 
@@ -28,6 +28,10 @@ def hook_of(standin, event, **how):
 async def heard(standin, adapter, event):
     await adapter.verify(hook := hook_of(standin, event))
     return next(iter((await adapter.parse(hook)).messages), None)
+
+
+async def read(adapter, event):
+    return (await adapter.parse(Hook({}, {}, event.body))).messages
 
 
 async def post(adapter, address, message, key=0):
