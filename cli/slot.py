@@ -19,14 +19,12 @@ from pepe.cli.options import (
 )
 from pepe.cli.running import supervised
 from pepe.cli.watching import Watcher, duration
-from pepe.protocol.errors import UsageError, suggest
 from pepe.protocol.failures import Reason
-from pepe.protocol.slots import BUILTIN, FailurePolicy, slot_named
+from pepe.protocol.slots import BUILTIN, slot_named
 from pepe.protocol.text import one_line
 from pepe.supervisor.config.durations import milliseconds, time_text
 from pepe.supervisor.config.view import Origin
 from pepe.supervisor.slots import pins
-from pepe.supervisor.slots.choice import choose
 from pepe.supervisor.slots.occupancy import elapsed_ms
 from pepe.supervisor.slots.services import Services
 from pepe.supervisor.slots.status import SlotStatus, statuses
@@ -114,13 +112,10 @@ def set_(
 def clear(slot: str, agent: ForAgent = None, project: ForProject = None) -> None:
     """Remove a pin. A wider pin, or else the builtin, then answers."""
     file, named = config_file(), slot_named(slot)
-    scope, unmarked = pins.unpin(file, named, agent, project)
-    if unmarked:
-        terminal.say(f"{unmarked} is no longer marked trusted_output.")
+    _, unmarked = pins.unpin(file, named, agent, project)
     config = file.current()
-    occupant = choose(config, config.scope(agent, project), named).occupant
-    pinned = "" if occupant.origin is Origin.DEFAULT else f", as pinned by the {occupant.origin}"
-    terminal.say(f"{slot} is now {occupant.value} for {scope}{pinned}.")
+    for line in pins.after_unpin(config, config.scope(agent, project), named, unmarked):
+        terminal.say(line)
 
 
 @app.command()
@@ -144,10 +139,7 @@ def on_failure(
     project: ForProject = None,
 ) -> None:
     """Set whether the builtin answers when a slot's occupant fails."""
-    if policy not in (*FailurePolicy, _UNSET):
-        near = suggest(policy, (known.value for known in FailurePolicy))
-        raise UsageError(f"There is no policy {policy!r}.{near} Choose auto, fallback or error.")
-    value = None if policy == _UNSET else policy
+    value = None if policy == _UNSET else pins.policy_named(policy)
     scope = pins.set_term(config_file(), "slot_on_failure", slot_named(slot), value, agent, project)
     terminal.say(f"The failure policy of {slot} is now {value or 'unset'} for {scope}.")
 
@@ -160,9 +152,7 @@ def reset(
 ) -> None:
     """Close a breaker, so that the plugin is tried on the next call."""
     closed = supervised(lambda services: pins.reset_breakers(services, name, agent, project))
-    terminal.say(
-        f"Reset {closed} breaker{'s' * (closed != 1)}." if closed else "No breaker had any failures to forget."
-    )
+    terminal.say(pins.after_reset(closed))
 
 
 @app.command()

@@ -28,7 +28,7 @@ class Sandbox:
 
     def __init__(self, home: Path, *, attended: bool) -> None:
         self._home = home
-        self._attended = attended
+        self.attended = attended
         self._pool: Pool | None = None
         self._connecting = asyncio.Lock()
         self._settled = False
@@ -121,7 +121,7 @@ class Sandbox:
                 raise
             from pepe.sandbox.choice import settle_for_confined
 
-            return settle_for_confined(absent, settings, attended=self._attended)
+            return settle_for_confined(absent, settings, attended=self.attended)
         try:
             self._pool = Pool(engine, self._home)
         except SandboxError:

@@ -113,6 +113,24 @@ class Plugins:
         if not self.health.breaker(plugin, agent.project.id).is_tripped(spec.revision):
             await self.pool.warm(spec)
 
+    async def restart(self, plugin: str | None, project_id: str | None) -> int:
+        """End these workers, in mid-call too, and return how many there were. None means every plugin, or project.
+
+        Each plugin gets a new one at once, unless it keeps failing or its workers belong to an agent's folder.
+        """
+        chosen = [
+            worker
+            for worker in self.workers
+            if worker.spec.run_setup and plugin in (None, worker.spec.plugin)
+            if project_id in (None, worker.spec.project_id)
+        ]
+        for worker in chosen:
+            worker.end(PluginFailure(Reason.UNAVAILABLE, "the operator restarted it", at_fault=False))
+        for key in {(item.spec.plugin, item.spec.project_id) for item in chosen if not item.spec.access.workspace}:
+            if (spec := await self.specs.now(*key)) and not self.health.breaker(*key).is_tripped(spec.revision):
+                await self.pool.warm(spec)
+        return len(chosen)
+
     async def retire_outdated(self) -> set[tuple[str, str]]:
         """Act on what has changed since each plugin's last call, without waiting for its next.
 

@@ -44,6 +44,10 @@ class Health:
         if failure.reason is not Reason.BREAKER_OPEN:
             self.remember(key, failure)
 
+    def fell_back(self, key: TallyKey) -> None:
+        """A call that has been counted as failed went on to the builtin."""
+        self._tally(key).fallbacks += 1
+
     def remember(self, key: TallyKey, failure: PluginFailure) -> None:
         plugin, target, project_id = key
         detail, traceback = self._secrets.mask(failure.detail), self._secrets.mask(failure.traceback)
@@ -59,8 +63,12 @@ class Health:
             self.records.add_tallies(tallies)
 
     def _count(self, key: TallyKey) -> Tally:
+        tally = self._tally(key)
+        tally.calls += 1
+        return tally
+
+    def _tally(self, key: TallyKey) -> Tally:
         if (tally := self._tallies.get(key)) is None:
             tally = self._tallies[key] = Tally()
             self._timer = self._timer or asyncio.get_running_loop().call_later(_FLUSH_SECONDS, self.flush)
-        tally.calls += 1
         return tally

@@ -130,6 +130,7 @@ class Occupancy:
         plugin, policy = choice.occupant.value, choice.on_failure.value
         risky = slot is SANDBOX and failure.may_have_acted
         if policy is FailurePolicy.FALLBACK or (policy is FailurePolicy.AUTO and not risky):
+            self.services.plugins.health.fell_back((plugin, slot.name, self.caller.agent.project.id))
             self.caller.emit(Fallback(slot.name, plugin, failure.reason, failure.detail, ms))
             return
         self.caller.emit(PluginFailed(slot.name, plugin, failure.reason, failure.detail, ms))

@@ -1,7 +1,7 @@
 """Changing who occupies a slot, and on what terms."""
 
 import asyncio
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from pepe.protocol.errors import UsageError, suggest
@@ -9,7 +9,7 @@ from pepe.protocol.slots import BUILTIN, HARNESS, SANDBOX, SLOTS, FailurePolicy,
 from pepe.protocol.tools import MCP_PLUGIN
 from pepe.supervisor.config.choices import set_choice
 from pepe.supervisor.config.file import ConfigFile, Draft
-from pepe.supervisor.config.view import Config, Scope, ScopedKey
+from pepe.supervisor.config.view import Config, Origin, Scope, ScopedKey
 from pepe.supervisor.plugins import source
 from pepe.supervisor.plugins.harness_code import HarnessCode
 from pepe.supervisor.slots.choice import choose
@@ -63,27 +63,62 @@ async def check_pins(services: Services, occupants: Mapping[str, str]) -> Pins:
 
 
 async def pin(
-    services: Services, slot: Slot, occupant: str, agent: str | None, project: str | None
+    services: Services,
+    slot: Slot,
+    occupant: str,
+    agent: str | None,
+    project: str | None,
+    confirm: Callable[[Pins], None] = lambda pins: None,
 ) -> tuple[Scope, Pins]:
+    """`confirm` sees the very pins that are about to be written, and raises to refuse them."""
     services.file.current().scope(agent, project)
     pins = await check_pins(services, {slot.name: occupant})
-    with services.file.edit() as draft:
-        scope = draft.before.scope(agent, project)
-        pins.write(draft, scope)
+    confirm(pins)
+
+    def write() -> Scope:
+        with services.file.edit() as draft:
+            scope = draft.before.scope(agent, project)
+            pins.write(draft, scope)
+        return scope
+
+    scope = await asyncio.to_thread(write)
     await pins.record(services)
     return scope, pins
+
+
+def policy_named(name: str) -> str:
+    known = [policy.value for policy in FailurePolicy]
+    if name not in known:
+        raise UsageError(f"There is no policy {name!r}.{suggest(name, known)} Choose auto, fallback or error.")
+    return name
+
+
+def after_unpin(config: Config, scope: Scope, slot: Slot, unmarked: str | None) -> list[str]:
+    """What the operator is told."""
+    occupant = choose(config, scope, slot).occupant
+    pinned = "" if occupant.origin is Origin.DEFAULT else f", as pinned by the {occupant.origin}"
+    trust = [f"{unmarked} is no longer marked trusted_output."] if unmarked else []
+    return [*trust, f"{slot.name} is now {occupant.value} for {scope}{pinned}."]
+
+
+def after_reset(closed: int) -> str:
+    return f"Reset {closed} breaker{'s' * (closed != 1)}." if closed else "No breaker had any failures to forget."
 
 
 def set_term(
     file: ConfigFile, key: ScopedKey, slot: Slot, value: str | int | None, agent: str | None, project: str | None
 ) -> Scope:
     """Set a slot's timeout or policy, or with None unset it."""
-    if slot is HARNESS and value == FailurePolicy.FALLBACK:
-        raise UsageError("A harness never falls back: it may already have acted, and the turn would then run twice.")
     with file.edit() as draft:
         scope = draft.before.scope(agent, project)
-        set_choice(draft, scope, key, slot.name, value)
+        write_term(draft, scope, key, slot, value)
     return scope
+
+
+def write_term(draft: Draft, scope: Scope, key: ScopedKey, slot: Slot, value: str | int | None) -> None:
+    if slot is HARNESS and value == FailurePolicy.FALLBACK:
+        raise UsageError("A harness never falls back: it may already have acted, and the turn would then run twice.")
+    set_choice(draft, scope, key, slot.name, value)
 
 
 def pinned_in(config: Config) -> Iterator[tuple[Scope, Slot, str]]:
@@ -115,10 +150,14 @@ def unpin(file: ConfigFile, slot: Slot, agent: str | None, project: str | None) 
     """Also returns the plugin, if any, that has lost its last sandbox pin and the trust that came with it."""
     with file.edit() as draft:
         scope = draft.before.scope(agent, project)
-        set_choice(draft, scope, "slots", slot.name, None)
-        held = [(where == scope, name) for where, pinned, name in pinned_in(draft.before) if pinned is slot is SANDBOX]
-        last = next((name for here, name in held if here and (False, name) not in held), None)
-        if last is None or not draft.before.plugin(last).trusted_output:
-            return scope, None
-        del draft.section("plugins", last)["trusted_output"]
-    return scope, last
+        return scope, drop_pin(draft, scope, slot)
+
+
+def drop_pin(draft: Draft, scope: Scope, slot: Slot) -> str | None:
+    set_choice(draft, scope, "slots", slot.name, None)
+    held = [(where == scope, name) for where, pinned, name in pinned_in(draft.before) if pinned is slot is SANDBOX]
+    last = next((name for here, name in held if here and (False, name) not in held), None)
+    if last is None or not draft.before.plugin(last).trusted_output:
+        return None
+    del draft.section("plugins", last)["trusted_output"]
+    return last

@@ -65,7 +65,7 @@ class _Scrape(Collector):
         memory = GaugeMetricFamily("pepe_worker_resident_memory_bytes", "Their resident memory.", labels=labels)
         held: Counter[tuple[str, str]] = Counter()
         for project, plugin, pid in self.workers:
-            held[project, plugin] += _resident_bytes(pid)
+            held[project, plugin] += resident_bytes(pid)
         for key, count in Counter(worker[:2] for worker in self.workers).items():
             workers.add_metric(key, count)
             memory.add_metric(key, held[key])
@@ -74,7 +74,7 @@ class _Scrape(Collector):
         yield CounterMetricFamily("pepe_log_lines_dropped_total", "Lines that stderr did not take.", logs.dropped())
 
 
-def _resident_bytes(pid: int | None) -> int:
+def resident_bytes(pid: int | None) -> int:
     try:
         return int(Path(f"/proc/{pid}/statm").read_bytes().split()[1]) * resource.getpagesize()
     except (OSError, IndexError):

@@ -43,6 +43,9 @@ class Monitoring(Monitor):
         self.instruments = Instruments()
         # A thread of its own, so that many scrapes at once cannot take the threads that turns need.
         self.scraper = ThreadPoolExecutor(1, "pepe-metrics")
+        self.restarts: Counter[tuple[str, str]] = Counter()
+        self.last_exits: dict[tuple[str, str], tuple[str, float]] = {}
+        """Both by project id and plugin. Why and when a worker last failed, which it can also do between calls."""
         self._file = services.file
         self._agents: set[str] = set()
         self._projects: set[str] = set()
@@ -91,12 +94,15 @@ class Monitoring(Monitor):
         self.instruments.breaker_open.labels(*key)
         replaces = min(self._to_replace[key], 1)
         self._to_replace[key] -= replaces
+        self.restarts[key] += replaces
         self.instruments.worker_restarts.labels(*key).inc(replaces)
         log.debug("worker started", extra={"plugin": spec.plugin, "project": spec.project})
 
     def _worker_ended(self, spec: Spec, reason: str) -> None:
         planned = reason in _PLANNED_EXITS
         self._to_replace[spec.project_id, spec.plugin] += not planned
+        if not planned and reason != "interrupted":
+            self.last_exits[spec.project_id, spec.plugin] = reason, time.time()
         self.instruments.worker_exits.labels(spec.project_id, spec.plugin, reason).inc()
         fields = {"plugin": spec.plugin, "project": spec.project, "reason": reason}
         log.log(logging.DEBUG if planned else logging.WARNING, "worker ended", extra=fields)
@@ -119,6 +125,8 @@ class Monitoring(Monitor):
                 self.instruments.forget(label, gone)
         self._series = {key: series for key, series in self._series.items() if key[0] in self._agents}
         self._to_replace = Counter({key: n for key, n in self._to_replace.items() if key[0] in self._projects})
+        self.restarts = Counter({key: n for key, n in self.restarts.items() if key[0] in self._projects})
+        self.last_exits = {key: last for key, last in self.last_exits.items() if key[0] in self._projects}
 
     def tenant(self, project_id: str) -> str:
         self._projects.add(project_id)
