@@ -11,8 +11,9 @@ from pepe.cli.running import supervised, supervised_here
 from pepe.cli.watching import Watcher
 from pepe.protocol.errors import UsageError
 from pepe.supervisor import agents
+from pepe.supervisor.agents.links import lacking
 from pepe.supervisor.config.agents import Must
-from pepe.supervisor.config.view import EVERYONE, Agent
+from pepe.supervisor.config.view import EVERYONE
 from pepe.supervisor.turn.preview import preview
 from pepe.supervisor.turn.request import TurnRequest
 
@@ -191,7 +192,7 @@ def route(
 ) -> None:
     """Let FROM send messages to TO. It does not let TO send any back."""
     sender = agents.set_route(config_file(), from_, to, remove=remove, project=project)
-    warnings = [] if remove else _lacking(sender, "send_to_agent")
+    warnings = [] if remove else lacking(sender, "send_to_agent")
     report(warnings, f"{sender.handle} may message: {', '.join(sender.entry.can_message) or 'nobody'}.")
 
 
@@ -208,14 +209,7 @@ def manage(admin: str, target: str, remove: Remove = False, project: ForProject 
     else:
         whom = ", ".join(names) or "nobody"
         whom += "" if file.current().may_manage(agent, agent) else " (not itself)"
-    report([] if remove else _lacking(agent, "manage_agent"), f"{agent.handle} manages {whom}.")
-
-
-def _lacking(agent: Agent, tool: str) -> list[str]:
-    if (tools := agent.entry.tools) is None or tool in tools:
-        return []
-    fix = f"pepe agent set {agent.handle} tools {','.join([*tools, tool])}"
-    return [f"{agent.handle} also needs the tool {tool}: {fix}"]
+    report([] if remove else lacking(agent, "manage_agent"), f"{agent.handle} manages {whom}.")
 
 
 @app.command()

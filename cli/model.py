@@ -127,6 +127,17 @@ def default(name: NameOrDefault = None, project: ForProject = None) -> None:
 
 
 @app.command()
+def rename(old: str, new: str, project: ForProject = None) -> None:
+    """Rename a connection, and all in the config that names it."""
+    from pepe.supervisor.agents import rename_connection
+
+    handle, warnings = rename_connection(config_file(), old, new, project)
+    for warning in warnings:
+        terminal.warn(warning)
+    terminal.answer(f"Renamed the connection {old} to {handle}.")
+
+
+@app.command()
 def remove(name: Name, project: ForProject = None) -> None:
     """Remove a connection, and the key file that Pepe made for it."""
     connection, changed = connections.remove_connection(config_file(), name, project)

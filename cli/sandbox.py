@@ -1,7 +1,6 @@
 """`pepe sandbox`: where commands run."""
 
 import dataclasses
-import os
 from typing import Annotated, Any
 
 import typer
@@ -11,9 +10,9 @@ from typer.core import TyperCommand
 from pepe.cli import terminal
 from pepe.cli.options import AsJson, ForAgent, ForProject, config_file
 from pepe.protocol.errors import UsageError
-from pepe.sandbox.command import Backend, SandboxError, Settings
+from pepe.sandbox.command import Backend
 from pepe.sandbox.report import Report, inspect
-from pepe.supervisor.config.choices import set_sandbox
+from pepe.supervisor.config.choices import checked_image, checked_wrapper, set_sandbox
 from pepe.supervisor.config.schema import SandboxEntry
 
 app = typer.Typer(help="Show or choose where bash and run_script run.", no_args_is_help=True)
@@ -65,8 +64,8 @@ def set_(
     """Change the given settings, for the installation or for one project or agent."""
     fields = {
         "backend": backend or (Backend.WRAPPER if wrapper is not None else None),
-        "image": None if image is None else _image(image),
-        "wrapper": None if wrapper is None else _wrapper(wrapper),
+        "image": None if image is None else checked_image(image),
+        "wrapper": None if wrapper is None else checked_wrapper(wrapper),
         "network": _network(network, network_value),
     }
     if not (given := {name: value for name, value in fields.items() if value is not None}):
@@ -87,25 +86,6 @@ def _network(flag: bool | None, value: str | None) -> bool | str | None:
         return SandboxEntry.model_validate({"network": value}).network
     except ValidationError:
         raise UsageError(f"--network cannot be {value!r}. Write on, off or the name of a Docker network.") from None
-
-
-def _image(name: str) -> str:
-    if name.split() != [name]:
-        raise UsageError(f"{name!r} is not the name of an image. Write one like {Settings().image}.")
-    return name
-
-
-def _wrapper(path: str) -> str:
-    """The whole path, since commands run in other folders than this one."""
-    from pepe.sandbox.local import find_wrapper
-
-    whole = os.path.abspath(os.path.expanduser(path))
-    try:
-        return find_wrapper(Settings(wrapper=whole if os.sep in path or os.path.isfile(whole) else path))
-    except SandboxError:
-        raise UsageError(
-            f"The wrapper {path!r} is not an executable file. Check its path, and `chmod +x` it."
-        ) from None
 
 
 def _shown(value: object) -> str:

@@ -7,7 +7,7 @@ from pepe.supervisor.agents.describing import describe_agent, describe_agents, d
 from pepe.supervisor.agents.links import set_managed, set_route
 from pepe.supervisor.agents.projects import set_project
 from pepe.supervisor.agents.removal import Removed, remove_agent, remove_project
-from pepe.supervisor.agents.renaming import Renamed, rename_agent, rename_project
+from pepe.supervisor.agents.renaming import Renamed, rename_agent, rename_connection, rename_project
 from pepe.supervisor.agents.saving import AgentChange, add_owner, change_tools, save
 from pepe.supervisor.config.agents import Saved, add_project, set_default_agent
 
@@ -25,6 +25,7 @@ __all__ = [
     "remove_agent",
     "remove_project",
     "rename_agent",
+    "rename_connection",
     "rename_project",
     "save",
     "set_default_agent",

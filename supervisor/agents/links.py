@@ -62,3 +62,10 @@ def _changed(config: Config, holder: Agent, names: list[str], reference: str, re
     if remove:
         return others
     return names if others != names else [*names, target.name]
+
+
+def lacking(agent: Agent, tool: str) -> list[str]:
+    if (tools := agent.entry.tools) is None or tool in tools:
+        return []
+    fix = f"pepe agent set {agent.handle} tools {','.join([*tools, tool])}"
+    return [f"{agent.handle} also needs the tool {tool}: {fix}"]

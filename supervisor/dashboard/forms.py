@@ -213,7 +213,8 @@ def _value(field: Field, shown: Shown) -> Any:
 def _quoted(field: Field, shown: Shown) -> str:
     if field.kind is Kind.FLAG:
         return "on" if shown else "off"
-    return f"“{one_line(', '.join(shown) if isinstance(shown, list) else shown, 300)}”" if shown else "nothing"
+    labels = ((field.choices or {}).get(value, value) if field.kind is Kind.CHECKS else value for value in _each(shown))
+    return f"“{one_line(', '.join(labels), 300)}”" if shown else "nothing"
 
 
 def _each(value: Any) -> list[str]:

@@ -6,6 +6,7 @@ from typing import Any
 
 from pepe.protocol.errors import UsageError, suggest
 from pepe.protocol.hooks import PII_REDACT
+from pepe.supervisor.config.agents import write_fields
 from pepe.supervisor.config.file import ConfigFile
 from pepe.supervisor.config.schema import PatternEntry
 from pepe.supervisor.config.view import Config, Project, Scope
@@ -37,12 +38,12 @@ def change(
     patterns: Mapping[str, str],
     dropped: Sequence[str],
 ) -> None:
-    """`patterns` are added by name, or take the place of their namesakes' expressions."""
+    """None unsets a field. `patterns` are added by name, or take the place of their namesakes' expressions."""
     with file.edit() as draft:
         scope = draft.before.scope(project=project)
         draft.entry(scope)
         entry = draft.section(*_holder(scope), "hooks", PII_REDACT)
-        entry.update(fields)
+        write_fields(entry, fields)
         custom = {pattern["name"].lower(): pattern for pattern in entry.get("custom") or ()}
         for name in dropped:
             if custom.pop(name.lower(), None) is None:

@@ -24,7 +24,9 @@ class Trial:
     ms: int
 
 
-def try_out(file: ConfigFile, connection: Connection, secrets: Secrets, project: Project | None = None) -> Trial:
+def try_out(
+    file: ConfigFile, connection: Connection, secrets: Secrets, project: Project | None = None, source: str = "cli"
+) -> Trial:
     """It is charged to the project, or else to the connection's own, like any other call."""
 
     async def ask() -> Trial:
@@ -35,7 +37,7 @@ def try_out(file: ConfigFile, connection: Connection, secrets: Secrets, project:
             for part in (database, books, models):
                 stack.push_async_callback(part.close)
             payer, started = project or file.current().project(split_handle(connection.name)[0]), time.monotonic()
-            meter = ProjectMeter(books, payer, None, Purpose.TEST, os.urandom(6).hex(), "cli")
+            meter = ProjectMeter(books, payer, None, Purpose.TEST, os.urandom(6).hex(), source)
             reply = await models.complete([connection], [{"role": "user", "content": _PROMPT}], meter=meter)
             return Trial(secrets.mask(reply.text), round((time.monotonic() - started) * 1000))
 
