@@ -9,7 +9,7 @@ PROMPT ?= Say hello, and tell me in two sentences what you can do here.
 unexport PROMPT
 export PEPE_MAKE_PROMPT := $(value PROMPT)
 
-.PHONY: run install test lint bench lock clean
+.PHONY: run install test lint bench bench-peers lock clean
 
 run: install
 	@models=$$($(BIN)/pepe model list --json) && \
@@ -46,9 +46,19 @@ lint: install .typing/pepe
 bench: install
 	$(BIN)/python benchmarks/run.py $(ARGS)
 
+bench-peers: install .peers/.installed
+	PYTHONPATH=benchmarks/peers $(BIN)/python benchmarks/run_peers.py .peers/bin/python
+
+.peers/.installed: benchmarks/peers/requirements.lock
+	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python .peers
+	$(BIN)/uv pip sync --quiet --compile-bytecode --python .peers $<
+	@touch $@
+
 lock: install
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --extra dev --no-header --no-annotate \
 		pyproject.toml -o requirements.lock
+	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
+		benchmarks/peers/requirements.in -o benchmarks/peers/requirements.lock
 
 clean:
-	rm -rf $(VENV) .typing build dist *.egg-info .mypy_cache .ruff_cache .pytest_cache .hypothesis
+	rm -rf $(VENV) .peers .typing build dist *.egg-info .mypy_cache .ruff_cache .pytest_cache .hypothesis

@@ -39,8 +39,8 @@ def measure(*, plugin: bool) -> dict[str, float]:
 
 def libraries_alone() -> float:
     """Median seconds for an interpreter that only imports what every run needs."""
-    code = "import anyio._backends._asyncio, httpcore, httpx, os, sqlite3, typer; from pydantic import BaseModel"
-    command = [sys.executable, "-c", f"import sys; sys.modules['httpx._main'] = None; {code}; os._exit(0)"]
+    code = "import asyncio, httptools, os, sqlite3, typer; from pydantic import BaseModel; os._exit(0)"
+    command = [sys.executable, "-c", code]
     return statistics.median(_timed(command, {})[0] for _ in range(_RUNS))
 
 

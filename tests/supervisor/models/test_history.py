@@ -99,7 +99,7 @@ histories = st.lists(
 def test_a_plain_start_is_written_as_any_other(texts, rest, needs_reasoning):
     start = [said(("user", "assistant")[at % 2], text, _own=1) for at, text in enumerate(texts)]
     history, dialect = [said("system", "be"), *start, *rest], Dialect(needs_reasoning=needs_reasoning)
-    with mock.patch("pepe.supervisor.models.history._plain_start", lambda messages: []):
+    with mock.patch("pepe.supervisor.models.history._plain_start", return_value=[]):
         expected = on_the_wire(history, "here", dialect)
     assert on_the_wire(history, "here", dialect) == expected
 
