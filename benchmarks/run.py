@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 
 import cold_run
 import commands
+import dashboard
 import fleet
 import graphs
 import sessions
@@ -88,6 +89,11 @@ def _graphs() -> Iterator[Row]:
         yield _held(name, f"{before:.1f} to {after:.1f} MB", "under +1 MB", met)
 
 
+def _dashboard() -> Iterator[Row]:
+    for page, ms in dashboard.measure().items():
+        yield _row(f"dashboard: {page}", ms, "ms", 200)
+
+
 def _answers(group: str, answered: int, turns: int, errors: list[str]) -> Iterator[Row]:
     for error in errors[:_SHOWN_ERRORS]:
         terminal.warn(error)
@@ -141,6 +147,7 @@ GROUPS: dict[str, Callable[[], Iterator[Row]]] = {
     "fleet": _fleet,
     "sessions": _sessions,
     "graphs": _graphs,
+    "dashboard": _dashboard,
     "webhooks": _webhooks,
     "streams": _streams,
     "soak": _soak,
