@@ -16,7 +16,7 @@ from pepe.supervisor.plugins.catalog import Listing
 from pepe.supervisor.plugins.harness_code import HarnessCode
 from pepe.supervisor.slots.choice import Choice, choose
 from pepe.supervisor.slots.services import Services
-from pepe.supervisor.store.health import LastFailure
+from pepe.supervisor.store.health import LastFailure, Tally
 
 
 @dataclass(frozen=True)
@@ -45,12 +45,17 @@ async def statuses(services: Services, scope: Scope) -> list[SlotStatus]:
     return await asyncio.gather(*(status(services, config, scope, slot) for slot in SLOTS.values()))
 
 
-async def status(services: Services, config: Config, scope: Scope, slot: Slot, *, load: bool = True) -> SlotStatus:
-    """Without `load` no worker is started, so nothing is said of code that has not been loaded yet."""
+async def status(
+    services: Services, config: Config, scope: Scope, slot: Slot, *, load: bool = True, tally: Tally | None = None
+) -> SlotStatus:
+    """Without `load` no worker is started, so nothing is said of code that has not been loaded yet.
+
+    `tally` is the occupant's, if the caller has read it.
+    """
     choice, records = choose(config, scope, slot), services.plugins.health.records
     occupant, project_id = choice.occupant.value, scope.project.id if scope.project else None
     problem = await _problem(services, config, slot, choice, load)
-    tally = records.tally(occupant, slot.name, project_id)
+    tally = tally or records.tally(occupant, slot.name, project_id)
     failing = records.failing_in(occupant, THRESHOLD) if choice.plugin else set()
     projects = [scope.project] if scope.project else config.projects
     return SlotStatus(

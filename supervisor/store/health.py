@@ -38,6 +38,11 @@ class LastFailure:
     traceback: str
 
 
+def _within(project_id: str | None) -> str:
+    """A condition that takes the id, where None means every project. Unlike `coalesce`, it can use an index."""
+    return "? IS NULL" if project_id is None else "project_id = ?"
+
+
 class HealthRecords:
     def __init__(self, database: Database) -> None:
         self._database = database
@@ -53,7 +58,7 @@ class HealthRecords:
 
     def troubled(self, project_id: str | None, since: float, limit: int) -> set[tuple[str, str]]:
         """Plugins, each with a project's id: those whose breaker has counted most, and those that failed last."""
-        within = "project_id = coalesce(?, project_id)"
+        within = _within(project_id)
         counted = f"SELECT plugin, project_id FROM breakers WHERE {within} ORDER BY failures DESC LIMIT ?"
         failed = f"SELECT plugin, project_id FROM last_failures WHERE {within} AND at > ? ORDER BY at DESC LIMIT ?"
         rows = *self._database.read(counted, project_id, limit), *self._database.read(failed, project_id, since, limit)
@@ -87,7 +92,7 @@ class HealthRecords:
 
     def tally(self, occupant: str, target: str, project_id: str | None) -> Tally:
         """Over all projects, the latencies are those of the busiest."""
-        rows = "FROM call_tallies WHERE occupant = ? AND target = ? AND project_id = coalesce(?, project_id)"
+        rows = f"FROM call_tallies WHERE occupant = ? AND target = ? AND {_within(project_id)}"
         key = occupant, target, project_id
         (sums,) = self._database.read(f"SELECT sum(calls), sum(failures), sum(fallbacks) {rows}", *key)
         calls, failures, fallbacks = (count or 0 for count in sums)
@@ -104,7 +109,7 @@ class HealthRecords:
         """In one of these targets, or with none in any."""
         among = f"AND target IN ({', '.join('?' * len(targets))})" if targets else ""
         sql = f"""SELECT target, project_id, at, reason, detail, traceback FROM last_failures
-            WHERE plugin = ? AND project_id = coalesce(?, project_id) {among} ORDER BY at DESC LIMIT 1"""
+            WHERE plugin = ? AND {_within(project_id)} {among} ORDER BY at DESC LIMIT 1"""
         return next((LastFailure(*row) for row in self._database.read(sql, plugin, project_id, *targets)), None)
 
     def failures(self, plugin: str, project_id: str | None = None) -> list[LastFailure]:

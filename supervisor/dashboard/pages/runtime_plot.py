@@ -49,6 +49,6 @@ def plot(latencies: Sequence[float], timeout_ms: int, width: int, height: int) -
     bars = [Bar(x, round(max(height * n / most, 2), 1), n, ms_at(x), ms_at(x + _BAR)) for x, n in counts.items()]
     timeout_x, ticks = x_of(timeout_ms), dict[float, str]()
     for ms, label in _TICKS.items():
-        if max(ticks, default=-math.inf) + _LABEL_WIDTH <= (x := x_of(ms)) <= timeout_x - 1.4 * _LABEL_WIDTH:
+        if max(ticks, default=-math.inf) + _LABEL_WIDTH <= (x := x_of(ms)) <= timeout_x - 1.6 * _LABEL_WIDTH:
             ticks[x] = label
     return Plot(width, height, bars, ticks, timeout_x, len(latencies), percentile(latencies, 0.5))

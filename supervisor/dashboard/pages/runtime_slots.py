@@ -61,15 +61,20 @@ class _Unconfirmed(Exception):
 
 async def views(services: Services, config: Config, scope: Scope, slots: list[Slot], *size: int) -> list[SlotView]:
     """`size` is that of the plots."""
-    found = [await status(services, config, scope, slot, load=False) for slot in slots]
+    records, (_, project_id) = services.plugins.health.records, ids_of(scope)
+    tallies = await asyncio.to_thread(
+        lambda: {
+            slot: records.tally(choose(config, scope, slot).occupant.value, slot.name, project_id) for slot in slots
+        }
+    )
+    found = [await status(services, config, scope, slot, load=False, tally=tallies[slot]) for slot in slots]
 
     def drawn() -> list[SlotView]:
         narrower: dict[str, list[Pin]] = {name: [] for name in SLOTS}
         for where, slot, occupant in pins.pinned_in(config):
             if is_inside(where, scope):
                 narrower[slot.name].append(Pin(where, key_of(where), occupant))
-        records, (_, project_id) = services.plugins.health.records, ids_of(scope)
-        kept = (records.tally(item.occupant, item.slot, project_id).latencies_ms for item in found)
+        kept = (tally.latencies_ms for tally in tallies.values())
         return [
             SlotView(item, _PURPOSES[item.slot], plot(latencies, item.timeout_ms, *size), narrower[item.slot])
             for item, latencies in zip(found, kept, strict=True)
