@@ -7,7 +7,7 @@ from dataclasses import astuple, dataclass, field
 from pepe.supervisor.store.database import Database, Transaction, Written
 
 KEPT_LATENCIES = 200
-_SAMPLED_PROJECTS = 25
+_SAMPLED_PROJECTS = 10
 
 TallyKey = tuple[str, str, str]
 """The occupant, the slot or `tool:NAME`, and the project's id."""

@@ -13,6 +13,7 @@ from pepe.supervisor.dashboard.pages import runtime_checkup
 from pepe.supervisor.dashboard.pages.runtime_plot import plot
 from pepe.supervisor.demo.scripted_model import call
 from pepe.supervisor.slots import pins
+from pepe.supervisor.store.health import Tally
 from support.dashboard import HOSTILE
 
 pytestmark = pytest.mark.anyio
@@ -293,3 +294,10 @@ def test_a_plot_holds_every_call_on_its_side_of_the_timeout(timeout_ms):
     drawn = plot(latencies, timeout_ms, 216, 20)
     assert [(bar.calls, bar.x > drawn.timeout_x) for bar in drawn.bars] == [(2, False), (2, False), (1, True)]
     assert all(0 <= bar.x <= 210 and 0 < bar.height <= 20 for bar in drawn.bars)
+
+
+async def test_counts_are_of_all_projects_and_latencies_of_the_busiest(rig):
+    records = rig.services.plugins.health.records
+    await asyncio.wrap_future(records.add_tallies({("m", "memory", f"p{n}"): Tally(n, 2, [n], 1) for n in range(30)}))
+    assert records.tally("m", "memory", None) == Tally(435, 60, list(range(29, 19, -1)), 30)
+    assert records.tally("m", "memory", "p3") == Tally(3, 2, [3], 1)
