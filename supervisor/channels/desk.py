@@ -286,10 +286,10 @@ class Desk:
 
     async def _keep_typing(self, channel: Channel, message: Incoming) -> None:
         adapter = self._office.adapters.of(channel)
-        with suppress(PlatformError):
-            while adapter.typing_seconds:
+        while adapter.typing_seconds:
+            with suppress(PlatformError):
                 await adapter.typing(message)
-                await asyncio.sleep(adapter.typing_seconds)
+            await asyncio.sleep(adapter.typing_seconds)
 
 
 def _apology(channel: Channel, message: Incoming, error: BaseException) -> Outgoing:
