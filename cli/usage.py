@@ -4,7 +4,6 @@ import dataclasses
 import os
 import stat
 from collections.abc import Callable
-from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
@@ -19,6 +18,7 @@ from pepe.supervisor.slots.services import Services
 from pepe.supervisor.store.ledger import Selection
 from pepe.supervisor.usage import export, money, periods
 from pepe.supervisor.usage.accounts import Accounts
+from pepe.supervisor.usage.export import Format
 from pepe.supervisor.usage.periods import Granularity
 from pepe.supervisor.usage.reports import Reports
 
@@ -26,11 +26,6 @@ app = typer.Typer(help="Show what model calls have cost, and how near each proje
 
 Everywhere = Annotated[bool, typer.Option("--all", help="For every project.")]
 Limit = Annotated[int, typer.Option(min=1, max=100_000, metavar="N", help="How many of the latest to show.")]
-
-
-class Format(StrEnum):
-    MD = "md"
-    CSV = "csv"
 
 
 @app.callback(invoke_without_command=True)
@@ -95,19 +90,15 @@ def export_(
     chosen = format_ or (Format.CSV if output and output.suffix.lower() == ".csv" else Format.MD)
 
     def write(reports: Reports, accounts: Accounts) -> None:
-        selection, zone, currency = reports.select(project), reports.zone, reports.config.document.currency
+        selection, zone = reports.select(project), reports.zone
         span = periods.month_of(periods.now(), zone) if month is None else periods.month_named(month, zone)
         lines, name = reports.statement(selection, span), reports.name("project", selection.project_id or "")
         period = periods.label(span[0], zone, Granularity.MONTH)
-        if chosen is Format.CSV:
-            text = export.as_csv(lines, currency)
-        else:
-            text = export.as_markdown(lines, currency, name, period, str(zone))
+        text = export.as_text(chosen, lines, reports, name, period)
         if output is None or str(output) == "-":
             terminal.write(terminal.answers(), text)
         else:
-            # Without the byte order mark, Excel reads the file in the system's own encoding.
-            _save(output, text.encode("utf-8-sig" if chosen is Format.CSV else "utf-8"))
+            _save(output, text.encode(chosen.encoding))
             terminal.say(f"Wrote the usage of project {name} in {period} to {output}.")
         if not lines:
             terminal.say(f"note: The project {name} made no model call in {period}.")

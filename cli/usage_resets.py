@@ -6,7 +6,7 @@ from pepe.cli import terminal
 from pepe.cli.running import supervised
 from pepe.supervisor.slots.services import Services
 from pepe.supervisor.store.caps import Cap
-from pepe.supervisor.usage import money
+from pepe.supervisor.usage.terms import after_reset
 
 
 def register(app: typer.Typer) -> None:
@@ -29,10 +29,6 @@ def _reset(name: str, cap: Cap) -> None:
         config = services.file.current()
         project = config.project(name)
         before = await services.accounts.reset(config, project, cap)
-        if cap is Cap.BUDGET:
-            what, was = "spend", f"{money.rounded(before)} {config.document.currency}"
-        else:
-            what, was = "number of customer messages", str(before)
-        terminal.say(f"The {what} of project {project.name} counts from zero again. It was {was}.")
+        terminal.say(after_reset(config, project, cap, before))
 
     supervised(work)

@@ -80,8 +80,9 @@ class CapRecords:
         self._database = database
         self._clock = clock
 
-    def total(self, cap: Cap, limits: Limits) -> Total:
-        return _total(self._database.read, cap, limits)
+    def total(self, cap: Cap, limits: Limits, of_month: int | None = None) -> Total:
+        """`of_month` is the whole month's amount, if the caller has summed its rows already."""
+        return _total(self._database.read, cap, limits, of_month)
 
     def admit(self, limits: Limits, message_of_run: str | None) -> Written:
         """Gives a Refusal, or None once the customer's message, if there is one, is counted."""
@@ -184,12 +185,14 @@ def _reader(transaction: Transaction) -> Read:
     return lambda sql, *values: transaction.execute(sql, values).fetchall()
 
 
-def _total(read: Read, cap: Cap, limits: Limits) -> Total:
+def _total(read: Read, cap: Cap, limits: Limits, of_month: int | None = None) -> Total:
     (starts, ends), key = limits.month, (limits.project_id, cap)
     for (reset,) in read("SELECT at FROM cap_resets WHERE project_id = ? AND cap = ? AND at < ?", *key, ends):
         starts = max(starts, reset)
     for amount, alerted in read(f"SELECT amount, alerted FROM cap_totals WHERE {_ONE_TOTAL}", *key, starts, ends):
         return Total((starts, ends), amount, alerted, stored=True)
+    if of_month is not None and (starts, ends) == limits.month:
+        return Total(limits.month, min(of_month, LARGEST_AMOUNT))
     [halves] = read(f"{_FROM_ROWS[cap]} WHERE project_id = ? AND at >= ? AND at < ?", limits.project_id, starts, ends)
     return Total((starts, ends), min(ledger.joined(*halves), LARGEST_AMOUNT))
 

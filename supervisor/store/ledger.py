@@ -1,6 +1,6 @@
 """The ledger: a row for each request that a provider may bill. Times are microseconds, amounts billionths."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields
 from typing import Literal
 
@@ -52,6 +52,10 @@ class Sums:
     def of(cls, entry: Entry) -> "Sums":
         tokens = entry.input_tokens, entry.cached_tokens, entry.output_tokens
         return cls(1, int(entry.estimated), int(not entry.priced), *tokens, entry.list_cost, entry.billable_cost)
+
+    @classmethod
+    def total(cls, parts: Iterable["Sums"]) -> "Sums":
+        return cls(*map(sum, zip(*(vars(part).values() for part in parts), strict=True)))
 
     def __add__(self, other: "Sums") -> "Sums":
         return Sums(*map(sum, zip(vars(self).values(), vars(other).values(), strict=True)))
@@ -121,6 +125,11 @@ class Ledger:
         sql = f"SELECT {keys}, {_FIGURES} FROM ledger WHERE {where} AND at >= ? AND at < ? GROUP BY {keys}"
         for row in self._database.read(sql, *values, starts, ends):
             yield row[: len(by)], _sums(row[len(by) :])
+
+    def count(self, selection: Selection, starts: int, ends: int) -> int:
+        where, values = selection.where()
+        sql = f"SELECT count(*) FROM ledger WHERE {where} AND at >= ? AND at < ?"
+        return int(self._database.read(sql, *values, starts, ends)[0][0])
 
     def of_session(self, agent_id: str, key: str) -> Sums:
         sql = f"SELECT {_FIGURES} FROM ledger WHERE agent_id = ? AND session_key = ? GROUP BY agent_id"

@@ -96,6 +96,10 @@ class Accounts:
         terms = Terms(config, project, periods.now())
         return Standing(terms, *(self._records.total(cap, terms.limits) for cap in (Cap.BUDGET, Cap.MESSAGES)))
 
+    def counted(self, terms: Terms, cap: Cap, of_month: int | None = None) -> Total:
+        """Toward one cap, in the month of these terms. `of_month` is its whole amount, if that is known."""
+        return self._records.total(cap, terms.limits, of_month)
+
     async def of_session(self, agent_id: str, key: str) -> Sums:
         """All its calls, on whatever branch."""
         await self._books.posted()

@@ -5,17 +5,35 @@ import io
 import re
 import unicodedata
 from collections.abc import Sequence
+from enum import StrEnum
 
 from pepe.protocol.text import printable
 from pepe.supervisor.store.ledger import Sums
 from pepe.supervisor.usage import money
-from pepe.supervisor.usage.reports import Line
+from pepe.supervisor.usage.reports import Line, Reports
 
 _LABELS = ("month", "project", "project_id", "agent", "agent_id", "connection", "model")
 _AMOUNTS = ("list_cost", "billable_cost")
 _FORMULA_STARTS = ("=", "+", "-", "@", "\N{MINUS SIGN}")
 # All ASCII punctuation that means something to a renderer, autolinks included. An underscore within a word does not.
 _MARKUP = re.compile(r"[\\`*\[\]<>|&~$!#@:{}]|(?<![^\W_])_|_(?![^\W_])|(?<=www)\.", re.IGNORECASE)
+
+
+class Format(StrEnum):
+    MD = "md"
+    CSV = "csv"
+
+    @property
+    def encoding(self) -> str:
+        """Of a file. Without the byte order mark, Excel reads it in the system's own encoding."""
+        return "utf-8-sig" if self is Format.CSV else "utf-8"
+
+
+def as_text(format_: Format, lines: Sequence[Line], reports: Reports, project: str, month: str) -> str:
+    currency = reports.config.document.currency
+    if format_ is Format.CSV:
+        return as_csv(lines, currency)
+    return as_markdown(lines, currency, project, month, str(reports.zone))
 
 
 def as_csv(lines: Sequence[Line], currency: str) -> str:

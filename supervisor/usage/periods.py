@@ -4,6 +4,7 @@ import re
 import time
 from datetime import UTC, datetime, timedelta, tzinfo
 from enum import StrEnum
+from itertools import pairwise
 
 from pepe.protocol.errors import UsageError
 from pepe.supervisor.config.view import Config
@@ -73,6 +74,12 @@ def month_named(text: str, zone: tzinfo) -> Span:
     if not (found := re.fullmatch(r"(2[0-9]{3})-(0?[1-9]|1[0-2])", text.strip())):
         raise UsageError(f"{text!r} is not a month. Write its year and number, as in 2026-03.")
     return _month(int(found[1]), int(found[2]), zone)
+
+
+def days_of(month: Span, zone: tzinfo) -> list[Span]:
+    first, last = local(month[0], zone), local(month[1] - 1, zone)
+    starts = [_moment(datetime(first.year, first.month, day, tzinfo=zone)) for day in range(1, last.day + 1)]
+    return list(pairwise([*starts, month[1]]))
 
 
 def _month(year: int, month: int, zone: tzinfo) -> Span:

@@ -9,11 +9,14 @@ from pepe.protocol.errors import UsageError
 from pepe.protocol.text import well_formed
 from pepe.supervisor.config.view import Config
 from pepe.supervisor.store.caps import Span
-from pepe.supervisor.store.ledger import Entry, Ledger, Named, Selection, Sums
+from pepe.supervisor.store.ledger import Column, Entry, Ledger, Named, Selection, Sums
 from pepe.supervisor.usage import periods
 from pepe.supervisor.usage.periods import Granularity
 
 _END_OF_TIME = 2**63 - 1
+STATEMENT: tuple[Column, ...] = ("agent_id", "connection", "model")
+
+Key = tuple[str | None, ...]
 
 
 @dataclass(frozen=True)
@@ -87,7 +90,9 @@ class Reports:
 
     def statement(self, selection: Selection, month: Span) -> list[Line]:
         """A line for each agent, connection and model."""
-        groups = self._ledger.sums(selection, *month, ["agent_id", "connection", "model"])
+        return self.statement_of(selection, month, self._ledger.sums(selection, *month, STATEMENT))
+
+    def statement_of(self, selection: Selection, month: Span, groups: Iterable[tuple[Key, Sums]]) -> list[Line]:
         period = periods.label(month[0], self.zone, Granularity.MONTH)
         lines = []
         for (agent_id, connection, model), sums in groups:

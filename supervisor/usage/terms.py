@@ -82,3 +82,11 @@ class Terms:
 
     def _money(self, amount: int) -> str:
         return f"{money.rounded(amount)} {self.config.document.currency}"
+
+
+def after_reset(config: Config, project: Project, cap: Cap, before: int) -> str:
+    if cap is Cap.BUDGET:
+        what, was = "spend", f"{money.rounded(before)} {config.document.currency}"
+    else:
+        what, was = "number of customer messages", str(before)
+    return f"The {what} of project {project.name} counts from zero again. It was {was}."
