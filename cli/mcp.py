@@ -1,7 +1,6 @@
 """`pepe mcp`"""
 
 import shlex
-from collections.abc import Iterator
 from typing import Annotated, Any
 
 import typer
@@ -14,16 +13,14 @@ from pepe.protocol.errors import PepeError, UsageError
 from pepe.protocol.text import one_line
 from pepe.protocol.tools import every_tool_of
 from pepe.supervisor.config.mcp import require_server
-from pepe.supervisor.config.plugin_schema import McpEntry
 from pepe.supervisor.config.secrets import is_reference, is_secret
 from pepe.supervisor.installing.grants import written
+from pepe.supervisor.installing.wording import server_abilities
 from pepe.supervisor.plugins import mcp_changes
 from pepe.supervisor.plugins.catalog import Listing
 from pepe.supervisor.slots.services import Services
 
 app = typer.Typer(no_args_is_help=True, help="Add, list and remove MCP servers.")
-
-_WORKSPACE = {"read": "read the calling agent's folder", "write": "rewrite the calling agent's folder and instructions"}
 
 
 @app.command()
@@ -69,7 +66,7 @@ def add(
     async def work(services: Services) -> Listing:
         fields = {key: value for key, value in given.items() if value}
         proposal = mcp_changes.propose(services.file.current(), name, fields)
-        terminal.say("\n  ".join([f"{name} will be able to:", *_abilities(proposal.entry)]))
+        terminal.say("\n  ".join([f"{name} will be able to:", *server_abilities(proposal.entry)]))
         for key, value in (*proposal.entry.env.items(), *proposal.entry.headers.items()):
             if is_secret(key, value) and not is_reference(value):
                 terminal.warn(f"{key} will be written in the config itself. A reference keeps it out: '${{VAR}}'.")
@@ -170,24 +167,6 @@ def _pairs(given: list[str] | None, separator: str, usage: str) -> dict[str, str
     if not all(key.strip() and found for key, found, _ in parts):
         raise UsageError(usage)
     return {key.strip(): value.strip() for key, _, value in parts}
-
-
-def _abilities(entry: McpEntry) -> Iterator[str]:
-    grants = entry.grants
-    if entry.url:
-        yield "receive its tools' arguments" + (f" and the headers {', '.join(entry.headers)}" if entry.headers else "")
-    else:
-        yield "read the system's programs and Pepe's libraries, and write in a folder of its own"
-    yield from (f"read {path}" for path in (*(entry.program_paths or ()), *grants.read_paths))
-    possible = (
-        (grants.workspace, _WORKSPACE.get(grants.workspace or "", "")),
-        (entry.env, f"see the variables {', '.join(entry.env)}"),
-        (grants.sockets, "reach the whole network, this machine included"),
-        (grants.exec, "start programs, under the same confinement"),
-        (entry.trusted_output, "give the model text that does not taint a run"),
-        (entry.allow_unconfined, "run with your rights, where the kernel cannot confine it"),
-    )
-    yield from (text for applies, text in possible if applies)
 
 
 def _warn_of_problems(name: str, listing: Listing) -> None:

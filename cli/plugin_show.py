@@ -1,10 +1,8 @@
 """`pepe plugin list`, `show` and `logs`"""
 
 import asyncio
-from collections import deque
 from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from typing import Annotated, Any
 
 import typer
@@ -15,38 +13,27 @@ from pepe.cli.plugin_consent import section
 from pepe.cli.plugin_terms import configuration
 from pepe.cli.running import supervised
 from pepe.protocol.text import one_line
-from pepe.protocol.tools import MCP_PLUGIN
 from pepe.supervisor.config.home import Home
-from pepe.supervisor.config.mcp import require_server
-from pepe.supervisor.config.values import SERVER_NAME
 from pepe.supervisor.config.view import Config, Project
+from pepe.supervisor.installing.condition import Hindrances, hindrances, troubles
 from pepe.supervisor.installing.grants import beyond, written
 from pepe.supervisor.installing.sources import bundled_plugins
-from pepe.supervisor.installing.standing import Standing, grants_withheld, standing
+from pepe.supervisor.installing.standing import Standing, standing
 from pepe.supervisor.installing.wording import as_flags, in_words
 from pepe.supervisor.plugins import source
 from pepe.supervisor.plugins.catalog import Listing
+from pepe.supervisor.plugins.log_reading import read_log
 from pepe.supervisor.slots.services import Services
-from pepe.supervisor.slots.status import tripped
 
 
-@dataclass(frozen=True)
-class _Hindrances:
-    """What holds back a plugin that loads. The fields are keys in `--json`."""
-
-    grants_withheld: str | None
-    breaker_open_in: list[str]
-
-
-async def _hindrances(services: Services, config: Config, name: str, projects: Sequence[Project]) -> _Hindrances:
-    withheld = await asyncio.to_thread(grants_withheld, services.file.home, config, name, projects)
-    return _Hindrances(withheld, [project.name for project in projects if tripped(services, name, project)])
+async def _hindrances(services: Services, config: Config, name: str, projects: Sequence[Project]) -> Hindrances:
+    return await asyncio.to_thread(hindrances, services, config, name, projects)
 
 
 def list_(as_json: AsJson = False) -> None:
     """List the installed plugins and what they offer."""
 
-    async def work(services: Services) -> list[tuple[Listing, _Hindrances]]:
+    async def work(services: Services) -> list[tuple[Listing, Hindrances]]:
         config = services.file.current()
         listings = await services.catalog.listings(config)
         return [(item, await _hindrances(services, config, item.name, config.projects)) for item in listings]
@@ -89,19 +76,14 @@ def _kinds(item: Listing) -> dict[str, str]:
     return {"slot": offers["slot"] or "", **listed, "channel": "yes" if offers["channel"] else ""}
 
 
-def _state(item: Listing, held: _Hindrances) -> str:
-    parts = [f"does not load: {one_line(item.error)}"] if item.error else list(item.offers.problems)
-    if held.breaker_open_in:
-        parts.append(f"breaker open in {', '.join(held.breaker_open_in)}")
-    if held.grants_withheld:
-        parts.append(f"grants withheld: {held.grants_withheld}")
-    return "; ".join(parts) or "ok"
+def _state(item: Listing, held: Hindrances) -> str:
+    return "; ".join(troubles(item, held)) or "ok"
 
 
 def show(name: str, project: ForProject = None, as_json: AsJson = False) -> None:
     """Show where a plugin came from, what it asks for and what it has."""
 
-    async def work(services: Services) -> tuple[Standing, Listing, _Hindrances]:
+    async def work(services: Services) -> tuple[Standing, Listing, Hindrances]:
         config = services.file.current()
         chosen = config.scope(None, project).project
         now = await asyncio.to_thread(standing, services.file.home, config, name, chosen)
@@ -115,7 +97,7 @@ def show(name: str, project: ForProject = None, as_json: AsJson = False) -> None
         terminal.answer("\n".join([*_facts(now, listing, held), "", *_grants(now, project), *configuration(now)]))
 
 
-def _facts(now: Standing, listing: Listing, held: _Hindrances) -> list[str]:
+def _facts(now: Standing, listing: Listing, held: Hindrances) -> list[str]:
     record, previous, channel = now.entry.installed, now.entry.previous, listing.offers.channel
     facts = {
         "name": now.name,
@@ -157,22 +139,11 @@ def logs(
 ) -> None:
     """Print the end of what a plugin, or the MCP server mcp.NAME, has logged in all projects."""
     file = config_file()
-    path = file.home.plugin_log(name)
-    if name.startswith(MCP_PLUGIN):
-        server = name.removeprefix(MCP_PLUGIN)
-        # A server that failed to be added has a log and no entry.
-        if not (SERVER_NAME.fullmatch(server) and path.exists()):
-            require_server(file.current(), server)
-    elif not (source.is_name(name) and path.exists()):
-        source.require(file.home, name)
+    text = read_log(file, name)
     if project is not None:
         file.current().project(project)
         terminal.say("note: A plugin has one log, for all projects.")
-    tail: deque[str] = deque(maxlen=lines)
-    for part in (path.with_suffix(".log.1"), path):
-        with suppress(FileNotFoundError):
-            tail.extend(part.read_text("utf-8", "replace").splitlines())
-    if tail:
+    if tail := text.splitlines()[-lines:]:
         terminal.answer("\n".join(tail))
     else:
         terminal.say(f"{name} has logged nothing.")

@@ -3,7 +3,6 @@
 import getpass
 import json
 import sys
-from contextlib import suppress
 from typing import Annotated, Any
 
 import typer
@@ -12,18 +11,15 @@ from pepe.cli import plugin_grants as flags
 from pepe.cli import terminal
 from pepe.cli.options import ForProject, config_file
 from pepe.cli.plugin_consent import Yes, confirm, section
-from pepe.protocol.errors import PepeError, UsageError
+from pepe.protocol.errors import UsageError
 from pepe.supervisor.config.file import ConfigFile
-from pepe.supervisor.config.parse import read_value
 from pepe.supervisor.config.plugin_schema import Grants
 from pepe.supervisor.config.secrets import is_reference
 from pepe.supervisor.installing import granting
-from pepe.supervisor.installing.grants import still_reaching, written
-from pepe.supervisor.installing.settings import Change, configure
+from pepe.supervisor.installing.grants import written
+from pepe.supervisor.installing.settings import SECRET_CHARACTERS, Change, checked_secret, configure, setting_from
 from pepe.supervisor.installing.standing import Standing, standing
-from pepe.supervisor.installing.wording import in_words
-
-_SECRET_CHARACTERS = 65_536
+from pepe.supervisor.installing.wording import UNCONFINED, in_words
 
 
 def _default(flag: str) -> Any:
@@ -62,7 +58,7 @@ def grant(
     more = flags.to_grant(context.params, now.manifest.asks.secrets)
     if not (written(more) or allow_unconfined):
         more = _offer(now, yes=yes)
-    granting.grant(file, name, project, more, allow_unconfined=allow_unconfined)
+    granting.grant(file, name, project, more, allow_unconfined=allow_unconfined, shown=now.sha256)
     _tell(now := _standing(file, name, project), project)
     if project is None and now.own_grants and written(more):
         terminal.say(f"These projects have grants of their own, and need --project: {', '.join(now.own_grants)}")
@@ -107,11 +103,7 @@ def revoke(
     if not granting.revoke(file, name, project, None if everything else less, allow_unconfined=allow_unconfined):
         terminal.warn(f"{name} had no such grant, so nothing was taken from it.")
     _tell(now := _standing(file, name, project), project)
-    for host in less.hosts:
-        if wider := still_reaching(now.granted, host):
-            raise PepeError(
-                f"{name} can still reach {host}, through {wider}. Revoke that, and grant the hosts that it needs."
-            )
+    granting.check_out_of_reach(name, now.granted, less)
 
 
 def _standing(file: ConfigFile, name: str, project: str | None) -> Standing:
@@ -123,7 +115,7 @@ def _tell(now: Standing, project: str | None) -> None:
     who = f"In project {project}, {now.name}" if project else now.name
     lines = in_words(now.granted)
     if now.entry.allow_unconfined:
-        lines.append("run with your rights where the kernel cannot confine it")
+        lines.append(UNCONFINED)
     terminal.say("\n".join(section(f"{who} may:", lines)) or f"{who} has no grants.")
 
 
@@ -146,7 +138,7 @@ def config(
     file, bound = config_file(), _pairs("--secret", "NAME=REFERENCE", secrets)
     _standing(file, name, project)
     change = Change(
-        settings={key: _setting(key, text) for key, text in _pairs("--set", "KEY=VALUE", settings).items()},
+        settings={key: setting_from(key, text) for key, text in _pairs("--set", "KEY=VALUE", settings).items()},
         unset=unset or (),
         references={key: text for key, text in bound.items() if is_reference(text)},
         values={key: _secret(key, text) for key, text in bound.items() if not is_reference(text)},
@@ -176,15 +168,7 @@ def _pairs(flag: str, form: str, given: list[str] | None) -> dict[str, str]:
     return {key: value for key, _, value in pairs}
 
 
-def _setting(key: str, text: str) -> Any:
-    with suppress(UsageError):
-        return read_value(text.encode(errors="replace"), key)
-    return text
-
-
 def _secret(name: str, text: str) -> str:
     if text == "-":
-        text = getpass.getpass(f"{name}: ") if sys.stdin.isatty() else sys.stdin.read(_SECRET_CHARACTERS + 1)
-    if not 0 < len(text.strip()) <= _SECRET_CHARACTERS:
-        raise UsageError(f"The secret is empty, or over {_SECRET_CHARACTERS} characters. Nothing was changed.")
-    return text.strip()
+        text = getpass.getpass(f"{name}: ") if sys.stdin.isatty() else sys.stdin.read(SECRET_CHARACTERS + 1)
+    return checked_secret(text)

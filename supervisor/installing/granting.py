@@ -2,18 +2,26 @@
 
 from pathlib import Path
 
-from pepe.protocol.errors import UsageError
+from pepe.protocol.errors import PepeError, UsageError
 from pepe.supervisor.config.file import ConfigFile, Draft
 from pepe.supervisor.config.parse import Raw
 from pepe.supervisor.config.plugin_schema import Grants
 from pepe.supervisor.config.view import Project, Scope
-from pepe.supervisor.installing.grants import widened, without, written
+from pepe.supervisor.installing.grants import still_reaching, widened, without, written
 from pepe.supervisor.installing.standing import standing, with_own_grants
 from pepe.supervisor.plugins import source
 
 
-def grant(file: ConfigFile, name: str, project: str | None, more: Grants, *, allow_unconfined: bool = False) -> None:
-    """A project's first own grants start from the installation's."""
+def grant(
+    file: ConfigFile,
+    name: str,
+    project: str | None,
+    more: Grants,
+    *,
+    allow_unconfined: bool = False,
+    shown: str | None = None,
+) -> None:
+    """A project's first own grants start from the installation's. `shown` is the hash of the code agreed to."""
     _refuse_unconfined_in(project, allow_unconfined)
     for path in more.read_paths:
         _check_readable(file, Path(path))
@@ -23,6 +31,8 @@ def grant(file: ConfigFile, name: str, project: str | None, more: Grants, *, all
         if written(more):
             if now.withheld:
                 raise UsageError(f"{name} cannot hold grants: {now.withheld}.")
+            if shown not in (None, now.sha256):
+                raise UsageError(f"Nothing was granted, as {name} has changed meanwhile. See what it asks for now.")
             terms_in(draft, name, owner)["grants"] = written(widened(now.granted, more))
         if allow_unconfined:
             terms_in(draft, name, None)["allow_unconfined"] = True
@@ -58,6 +68,15 @@ def revoke(
             del terms_in(draft, name, None)["allow_unconfined"]
             changed = True
     return changed
+
+
+def check_out_of_reach(name: str, held: Grants, less: Grants) -> None:
+    """After a revocation. Raises PepeError if a wider grant still covers one of its hosts."""
+    for host in less.hosts:
+        if wider := still_reaching(held, host):
+            raise PepeError(
+                f"{name} can still reach {host}, through {wider}. Revoke that, and grant the hosts that it needs."
+            )
 
 
 def terms_in(draft: Draft, name: str, project: Project | None) -> Raw:

@@ -2,16 +2,19 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 from pepe.protocol.errors import UsageError, suggest
 from pepe.supervisor.config.file import ConfigFile
-from pepe.supervisor.config.parse import Raw
+from pepe.supervisor.config.parse import Raw, read_value
 from pepe.supervisor.config.secrets import keep_in_file, secret_fields
 from pepe.supervisor.config.view import Config
 from pepe.supervisor.installing.granting import terms_in
 from pepe.supervisor.installing.standing import standing
+
+SECRET_CHARACTERS = 65_536
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,20 @@ class Change:
     values: Mapping[str, str] = field(default_factory=dict, repr=False)
     unbind: Sequence[str] = ()
     trusted_output: bool | None = None
+    inherit_trust: bool = False
+
+
+def setting_from(key: str, text: str) -> Any:
+    """JSON, or else text."""
+    with suppress(UsageError):
+        return read_value(text.encode(errors="replace"), key)
+    return text
+
+
+def checked_secret(text: str) -> str:
+    if not 0 < len(text.strip()) <= SECRET_CHARACTERS:
+        raise UsageError(f"The secret is empty, or over {SECRET_CHARACTERS} characters. Nothing was changed.")
+    return text.strip()
 
 
 def configure(file: ConfigFile, name: str, project: str | None, change: Change) -> None:
@@ -49,6 +66,8 @@ def configure(file: ConfigFile, name: str, project: str | None, change: Change) 
                 del terms[key]
         if change.trusted_output is not None:
             terms["trusted_output"] = change.trusted_output
+        elif change.inherit_trust:
+            terms.pop("trusted_output", None)
     forget_secrets(file, name, draft.before)
 
 

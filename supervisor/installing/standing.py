@@ -91,7 +91,10 @@ def grants_withheld(home: Home, config: Config, name: str, projects: Iterable[Pr
     """Why grants that the plugin has in any of these projects do not hold. This hashes the code, so it blocks."""
     try:
         found = source.find(home, name)
-        return next(filter(None, (terms_of(home, found, config.plugin(name, one)).withheld for one in projects)), None)
+        entries = [config.plugin(name, project) for project in projects]
+        # The cause is the same wherever there are grants, so the code is hashed once.
+        telling = [entry for entry in entries if entry.grants and entry.grants.model_fields_set] or entries
+        return terms_of(home, found, telling[0]).withheld if telling else None
     except PluginFailure:
         return None  # code that cannot be read does not load either, and its listing says so
 

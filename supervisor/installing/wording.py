@@ -1,9 +1,10 @@
 """Grants in plain words, and as the flags that give them."""
 
 import shlex
+from collections.abc import Iterator
 
 from pepe.protocol.text import one_line
-from pepe.supervisor.config.plugin_schema import Grants, SecretGrant
+from pepe.supervisor.config.plugin_schema import Grants, McpEntry, SecretGrant
 from pepe.supervisor.installing.grants import LIMITS, LISTS, SWITCHES
 
 # The gravest come last, next to the question.
@@ -28,6 +29,11 @@ _WORKSPACE = {
     "read": "read the calling agent's folder, memory included",
     "write": "read and write the calling agent's folder: it can rewrite this agent's instructions",
 }
+_SERVER_WORKSPACE = {
+    "read": "read the calling agent's folder",
+    "write": "rewrite the calling agent's folder and instructions",
+}
+UNCONFINED = "run with your rights where the kernel cannot confine it"
 
 
 def in_words(grants: Grants) -> list[str]:
@@ -41,6 +47,19 @@ def in_words(grants: Grants) -> list[str]:
     return [words.format(detail) for key, words in _WORDS.items() for detail in details[key]]
 
 
+def one_by_one(grants: Grants) -> list[Grants]:
+    """A part for each line of `in_words`."""
+    parts: list[dict[str, object]] = []
+    for key in _WORDS:
+        if isinstance(value := getattr(grants, key), dict):
+            parts += [{key: {name: secret}} for name, secret in value.items()]
+        elif isinstance(value, list):
+            parts += [{key: [item]} for item in value]
+        elif value:
+            parts.append({key: value})
+    return [Grants.model_validate(part) for part in parts]
+
+
 def as_flags(grants: Grants) -> str:
     """The options of `pepe plugin grant` that give these, quoted for a shell."""
     words: list[str] = []
@@ -51,6 +70,24 @@ def as_flags(grants: Grants) -> str:
         elif value:
             words += [flag] if value is True else [flag, str(value)]
     return shlex.join(words)
+
+
+def server_abilities(entry: McpEntry) -> Iterator[str]:
+    grants = entry.grants
+    if entry.url:
+        yield "receive its tools' arguments" + (f" and the headers {', '.join(entry.headers)}" if entry.headers else "")
+    else:
+        yield "read the system's programs and Pepe's libraries, and write in a folder of its own"
+    yield from (f"read {path}" for path in (*(entry.program_paths or ()), *grants.read_paths))
+    possible = (
+        (grants.workspace, _SERVER_WORKSPACE.get(grants.workspace or "", "")),
+        (entry.env, f"see the variables {', '.join(entry.env)}"),
+        (grants.sockets, "reach the whole network, this machine included"),
+        (grants.exec, "start programs, under the same confinement"),
+        (entry.trusted_output, "give the model text that does not taint a run"),
+        (entry.allow_unconfined, "run with your rights, where the kernel cannot confine it"),
+    )
+    yield from (text for applies, text in possible if applies)
 
 
 def quoted(text: str) -> str:
