@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 import json
+import threading
 import time
 from collections import Counter
 from collections.abc import AsyncIterator
@@ -21,6 +22,7 @@ from pepe.supervisor.permissions.person import Question
 from pepe.supervisor.sessions import lock
 from pepe.supervisor.sessions.said import Said
 from pepe.supervisor.store.sessions import Record, Session
+from pepe.supervisor.turn import clock
 
 STREAMS_A_LOGIN = 3
 """A browser opens six connections to a host. Further tabs are given one event at a time, and come back."""
@@ -28,6 +30,8 @@ _GATHER_SECONDS = 0.05
 _BUSY_SECONDS = 0.2
 _IDLE_SECONDS = 0.5
 _KEEP_ALIVE_SECONDS = 15
+_PROBING = threading.Lock()
+"""A look at a session's lock takes it for an instant, which another tab must not see as a turn."""
 
 
 @dataclass(frozen=True)
@@ -58,8 +62,11 @@ class Look:
     def __init__(self, visit: Visit, session: Session, live: Live, mask: Mask) -> None:
         services = visit.services
         self.visit, self.live, self.mask = visit, live, mask
-        self.elsewhere = not live.running and lock.is_held(services.file.home, session)
-        self.running = live.running or self.elsewhere
+        with _PROBING:
+            held = not live.running and lock.is_held(services.file.home, session)
+        talk = services.conversations.get(session.id)
+        self.elsewhere = held and not (talk and talk.running)
+        self.running = live.running or held
         self.record = services.sessions.record(session.id) or Record(session, None, {})
         self.agent = visit.config.agent_by_id(session.project_id, session.agent_id)
         self.writable = bool(self.agent) and not is_a_clients(session)
@@ -70,6 +77,11 @@ class Look:
         queue = self.visit.services.sessions.queue(self.record.session.id)
         queued = [(kind, Said.from_json(said)) for _, kind, said in queue]
         return {"queued": queued, "arguments": self._arguments}
+
+    def moment(self, at: float) -> str:
+        """By the clock, since the page stays open and "2 s ago" would go stale."""
+        then, now = (clock.local(self.visit.config, one) for one in (at, time.time()))
+        return f"{then:%H:%M}" if then.date() == now.date() else f"{then:%Y-%m-%d %H:%M}"
 
     def news(self, cursor: Cursor) -> tuple[dict[str, Any], Cursor]:
         news: dict[str, Any] = {}

@@ -74,7 +74,7 @@ async def branches(visit: Visit) -> Response:
 
         def ends(limit: int, offset: int) -> list[tuple[int, list[Shown]]]:
             leaves = history.pages.leaves(limit, offset)
-            return [(leaf, history.shown(history.pages.path(leaf, _GLANCE))) for leaf in leaves]
+            return [(leaf, history.shown(history.pages.path(leaf, _GLANCE), running=True)) for leaf in leaves]
 
         found = fetched(visit, ends, size=_BRANCHES)
         return visit.page("chat/branches.html", look=look, heading=history.heading, branches=found)

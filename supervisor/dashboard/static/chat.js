@@ -143,7 +143,12 @@
     event.preventDefault();
     if (!event.repeat) event.target.form.requestSubmit();
   });
-  if (!$("#history")) return;
+  if (!$("#history")) {
+    // A second Enter must not start a second chat.
+    let starting = false;
+    addEventListener("pageshow", () => (starting = false));
+    return $("#new").addEventListener("submit", (event) => (starting ? event.preventDefault() : (starting = true)));
+  }
 
   addEventListener("submit", (event) => {
     if (event.defaultPrevented || !event.target.closest("main")) return;

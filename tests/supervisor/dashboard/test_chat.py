@@ -13,6 +13,8 @@ from pepe.supervisor.dashboard.pages import chat_history, chat_rooms, chat_strea
 from pepe.supervisor.dashboard.pages.chat_draft import Draft
 from pepe.supervisor.demo.scripted_model import Raw, Status, call, chunk, sse
 from pepe.supervisor.exports.masking import Mask
+from pepe.supervisor.permissions.person import Answer, Caution, Question
+from pepe.supervisor.privacy.tokens import TOKEN
 from pepe.supervisor.server.serving import drain
 from pepe.supervisor.turn.conversation import open_session
 from pepe.supervisor.turn.request import TurnRequest
@@ -124,6 +126,43 @@ async def test_a_stale_click_does_not_answer_the_next_prompt(rig, served, panel)
     assert not (rig.workspace / "SOUL.md").exists()
 
 
+async def test_a_prompt_shows_the_whole_call_its_taint_and_its_caution(rig, served, panel, monkeypatch):
+    rig.script(Raw(sse(chunk(content="Waiting")), "hang"))
+    people = []
+    monkeypatch.setattr(chat_rooms, "TurnRequest", lambda *a, **k: people.append(k["person"]) or TurnRequest(*a, **k))
+    await showing(panel, path := await start(panel), "Waiting")
+    caution = Caution("it adds a skill", "", preview="the new text", notes=("A scan found a script.",))
+    question = Question("assistant", "bash", {"command": "x" * 20_000 + HOSTILE}, (Answer.DENY,), ("a page",), caution)
+    asking = asyncio.create_task(people[0].approve(question))
+    page = await showing(panel, path, "wants to run")
+    for part in ("x" * 20_000 + HOSTILE, "outside content: a page", "adds a skill", "the new text", "A scan found"):
+        assert part in page.text
+    await panel.submit(page, prompt_in(page), answer="deny")
+    assert await asking is Answer.DENY
+
+
+async def test_secrets_are_masked_and_each_conversation_is_read_with_its_own_redacted_values(rig, served, panel):
+    rig.agent(hooks=["pii_redact"])
+    rig.script(
+        *[lambda body: f"To {TOKEN.search(body['messages'][-1]['content'])[0]}: key-0123456789"] * 2,
+        api_key="key-0123456789",
+    )
+    await rig.send("I am ann@example.com")
+    await (talk := await rig.session()).start_afresh()
+    await rig.send("I am bob@example.com")
+    now = await panel.open(f"chat/{talk.session.id}")
+    before = await panel.open(link(now, "branch="))
+    assert ("To bob@example.com" in now.text, "To ann@example.com" in before.text) == (True, True)
+    assert "0123456789" not in now.html + before.html
+
+
+async def test_a_compaction_is_one_line(rig, served, panel):
+    talk = await rig.session(history=[{"role": "user", "content": text} for text in ("old", "new")])
+    talk.journal.replace(talk.messages[1:], "builtin")
+    await talk.journal.stored()
+    assert "compacted by builtin" in (await panel.open(f"chat/{talk.session.id}")).text
+
+
 async def test_a_prompt_that_nobody_answers_is_a_denial(rig, served, panel, monkeypatch):
     monkeypatch.setattr(chat_rooms, "PROMPT_SECONDS", 0)
     rig.agent(tools=["write_file"])
@@ -203,6 +242,10 @@ async def test_a_message_that_failed_is_kept_and_can_be_retried_or_taken_back(ri
 async def test_nothing_typed_is_lost_when_no_turn_can_start(rig, served, panel):
     page = await finished(served, panel, await start(panel, "no model yet"))
     assert re.search("no model yet ?Not answered ?No model is configured", page.text)
+    rig.script("unused", input_price=1, output_price=1)
+    rig.configure(projects={"default": {"budget": 0}})
+    await panel.submit(page, "composer", text="over budget")
+    assert re.search("over budget ?Not sent", (await finished(served, panel, path_of(page))).text)
     listing = await panel.open("chat")
     wrong = await panel.submit(listing, "new", text="kept", agent="gone")
     assert ("no such agent" in wrong.error("agent"), wrong.value("new", "text")) == (True, "kept")
