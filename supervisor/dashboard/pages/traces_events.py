@@ -57,7 +57,8 @@ class Axis:
 def _said(kind: str, text: str, tone: str = "", *, prose: bool = False) -> Row:
     if len(text) <= _ON_ITS_LINE and "\n" not in text:
         return Row(kind, text, tone)
-    return Row(kind, one_line(text, 60), tone, texts=[Text("", text, prose)], open=prose)
+    title = f"{len(text):,} characters" if prose else one_line(text, 60)
+    return Row(kind, title, tone, texts=[Text("", text, prose)], open=prose)
 
 
 def _because(kind: str, title: str, reason: str, tone: str, ms: float | None = None) -> Row:
@@ -73,7 +74,7 @@ def _call(event: Fields) -> Row:
             read = json.loads(arguments)
             arguments, brief = json.dumps(read, indent=2, ensure_ascii=False), json.dumps(read, ensure_ascii=False)
     title = f"{event['name']} {one_line(brief, 80)}"
-    return Row("Tool", title, "info", texts=[Text("Arguments", arguments)], note="no result yet")
+    return Row("Tool", title, "info", texts=[Text("Arguments", arguments)], note="no result")
 
 
 def _result(event: Fields) -> Row:
@@ -90,7 +91,7 @@ def _usage(event: Fields) -> Row:
 
 
 def _triage(event: Fields) -> Row:
-    title = f"{event['verdict']} by {event['triage_model']}, so {event['chosen_model'] or 'its own model'} answers"
+    title = f"{event['verdict']} (asked {event['triage_model']}), so {event['chosen_model'] or 'its own model'} answers"
     return _because("Triage", title, event["detail"], "warn" if event["verdict"] == "failed" else "", event["ms"])
 
 
