@@ -66,6 +66,37 @@ def add(
     supervised(work)
 
 
+@app.command("set")
+def set_(
+    reference: Id,
+    schedule: Annotated[str | None, typer.Option(metavar="CRON", help="When, in five fields.")] = None,
+    prompt: Annotated[str | None, typer.Option(metavar="TEXT", help="What the agent is told each time.")] = None,
+    input_: Input = None,
+    name: Name = None,
+    timezone: Timezone = None,
+    model: ExactModel = None,
+    deliver: Annotated[str | None, typer.Option(metavar="TARGET", help="Where results go.")] = None,
+    overlap: Annotated[bool | None, typer.Option(help="Start a run even while an earlier one goes on.")] = None,
+    project: ForProject = None,
+    as_json: AsJson = False,
+) -> None:
+    """Change only what is given, and keep the history. An empty value brings back the default."""
+
+    async def work(services: Services, job: Job) -> None:
+        held, text = job.terms.work, prompt
+        for flag, given, kind in (("--prompt", prompt, kinds.PROMPT), ("--input", input_, kinds.GRAPH)):
+            if given is not None and held.kind != kind:
+                raise UsageError(f"{flag} is for a {kind}, and {job.id} runs a {held.kind}.")
+        if input_ is not None:
+            stored = library.by_id(services, held.id or "")
+            text = await input_for(stored.graph, input_, from_pipe=False) if stored else input_
+        if (change := jobs.Edit(name, schedule, timezone, text, model, deliver, overlap)) == jobs.Edit():
+            raise UsageError("Nothing to change was given. See `pepe cron set --help`.")
+        await report(services, await jobs.edit(services, job, change), "Updated", as_json)
+
+    _with_job(reference, project, work)
+
+
 @app.command("list")
 def list_(agent: ForAgent = None, project: ForProject = None, as_json: AsJson = False) -> None:
     """List schedules, with their next time and how they last ran."""

@@ -71,6 +71,6 @@ def run_text(job: Job, row: Firing) -> str:
     when = jobs.timetable(job).shown(row.started_at if row.due_at is None else row.due_at)
     facts = [f"#{row.number}", when + (" (by hand)" if row.due_at is None else ""), row.status]
     facts += [f"run {row.run_id}"] if row.run_id else []
-    facts += [f"{job.terms.deliver}: {row.delivery}"] if row.delivery else []
+    facts += [f"delivery: {row.delivery}"] if row.delivery else []
     notes = [f"  note: {note}" for note in (*remarks(row), row.delivery_error) if note]
     return "\n".join(["  ".join(facts), *(f"    {line}" for line in row.report.text.splitlines()), *notes])

@@ -23,9 +23,9 @@ Left = tuple[Job, Firing, Outcome | None]
 """With no outcome, only its delivery is left."""
 
 
-def of(services: Services, job: Job, most: int) -> list[Firing]:
+def of(services: Services, job: Job, most: int, skipped: int = 0) -> list[Firing]:
     """Newest first, and as they would be once settled. It blocks, and writes nothing."""
-    rows = Schedules(services.database).history(job.id, most)
+    rows = Schedules(services.database).history(job.id, most, skipped)
     news = (_news(services, job, row) if _is_open(row) and _is_left(services, row) else None for row in rows)
     return [_as_it_stands(services, row, new) for row, new in zip(rows, news, strict=True)]
 

@@ -4,7 +4,7 @@ import asyncio
 import os
 import time
 from collections.abc import Collection, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from pepe.protocol.errors import PepeError, UsageError, suggest
 from pepe.protocol.text import one_line, well_formed
@@ -12,7 +12,7 @@ from pepe.protocol.tools import is_listed
 from pepe.supervisor.config.view import Agent, Config, Scope, split_handle
 from pepe.supervisor.delivery import targets
 from pepe.supervisor.schedule.attempt import WITHHELD
-from pepe.supervisor.schedule.kinds import KINDS, PROMPT
+from pepe.supervisor.schedule.kinds import FLOW, KINDS, PROMPT
 from pepe.supervisor.schedule.timetable import Timetable
 from pepe.supervisor.slots.services import Services
 from pepe.supervisor.store.schedules import Job, Schedules, Terms, Work
@@ -21,6 +21,23 @@ from pepe.supervisor.tools.registry import listed_by
 MOST_BY_CHAT = 50
 NAME_CHARACTERS = 100
 TEXT_CHARACTERS = 100_000
+
+
+@dataclass(frozen=True)
+class Edit:
+    """None leaves a thing as it is. An empty name, time zone, model or target is as if `add` had been given none.
+
+    `text` is the prompt, or a graph's input. `allow` replaces the approvals, and is for the work as it is now.
+    """
+
+    name: str | None = None
+    schedule: str | None = None
+    timezone: str | None = None
+    text: str | None = None
+    model: str | None = None
+    deliver: str | None = None
+    overlap: bool | None = None
+    allow: Sequence[str] | None = None
 
 
 async def add(
@@ -40,8 +57,8 @@ async def add(
     now: float | None = None,
 ) -> Job:
     config, now = services.file.current(), time.time() if now is None else now
-    table = Timetable.checked(schedule, (config.document.timezone or "UTC") if timezone is None else timezone, now)
-    work = replace(work, text=_within(work.text, TEXT_CHARACTERS, "A schedule's prompt or input"))
+    table = Timetable.checked(schedule, default_timezone(config) if timezone is None else timezone, now)
+    work = _with_text(work, work.text)
     described = await asyncio.to_thread(KINDS[work.kind].describe, services, agent, work)
     _check_allowed(agent, allow, described.tools)
     terms = Terms(
@@ -53,7 +70,7 @@ async def add(
         described.digest,
         sorted(outside),
     )
-    name = _within(" ".join((name or "").split()), NAME_CHARACTERS, "A schedule's name") or described.title
+    name = _name(name or "") or described.title
     job = Job(
         f"cron_{os.urandom(6).hex()}",
         agent.project.id,
@@ -72,6 +89,66 @@ async def add(
         limit = f"{most:,} (schedules.max_per_project)" + (f", of which {MOST_BY_CHAT} by chat" if by_chat else "")
         raise UsageError(f"Project {agent.project.name} has all the schedules it may: {limit}. Remove one first.")
     return job
+
+
+async def edit(services: Services, job: Job, change: Edit, now: float | None = None) -> Job:
+    """Refused if it is no longer defined as in `job`. Its history stays, and a run under way keeps its old terms.
+
+    A new timetable counts from now, and never from before the last due time, so none comes round again.
+    """
+    store, now = Schedules(services.database), time.time() if now is None else now
+    wanted = await asyncio.to_thread(_edited, services, job, change, now)
+    # It may fire, or be disabled, meanwhile. Neither is in the way of an edit.
+    while (stored := await asyncio.to_thread(store.job, job.id)) and _definition(stored) == _definition(job):
+        next_at = stored.next_at
+        if next_at is not None and timetable(wanted) != timetable(stored):
+            next_at = timetable(wanted).after(max(now, stored.last_due_at or 0))
+        if await store.rewrite(stored, changed := replace(wanted, next_at=next_at, last_due_at=stored.last_due_at)):
+            return changed
+    raise PepeError(f"{job.id} was changed or removed meanwhile. Try again.")
+
+
+def _edited(services: Services, job: Job, change: Edit, now: float) -> Job:
+    """Only what is given is checked, so that one fault can be mended while another stands."""
+    config, terms = services.file.current(), job.terms
+    agent = require_agent(config, job)
+    if change.schedule is not None or change.timezone is not None:
+        zone = job.timezone if change.timezone is None else change.timezone or default_timezone(config)
+        table = Timetable.checked(job.expression if change.schedule is None else change.schedule, zone, now)
+        job = replace(job, expression=table.expression, timezone=table.timezone)
+    if change.text is not None:
+        if terms.work.kind == FLOW:
+            raise UsageError("A flow takes no prompt or input.")
+        terms = replace(terms, work=_with_text(terms.work, change.text))
+    if change.model is not None:
+        terms = replace(terms, model=_model(config, agent, terms.work, change.model) if change.model else None)
+    if change.deliver is not None:
+        terms = replace(
+            terms, deliver=targets.check(services, agent, change.deliver or targets.LOG, by_chat=job.by_chat)
+        )
+    if change.overlap is not None:
+        terms = replace(terms, overlap=change.overlap)
+    name = job.name if change.name is None else _name(change.name)
+    if change.text is not None or change.allow is not None or not name:
+        described = KINDS[terms.work.kind].describe(services, agent, terms.work)
+        name = name or described.title
+        if change.allow is not None:
+            _check_allowed(agent, [tool for tool in change.allow if tool not in terms.allow], described.tools)
+            terms = replace(terms, allow=list(dict.fromkeys(change.allow)), approved=described.digest)
+    return replace(job, name=name, terms=terms)
+
+
+def _definition(job: Job) -> tuple[object, ...]:
+    return job.name, job.expression, job.timezone, job.terms
+
+
+def default_timezone(config: Config) -> str:
+    return config.document.timezone or "UTC"
+
+
+def allowable(agent: Agent, used: Sequence[str]) -> list[str]:
+    """`used` are the tools of the work."""
+    return [name for name in dict.fromkeys([*listed_by(agent), *used]) if name not in WITHHELD]
 
 
 def timetable(job: Job) -> Timetable:
@@ -121,7 +198,7 @@ async def enable(services: Services, job: Job, now: float | None = None) -> Job:
         next_at = timetable(stored).after(max(time.time() if now is None else now, stored.last_due_at or 0))
         if next_at is None:
             raise UsageError(f"{job.id} is never due again.")
-        await store.enable(job.id, next_at)
+        await store.enable(stored, next_at)
     if stored is None:
         raise PepeError(f"{job.id} has been removed.")
     return stored
@@ -163,7 +240,7 @@ def _is_in(job: Job, scope: Scope) -> bool:
 
 
 def _check_allowed(agent: Agent, allow: Sequence[str], used: Sequence[str]) -> None:
-    tools = [name for name in dict.fromkeys([*listed_by(agent), *used]) if name not in WITHHELD]
+    tools = allowable(agent, used)
     for name in allow:
         if name in WITHHELD:
             raise UsageError(f"No scheduled run has {name}, so it cannot be allowed.")
@@ -179,6 +256,14 @@ def _model(config: Config, agent: Agent, work: Work, model: str) -> str:
     # Without the project's name if it can be, since that may change.
     bare = split_handle(connection.name)[1]
     return bare if config.find_connection(bare, agent.project) is connection else model
+
+
+def _name(given: str) -> str:
+    return _within(" ".join(given.split()), NAME_CHARACTERS, "A schedule's name")
+
+
+def _with_text(work: Work, text: str) -> Work:
+    return replace(work, text=_within(text, TEXT_CHARACTERS, "A schedule's prompt or input"))
 
 
 def _within(text: str, limit: int, what: str) -> str:

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NoReturn
 
@@ -75,11 +75,15 @@ def _checked(terms: Terms) -> Terms:
 
 
 def listed(services: Services, scope: Scope) -> list[tuple[Agent, Watch]]:
+    found = owned(services, Watches(services.database).listed(scope.project.id if scope.project else None))
+    return [(agent, watch) for agent, watch in found if scope.agent is None or agent.id == scope.agent.id]
+
+
+def owned(services: Services, stored: Sequence[Watch]) -> list[tuple[Agent, Watch]]:
+    """Those whose agent is still there, as they stand."""
     config = services.file.current()
-    stored = Watches(services.database).listed(scope.project.id if scope.project else None)
     watches = [replace(watch, state=_as_it_stands(services, watch.id, watch.state)) for watch in stored]
-    owned = [(agent, watch) for watch in watches if (agent := config.agent_by_id(watch.project_id, watch.agent_id))]
-    return [(agent, watch) for agent, watch in owned if scope.agent is None or agent.id == scope.agent.id]
+    return [(agent, watch) for watch in watches if (agent := config.agent_by_id(watch.project_id, watch.agent_id))]
 
 
 def key_of(watch_id: str, state: State) -> tuple[object, ...]:

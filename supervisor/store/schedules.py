@@ -100,6 +100,8 @@ class Firing:
 
 _JOB = ", ".join(Job.__annotations__)
 _FIRING = ", ".join(Firing.__annotations__)
+# A next time is worked out from a timetable that was read earlier, and may have been edited since.
+_SAME_TIMETABLE = "id = ? AND expression = ? AND timezone = ?"
 _RUNNING = "SELECT 1 FROM schedule_runs WHERE status = 'running' AND schedule_id = ? LIMIT 1"
 # It hops from project to project in the index. A GROUP BY would read every schedule, once for each run that ends.
 _PROJECTS_DUE = """WITH RECURSIVE projects (id) AS (
@@ -128,6 +130,9 @@ class Schedules:
         where = " AND ".join(f"{key} = ?" for key in given) or "1 = 1"
         return self._jobs(f"WHERE {where} ORDER BY created_at, id", *given.values())
 
+    def page(self, most: int, skipped: int) -> list[Job]:
+        return self._jobs("ORDER BY created_at, id LIMIT ? OFFSET ?", most, skipped)
+
     def due(self, project_id: str, now: float, most: int) -> list[Job]:
         return self._jobs("WHERE project_id = ? AND next_at <= ? ORDER BY next_at LIMIT ?", project_id, now, most)
 
@@ -141,8 +146,8 @@ class Schedules:
         found: int | None = self._database.read("SELECT MIN(next_at) FROM schedules WHERE next_at > ?", after)[0][0]
         return found
 
-    def history(self, id_: str, most: int) -> list[Firing]:
-        return self._firings("WHERE schedule_id = ? ORDER BY number DESC LIMIT ?", id_, most)
+    def history(self, id_: str, most: int, skipped: int = 0) -> list[Firing]:
+        return self._firings("WHERE schedule_id = ? ORDER BY number DESC LIMIT ? OFFSET ?", id_, most, skipped)
 
     def unfinished(self) -> list[Firing]:
         """Those that run, and those with something to deliver."""
@@ -181,9 +186,23 @@ class Schedules:
     async def disable(self, id_: str) -> None:
         await self._write("UPDATE schedules SET next_at = NULL WHERE id = ?", id_)
 
-    async def enable(self, id_: str, next_at: int) -> None:
-        sql = "UPDATE schedules SET next_at = ? WHERE id = ? AND next_at IS NULL AND COALESCE(last_due_at, -1) < ?"
-        await self._write(sql, next_at, id_, next_at)
+    async def enable(self, job: Job, next_at: int) -> None:
+        sql = f"""UPDATE schedules SET next_at = ?
+            WHERE {_SAME_TIMETABLE} AND next_at IS NULL AND COALESCE(last_due_at, -1) < ?"""
+        await self._write(sql, next_at, job.id, job.expression, job.timezone, next_at)
+
+    async def rewrite(self, job: Job, changed: Job) -> bool:
+        """False unless `job` is stored just so, down to its next and last due times."""
+
+        def change(transaction: Transaction) -> bool:
+            row = transaction.execute(f"SELECT {_JOB} FROM schedules WHERE id = ?", (job.id,)).fetchone()
+            if row is None or _job(*row) != job:
+                return False
+            columns = ", ".join(f"{name} = ?" for name in list(Job.__annotations__)[1:])
+            transaction.execute(f"UPDATE schedules SET {columns} WHERE id = ?", (*_values(changed)[1:], job.id))
+            return True
+
+        return bool(await self._apply(change))
 
     async def set_terms(self, job: Job, terms: Terms) -> bool:
         sql = "UPDATE schedules SET terms = ? WHERE id = ? AND terms = ?"
@@ -193,8 +212,9 @@ class Schedules:
         """Move the schedule on and record `rows`, as one step. Nothing is returned if another was first."""
 
         def change(transaction: Transaction) -> list[Firing]:
-            sql = "UPDATE schedules SET next_at = ?, last_due_at = ? WHERE id = ? AND next_at = ?"
-            won = transaction.execute(sql, (next_at, last_due_at, job.id, job.next_at)).rowcount
+            sql = f"UPDATE schedules SET next_at = ?, last_due_at = ? WHERE {_SAME_TIMETABLE} AND next_at = ?"
+            values = next_at, last_due_at, job.id, job.expression, job.timezone, job.next_at
+            won = transaction.execute(sql, values).rowcount
             return [_record(transaction, job, row) for row in rows] if won else []
 
         claimed: list[Firing] = await self._apply(change)

@@ -129,6 +129,10 @@ class Watches:
             return self._select("1 = 1 ORDER BY created_at")
         return self._select("project_id = ? ORDER BY created_at", project_id)
 
+    def page(self, most: int, skipped: int) -> list[Watch]:
+        """The active ones first, and of each kind the newest."""
+        return self._select("1 = 1 ORDER BY active DESC, created_at DESC LIMIT ? OFFSET ?", most, skipped)
+
     def _select(self, where: str, *values: Any) -> list[Watch]:
         return [_watch(*row) for row in self._database.read(f"SELECT {_COLUMNS} FROM watches WHERE {where}", *values)]
 

@@ -80,3 +80,12 @@ def test_after_kill_9_a_prompt_is_interrupted_and_a_graph_goes_on(pepe, scripted
         "interrupted",
     ]
     assert len(model.requests) == 3
+
+
+def test_set_changes_only_what_is_given(pepe, scripted):
+    scripted()
+    added = pepe.json("cron", "add", "--name", "news", "--prompt", "go", "--schedule", "@daily", "--overlap")
+    assert "Nothing to change" in pepe("cron", "set", "news", status=2).stderr
+    assert "--input is for a graph" in pepe("cron", "set", "news", "--input", "x", status=2).stderr
+    changed = pepe.json("cron", "set", "news", "--timezone", "Asia/Tokyo", "--prompt", "other")
+    assert {key for key in added if added[key] != changed[key]} == {"timezone", "prompt", "next_at", "upcoming"}
