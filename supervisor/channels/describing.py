@@ -76,7 +76,7 @@ def public_host(config: Config) -> str | None:
 
 
 def url_of(config: Config, channel: Channel, listening: tuple[str, int] | None = None) -> str | None:
-    """As far as the config, or the host and port in `listening`, tell where the server is. None for a channel that polls."""
+    """As far as the config, or `listening`, tells where the server is. None for a channel that polls."""
     if adapter_type(channel.provider).polls:
         return None
     if name := public_host(config):
