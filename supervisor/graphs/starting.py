@@ -5,9 +5,9 @@ from collections.abc import Collection
 from pepe.supervisor.config.view import Agent
 from pepe.supervisor.delivery import targets
 from pepe.supervisor.graphs.definition import Graph
+from pepe.supervisor.graphs.nodes import WITHHELD
 from pepe.supervisor.graphs.records import Terms
 from pepe.supervisor.permissions.person import Person
-from pepe.supervisor.schedule.attempt import WITHHELD
 from pepe.supervisor.sessions.relay import Relay
 from pepe.supervisor.slots.services import Services
 

@@ -189,6 +189,8 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
         "CREATE INDEX schedules_by_age ON schedules (created_at, id)",
         "CREATE INDEX watches_by_age ON watches (active, created_at)",
         # Each holds the columns of the other filters, so that no mix of them reads rows that it does not list.
+        "DROP INDEX traces_by_project",
+        "CREATE INDEX traces_by_project ON traces (project_id, started_at, agent_id, source, outcome)",
         "CREATE INDEX traces_by_agent ON traces (agent_id, started_at, project_id, source, outcome)",
         "CREATE INDEX traces_by_source ON traces (source, started_at, project_id, agent_id, outcome)",
         "CREATE INDEX traces_by_outcome ON traces (outcome, started_at, project_id, agent_id, source)",
