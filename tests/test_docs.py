@@ -103,6 +103,7 @@ ENTRIES = (
     [
         ("configuration.md", [name for entry in ENTRIES for name in entry.model_fields]),
         ("channels.md", [*ChannelEntry.model_fields, *BUILTIN]),
+        ("dashboard.md", schema.DashboardEntry.model_fields),
         ("models.md", schema.ModelEntry.model_fields),
         ("privacy.md", [*schema.RedactionEntry.model_fields, *schema.PatternEntry.model_fields, *PACKS]),
         ("sandbox.md", schema.SandboxEntry.model_fields),
