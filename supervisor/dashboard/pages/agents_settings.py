@@ -17,6 +17,7 @@ from pepe.supervisor.dashboard.visit import Visit
 from pepe.supervisor.permissions.gate import FREE
 from pepe.supervisor.slots.services import Services
 from pepe.supervisor.tools.registry import BUILTIN_NAMES, all_tools
+from pepe.supervisor.turn.loop import DEFAULT_ITERATIONS
 
 MOST_BOXES = 60
 """In a project with more agents than this, their names are typed."""
@@ -50,7 +51,7 @@ async def _general(visit: Visit, scope: Scope) -> list[Group]:
     models: list[Field | Listed] = [
         model("model", "Model", f"The project's default ({shared.default_model(config, project)})"),
         Field("temperature", "Temperature", Kind.NUMBER, "From 0 to 2.", placeholder="The connection's"),
-        Field("max_iterations", "Most model calls in a turn", Kind.INTEGER, placeholder="250"),
+        Field("max_iterations", "Most model calls in a turn", Kind.INTEGER, placeholder=str(DEFAULT_ITERATIONS)),
         model("triage_model", "Triage model", "No triage", "Judges whether a session is simple."),
         model("simple_model", "Model for simple sessions", "No triage"),
         Listed("Fallbacks", {"": ("The connection's own", None), "none": ("None", [])}, spares),
