@@ -10,8 +10,8 @@ import typer
 from pepe.cli import terminal
 from pepe.cli.options import AsJson
 from pepe.protocol.errors import PepeError, UsageError
+from pepe.protocol.wording import size_text
 from pepe.sandbox.folder import quoted
-from pepe.sandbox.spot import size_text
 from pepe.supervisor.config.home import Home
 
 if TYPE_CHECKING:

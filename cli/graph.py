@@ -16,6 +16,7 @@ from pepe.cli.running import supervised
 from pepe.protocol import limits
 from pepe.protocol.errors import UsageError
 from pepe.protocol.text import one_line
+from pepe.protocol.wording import first_few
 from pepe.supervisor.graphs import library, mermaid, runs
 from pepe.supervisor.graphs.definition import as_written
 from pepe.supervisor.graphs.describing import handle
@@ -168,20 +169,16 @@ def remove(agent: Owner, name: GraphName, project: ForProject = None, as_json: A
         terminal.answer(f"Removed {stored.name} of {owner}. Its runs stay in `pepe graph runs`.")
         if unfinished:
             terminal.answer(
-                f"These have their own copy of it and can still finish: {_some(unfinished)}. "
+                f"These have their own copy of it and can still finish: {first_few(unfinished)}. "
                 "`pepe graph cancel RUN` ends one."
             )
         if disabled:
             terminal.answer(
-                f"Its schedules are disabled, and will not run a new graph of that name: {_some(disabled)}. "
+                f"Its schedules are disabled, and will not run a new graph of that name: {first_few(disabled)}. "
                 "`pepe cron remove ID` deletes one with its history."
             )
 
     supervised(work)
-
-
-def _some(ids: list[str], most: int = 5) -> str:
-    return ", ".join(ids[:most]) + (f" and {len(ids) - most:,} more" if ids[most:] else "")
 
 
 @app.command("schedule")

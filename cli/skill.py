@@ -9,6 +9,7 @@ from pepe.cli import terminal
 from pepe.cli.options import AsJson, ForProject, config_file
 from pepe.protocol.errors import UsageError
 from pepe.protocol.text import one_line
+from pepe.protocol.wording import first_few
 from pepe.supervisor.skills import library, scan
 from pepe.supervisor.skills.document import text_of
 
@@ -64,7 +65,7 @@ def install(
     found = interruptible(lambda: skills.fetch(home, source, ref))
     replaced = skills.check_room(home, owner, found.name, force=force)
     names = list(found.files)
-    listed = ", ".join(names[:_LISTED]) + (f" and {len(names) - _LISTED} more" if names[_LISTED:] else "")
+    listed = first_few(names, _LISTED)
     lines = [f"{found.name}, from {one_line(found.source, 500)}", f"  | {found.description}", f"Files: {listed}"]
     lines += [f"It replaces {path}." for path in replaced]
     lines += scan.report(scan.scan_files({name: item.data for name, item in found.files.items()}))

@@ -12,6 +12,7 @@ from pepe.cli import terminal
 from pepe.protocol.errors import ConfigError, UsageError
 from pepe.protocol.folders import OWN
 from pepe.protocol.text import one_line
+from pepe.protocol.wording import first_few
 from pepe.sandbox.folder import quoted
 from pepe.supervisor.config.file import ConfigFile
 from pepe.supervisor.trust import decisions, settings
@@ -96,8 +97,7 @@ def _described(contents: Contents) -> Iterator[str]:
 
 
 def _some(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _NAMED} more" if len(names) > _NAMED else ""
-    return ", ".join(one_line(name, 64) for name in names[:_NAMED]) + more
+    return first_few([one_line(name, 64) for name in names], _NAMED)
 
 
 @contextmanager

@@ -14,6 +14,7 @@ from typing import BinaryIO
 
 from pepe.protocol.errors import ToolError
 from pepe.protocol.text import printable, well_formed
+from pepe.protocol.wording import size_text
 from pepe.sandbox.moving import claimed, rename_or_copy
 from pepe.sandbox.spot import (
     DEPTH,
@@ -29,7 +30,6 @@ from pepe.sandbox.spot import (
     open_directory,
     open_regular,
     regular,
-    size_text,
     staged,
 )
 

@@ -7,6 +7,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import BinaryIO
 
 from pepe.protocol.limits import MIB
+from pepe.protocol.wording import size_text
 from pepe.sandbox.spot import (
     DEPTH,
     NEW,
@@ -20,7 +21,6 @@ from pepe.sandbox.spot import (
     open_directory,
     open_regular,
     rename,
-    size_text,
     staged,
 )
 

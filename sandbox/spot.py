@@ -10,8 +10,6 @@ from enum import StrEnum
 from itertools import islice
 from typing import BinaryIO
 
-from pepe.protocol.limits import MIB
-
 DEPTH = 100
 
 DIRECTORY = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
@@ -42,13 +40,6 @@ class Spot:
 
     def status(self) -> os.stat_result:
         return os.stat(self.name, dir_fd=self.parent, follow_symlinks=False)
-
-
-def size_text(size: int) -> str:
-    for unit, name in ((1024 * MIB, "GiB"), (MIB, "MiB"), (1024, "KiB")):
-        if size >= unit:
-            return f"{round(size / unit, 1):g} {name}"
-    return "1 byte" if size == 1 else f"{size} bytes"
 
 
 def kind_of(status: os.stat_result) -> Kind:

@@ -12,7 +12,7 @@ from typing import BinaryIO
 
 from pepe.protocol import limits
 from pepe.protocol.errors import ConfigError, PepeError, UsageError, suggest
-from pepe.sandbox.spot import size_text
+from pepe.protocol.wording import size_text
 from pepe.supervisor.backup.manifest import CONFIG, DATABASE, Manifest
 from pepe.supervisor.backup.reader import Content, Reader
 from pepe.supervisor.config import schema

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from pepe.protocol.wording import counted
 from pepe.supervisor.channels.changes import FIELDS
 from pepe.supervisor.channels.intake import how_to_allow
 from pepe.supervisor.channels.settings import holds_a_secret
@@ -90,7 +91,7 @@ def access(channel: Channel) -> str:
     """Who is answered, in a few words."""
     entry = channel.entry
     counts = {"sender": len({*entry.allowed_senders, *entry.approvers}), "chat": len(entry.allowed_chats)}
-    named = ", ".join(f"{count} {kind}{'s' * (count > 1)}" for kind, count in counts.items() if count)
+    named = ", ".join(counted(count, kind) for kind, count in counts.items() if count)
     return "anyone" if entry.open else named or "nobody"
 
 

@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 
 from pepe.protocol.errors import PepeError
 from pepe.protocol.tools import MCP_PLUGIN
+from pepe.protocol.wording import first_few
 from pepe.supervisor.channels import describing, settings
 from pepe.supervisor.channels.describing import command
 from pepe.supervisor.config.connections import whereabouts
@@ -132,16 +133,16 @@ def _of_tools(config: Config, channel: Channel, agent: Agent, gated: Mapping[str
     strong = [name for name, tool in gated.items() if _is_strong(config, agent, name, tool)]
     if handed := [name for name in (trusted if not polls or channel.entry.open else passing) if name in strong]:
         who = "Anyone" if channel.entry.open else "Each allowed sender"
-        yield f"{who} can have {agent.handle} run these, and nobody is asked: {_some(handed)}."
+        yield f"{who} can have {agent.handle} run these, and nobody is asked: {first_few(handed, _MOST_NAMED)}."
     fate = "wait for an approver's yes" if channel.entry.approvers else "be refused"
     always = not polls or channel.entry.open
 
     def stopped(names: Sequence[str]) -> str:
         at_once = [name for name in names if always or name not in passing]
         later = [name for name in names if name not in at_once]
-        said = [f"On this channel these will {fate}: {_some(at_once)}."] if at_once else []
+        said = [f"On this channel these will {fate}: {first_few(at_once, _MOST_NAMED)}."] if at_once else []
         after = "After outside content, such as an attachment or a networked plugin's result,"
-        return " ".join([*said, *([f"{after} these will {fate}: {_some(later)}."] if later else [])])
+        return " ".join([*said, *([f"{after} these will {fate}: {first_few(later, _MOST_NAMED)}."] if later else [])])
 
     if mild := [name for name in gated if name not in trusted and name not in strong]:
         yield f"{stopped(mild)} To let every sender use them: `{_allowing(agent, mild)}`"
@@ -167,7 +168,3 @@ def _allowing(agent: Agent, tools: Sequence[str]) -> str:
         if more := [name for name in tools if not covers(held, name)]:
             words += [settings.flag_of(key), ",".join([*(held or ()), *more])]
     return shlex.join(words)
-
-
-def _some(names: Sequence[str]) -> str:
-    return ", ".join(names[:_MOST_NAMED]) + (f" and {more:,} more" if (more := len(names) - _MOST_NAMED) > 0 else "")

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from pepe.protocol.errors import UsageError
+from pepe.protocol.wording import first_few
 from pepe.supervisor.config.agents import MODEL_KEYS, locate, set_default
 from pepe.supervisor.config.file import ConfigFile, Draft
 from pepe.supervisor.config.parse import Raw, validate
@@ -213,8 +214,7 @@ def _has_others(config: Config, scope: Scope) -> bool:
 
 
 def _in_use(connection: Connection, users: list[tuple[Scope, str]]) -> str:
-    roles = ", ".join(f"the {key} of {scope}" for scope, key in users[:_SHOWN_USERS])
-    roles += f" and {len(users) - _SHOWN_USERS} more" if len(users) > _SHOWN_USERS else ""
+    roles = first_few([f"the {key} of {scope}" for scope, key in users], _SHOWN_USERS)
     first, key = users[0]
     command = f"agent set {first.agent.handle} {key} OTHER" if first.agent else f"model default OTHER{first.flags}"
     return f"The connection {connection.name} is {roles}. Choose another first, as in `pepe {command}`."

@@ -10,9 +10,9 @@ from pathlib import Path
 from pepe.protocol.encoding import sniff
 from pepe.protocol.errors import UsageError
 from pepe.protocol.limits import MIB
+from pepe.protocol.wording import size_text
 from pepe.sandbox.folder import Folder, FolderError, quoted
 from pepe.sandbox.reach import why_not_offered
-from pepe.sandbox.spot import size_text
 from pepe.supervisor.config.home import Home
 from pepe.supervisor.context.mentions import Mention, located, mentions, nearest
 from pepe.supervisor.context.quoting import file_block

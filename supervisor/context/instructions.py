@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from pepe.protocol.wording import size_text
 from pepe.sandbox.folder import Folder, FolderError, quoted
-from pepe.sandbox.spot import size_text
 from pepe.supervisor.config.home import Home
 from pepe.supervisor.context.quoting import file_block
 from pepe.supervisor.skills.document import text_of

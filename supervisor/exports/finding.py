@@ -3,6 +3,7 @@
 import sys
 
 from pepe.protocol.errors import UsageError, suggest
+from pepe.protocol.wording import first_few
 from pepe.supervisor.exports.heading import agent_of
 from pepe.supervisor.slots.services import Services
 from pepe.supervisor.store.sessions import Record
@@ -37,7 +38,7 @@ def find(services: Services, name: str, agent: str | None, project: str | None) 
         return found[0]
     if found:
         owners = [f"{agent_of(item.session, names)} (id {item.session.id[:ID_SHOWN]})" for item in found]
-        listed = ", ".join(owners[:_NAMED]) + (f" and {len(owners) - _NAMED} more" if owners[_NAMED:] else "")
+        listed = first_few(owners, _NAMED)
         raise UsageError(f"Several agents have a session {name!r}: {listed}. Add --agent, or give the id for the key.")
     whose = f" of {agent}" if agent else f" in project {project}" if project else ""
     recent = sessions.latest(limit=_SUGGESTED_FROM, offset=0, **owner)

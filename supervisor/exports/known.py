@@ -9,6 +9,7 @@ from itertools import pairwise
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from pepe.protocol.text import one_line
+from pepe.protocol.wording import first_few
 from pepe.supervisor.config.home import Home
 from pepe.supervisor.config.secrets import UnsetSecret, is_secret_name, secret_fields, secret_variables
 from pepe.supervisor.config.view import Config
@@ -45,7 +46,7 @@ async def known_secrets(services: Services, warn: Callable[[str], None]) -> Mask
         values += _in_arguments(entry.args)
     mask = await asyncio.to_thread(Mask, values, services.secrets.mask)
     if unread := list(dict.fromkeys(unread)):
-        places = ", ".join(unread[:_NAMED]) + (f" and {len(unread) - _NAMED} more" if unread[_NAMED:] else "")
+        places = first_few(unread, _NAMED)
         warn(
             f"Cannot read the value of {one_line(places, 500)}, so it may not be masked here. "
             "`pepe doctor` says why; look through the text before you share it."

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator, Mapping
 
 from pepe.protocol.tools import is_listed
+from pepe.protocol.wording import first_few
 from pepe.supervisor.config.view import Agent, Config
 from pepe.supervisor.graphs.checks_structure import keys_of, reached
 from pepe.supervisor.graphs.definition import AgentNode, Graph, Node, ParallelNode, ToolNode, VerifierNode
@@ -66,7 +67,7 @@ def _refusal(node: Node, agent: Agent, allow: Collection[str], taint: str | None
     suspended = [tool for tool in approved if not covers(entry.trust_untrusted_content, tool)]
     if not taint or not suspended:
         return None
-    named = ", ".join(suspended[:5]) + (f" and {len(suspended) - 5} more" if len(suspended) > 5 else "")
+    named = first_few(suspended)
     return (
         f"Unattended, {named} can be refused: {taint}, which suspends pre-approval. "
         f"Run or schedule the graph with `--allow {suspended[0] if len(suspended) == 1 else 'TOOL'}`."

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from pepe.protocol.errors import UsageError
+from pepe.protocol.wording import counted
 
 MOST_SHOWN = 1000
 
@@ -27,6 +28,4 @@ class InvalidGraph(UsageError):
         lines = [f"  {'warning: ' if item.warning else ''}{item}" for item in self.problems[:MOST_SHOWN]]
         if len(problems) > MOST_SHOWN:
             lines.append(f"  and {len(problems) - MOST_SHOWN} more")
-        super().__init__(
-            "\n".join([f"{what} has {errors} problem{'s' * (errors != 1)}, and was not imported:", *lines])
-        )
+        super().__init__("\n".join([f"{what} has {counted(errors, 'problem')}, and was not imported:", *lines]))

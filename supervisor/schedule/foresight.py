@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from pepe.protocol.errors import UsageError
 from pepe.protocol.tools import is_listed
+from pepe.protocol.wording import first_few
 from pepe.supervisor.config.presence import SERVER
 from pepe.supervisor.config.view import Agent, Config, Scope
 from pepe.supervisor.delivery import targets
@@ -22,7 +23,6 @@ from pepe.supervisor.tools.registry import listed_by
 NO_SERVER = "No `pepe serve` is running for this home, and only a running one fires schedules."
 _BRING_OUTSIDE = {"fetch_url", "web_search", "delegate"}
 _MOST_FINDINGS = 20
-_MOST_NAMED = 5
 
 
 def is_served(services: Services) -> bool:
@@ -90,14 +90,14 @@ def _of_graph(config: Config, agent: Agent, job: Job, described: Described, grap
     if refused := {node: tool for node, tool in calls.items() if node in warned}:
         tools = ",".join(dict.fromkeys(refused.values()))
         yield (
-            f"A run will fail where the gate refuses a tool node: {_some([*refused])}. "
+            f"A run will fail where the gate refuses a tool node: {first_few([*refused])}. "
             f"To allow what they call: `pepe cron allow {job.id} {tools}`."
         )
     if tainted := [node for node in graph.nodes if node.id in warned and node.id not in calls]:
         actors = filter(None, (graph.agent(config, node) for node in tainted))
         lost = dict.fromkeys(name for actor in actors for name in _gated(actor, job, listed_by(actor))[1])
         if suspended := [name for name in lost if name in described.tools]:
-            where = _some([node.id for node in tainted])
+            where = first_few([node.id for node in tainted])
             yield f"Outside content reaches {where}, so there these will be refused: {_with_remedy(job, suspended)}"
     elif not calls:  # whatever it is to do, a model has to choose the tool
         yield from _of_tools(agent, job, described.tools)
@@ -126,8 +126,4 @@ def _gated(agent: Agent, job: Job, tools: Sequence[str]) -> tuple[list[str], lis
 def _with_remedy(job: Job, tools: list[str]) -> str:
     # A command that allows a long list at once would get pasted unread.
     named = ",".join(tools) if len(tools) <= 3 and "*" not in "".join(tools) else "TOOL"
-    return f"{_some(tools)}. The operator can allow what it needs with `pepe cron allow {job.id} {named}`."
-
-
-def _some(names: list[str]) -> str:
-    return ", ".join(names[:_MOST_NAMED]) + (f" and {more:,} more" if (more := len(names) - _MOST_NAMED) > 0 else "")
+    return f"{first_few(tools)}. The operator can allow what it needs with `pepe cron allow {job.id} {named}`."

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pepe.protocol.errors import UsageError, suggest
 from pepe.protocol.slots import BUILTIN, HARNESS, SANDBOX, SLOTS, FailurePolicy, Slot, slot_named
 from pepe.protocol.tools import MCP_PLUGIN
+from pepe.protocol.wording import counted
 from pepe.supervisor.config.choices import set_choice
 from pepe.supervisor.config.file import ConfigFile, Draft
 from pepe.supervisor.config.view import Config, Origin, Scope, ScopedKey
@@ -102,7 +103,7 @@ def after_unpin(config: Config, scope: Scope, slot: Slot, unmarked: str | None) 
 
 
 def after_reset(closed: int) -> str:
-    return f"Reset {closed} breaker{'s' * (closed != 1)}." if closed else "No breaker had any failures to forget."
+    return f"Reset {counted(closed, 'breaker')}." if closed else "No breaker had any failures to forget."
 
 
 def set_term(

@@ -10,9 +10,10 @@ from pepe.protocol.encoding import Encoding, sniff
 from pepe.protocol.errors import ToolError
 from pepe.protocol.limits import MIB
 from pepe.protocol.text import printable, well_formed
+from pepe.protocol.wording import size_text
 from pepe.sandbox.folder import Entry, Folder, quoted
 from pepe.sandbox.reach import Reach
-from pepe.sandbox.spot import Kind, size_text
+from pepe.sandbox.spot import Kind
 from pepe.supervisor.permissions.person import Caution
 from pepe.supervisor.permissions.taint import Outside
 from pepe.supervisor.tools import folder_files, prompt_files, received

@@ -8,10 +8,11 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from pepe.protocol.errors import ToolError
+from pepe.protocol.wording import size_text
 from pepe.sandbox.erase import erase
 from pepe.sandbox.folder import Folder, Missing, quoted
 from pepe.sandbox.reach import Reach, holds_skill
-from pepe.sandbox.spot import Kind, size_text
+from pepe.sandbox.spot import Kind
 from pepe.supervisor.permissions.person import Caution
 from pepe.supervisor.skills import bundle, scan
 from pepe.supervisor.skills.bundle import Bundle, File, join

@@ -7,6 +7,7 @@ from contextlib import aclosing
 
 from pepe.protocol.errors import ToolError
 from pepe.protocol.text import one_line, printable
+from pepe.protocol.wording import counted
 from pepe.supervisor.web import body, content
 from pepe.supervisor.web.addresses import AddressRule, Resolver, is_public, system_resolver
 from pepe.supervisor.web.errors import WebError, bad_status
@@ -54,7 +55,7 @@ async def fetch(
             return await asyncio.to_thread(_as_text, data, content_type, base, raw)
     except (WebError, TimeoutError) as error:
         cause = error if isinstance(error, WebError) else f"it took more than {SECONDS} seconds"
-        after = f"after {redirects} redirect{'s' if redirects > 1 else ''}, " if redirects else ""
+        after = f"after {counted(redirects, 'redirect')}, " if redirects else ""
         raise ToolError(f"Cannot fetch {printable(one_line(url))}: {after}{cause}.") from error
 
 

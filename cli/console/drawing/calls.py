@@ -7,9 +7,10 @@ from typing import Any
 
 from rich.text import Text
 
-from pepe.cli.console.drawing.ink import ACCENT, BAD, FAINT, STRONG, WARNING, counted, cut, hanging, styled
+from pepe.cli.console.drawing.ink import ACCENT, BAD, FAINT, STRONG, WARNING, cut, hanging, styled
 from pepe.cli.watching import duration
 from pepe.protocol.text import clip, one_line
+from pepe.protocol.wording import counted
 
 _RESULT_LINES = 4
 _SLOW_MS = 1000

@@ -6,8 +6,9 @@ from typing import Any
 
 from rich.text import Text
 
-from pepe.cli.console.drawing.ink import BAD, FAINT, GOOD, counted, cut, folded, styled
+from pepe.cli.console.drawing.ink import BAD, FAINT, GOOD, cut, folded, styled
 from pepe.protocol.events import FileChanged
+from pepe.protocol.wording import counted
 from pepe.supervisor.tools.file_diffs import compared
 
 SIGNS = {"+": GOOD, "-": BAD}

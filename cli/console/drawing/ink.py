@@ -80,10 +80,6 @@ def hanging(first: Text, text: Text, width: int, rest: Text | None = None) -> It
         yield (rest if at else first) + line
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
 def paint(line: Text, colour: bool) -> str:
     # Cleaned again, so that safety does not rest on every caller.
     if not colour:

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 from rich.text import Text
 
-from pepe.cli.console.drawing.ink import ACCENT, BAD, FAINT, STRONG, WARNING, counted, hanging, styled, wrapped
+from pepe.cli.console.drawing.ink import ACCENT, BAD, FAINT, STRONG, WARNING, hanging, styled, wrapped
+from pepe.protocol.wording import counted
 
 ABORTED = "Aborted."
 

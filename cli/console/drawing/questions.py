@@ -17,12 +17,12 @@ from pepe.cli.console.drawing.ink import (
     FAINT,
     STRONG,
     WARNING,
-    counted,
     exact,
     hanging,
     styled,
     wrapped,
 )
+from pepe.protocol.wording import counted
 from pepe.supervisor.permissions.person import Question
 from pepe.supervisor.tools.file_diffs import signed
 

@@ -5,9 +5,10 @@ from collections.abc import Iterator, Sequence
 from rich.text import Text
 
 from pepe.cli.console.drawing import calls, diffs, messages
-from pepe.cli.console.drawing.ink import FAINT, WARNING, counted, cut, styled
+from pepe.cli.console.drawing.ink import FAINT, WARNING, cut, styled
 from pepe.cli.console.drawing.markdown import MarkdownStream
 from pepe.protocol.text import one_line
+from pepe.protocol.wording import counted
 from pepe.supervisor.sessions.tree import Role, Shown, ShownCall
 
 _ROWS = 300
