@@ -6,7 +6,6 @@ import logging
 import shlex
 import time
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import asdict
 from enum import StrEnum
 
@@ -18,6 +17,7 @@ from pepe.supervisor.delivery import letters
 from pepe.supervisor.platforms.messages import Incoming, Outgoing
 from pepe.supervisor.store.contacts import Contact, Contacts
 from pepe.supervisor.store.inbox import Offer, Poll
+from pepe.workers.waiting import rest
 
 MOST_WAITING = 10_000
 MOST_WAITING_A_CONVERSATION = 100
@@ -72,9 +72,7 @@ async def reply_to(office: Office, channel: Channel, message: Incoming) -> str:
     message_id = id_of(channel, message)
     try:
         while (reply := office.inbox.reply(message_id)) is None:
-            with suppress(TimeoutError):
-                async with asyncio.timeout(_LOOK_SECONDS):
-                    await office.expected.setdefault(message_id, asyncio.Event()).wait()
+            await rest(office.expected.setdefault(message_id, asyncio.Event()), _LOOK_SECONDS)
         return reply
     finally:
         office.expected.pop(message_id, None)

@@ -13,6 +13,7 @@ from pepe.supervisor.platforms.providers import adapter_type
 from pepe.supervisor.store.database import StoreError
 from pepe.supervisor.store.inbox import Poll
 from pepe.workers.background import Background
+from pepe.workers.waiting import backoff
 
 FIRST_WAIT_SECONDS = 1.0
 LONGEST_WAIT_SECONDS = 30
@@ -52,10 +53,10 @@ class Pollers:
                 failures = 0
             except Exception as error:
                 await self._report(channel, error, first=not failures)
-                backoff = min(FIRST_WAIT_SECONDS * 2 ** min(failures, 20), LONGEST_WAIT_SECONDS)
+                wait = backoff(failures, FIRST_WAIT_SECONDS, LONGEST_WAIT_SECONDS)
                 asked = error.after if isinstance(error, TryAgain) else None
                 failures += 1
-                await asyncio.sleep(REFUSED_WAIT_SECONDS if isinstance(error, Unauthorized) else asked or backoff)
+                await asyncio.sleep(REFUSED_WAIT_SECONDS if isinstance(error, Unauthorized) else asked or wait)
 
     async def _poll(self, channel: Channel) -> None:
         office = self._office

@@ -26,6 +26,7 @@ from pepe.supervisor.store.database import StoreError
 from pepe.supervisor.store.leases import Leases
 from pepe.supervisor.store.outbox import Outbox
 from pepe.workers.background import Background
+from pepe.workers.waiting import rest
 
 LOOK_SECONDS = 0.25
 REMEMBERED_SECONDS = 8 * 86_400
@@ -71,9 +72,7 @@ class Switchboard:
             while True:
                 self._office.stirred.clear()
                 seconds = await self._guarded_look()
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(seconds):
-                        await self._office.stirred.wait()
+                await rest(self._office.stirred, seconds)
         finally:
             for part in (self._pollers, self._tasks, self._courier):
                 await part.close()

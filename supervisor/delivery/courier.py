@@ -22,6 +22,7 @@ from pepe.supervisor.slots.services import Services
 from pepe.supervisor.store.database import StoreError
 from pepe.supervisor.store.outbox import Outbox, Posted, State
 from pepe.workers.background import Background
+from pepe.workers.waiting import backoff, rest
 
 FIRST_WAIT_SECONDS = 1.0
 LONGEST_WAIT_SECONDS = 300
@@ -96,9 +97,7 @@ class Courier:
                     seconds = _AFTER_A_FAULT_SECONDS
                 if seconds:
                     self._resting.add((channel_id, chat))
-                    with suppress(TimeoutError):
-                        async with asyncio.timeout(seconds):
-                            await stirred.wait()
+                    await rest(stirred, seconds)
                     self._resting.discard((channel_id, chat))
         finally:
             del self._lanes[channel_id, chat]
@@ -188,8 +187,8 @@ class Courier:
             return replace(row, state=State.FAILED)
         if error.unsure and row.unsure + 1 >= MOST_UNSURE:
             return replace(row, state=State.FAILED, error=f"{row.error} {_NOT_AGAIN}")
-        backoff = min(FIRST_WAIT_SECONDS * 2 ** min(row.attempts - 1, 20), LONGEST_WAIT_SECONDS)
-        wait = max(error.after or 0, backoff * random.uniform(0.8, 1))
+        longest = backoff(row.attempts - 1, FIRST_WAIT_SECONDS, LONGEST_WAIT_SECONDS)
+        wait = max(error.after or 0, longest * random.uniform(0.8, 1))
         return replace(row, unsure=row.unsure + error.unsure, next_at=time.time() + wait)
 
     async def _settle(self, channel: Channel | None, seen: Posted, now: Posted) -> None:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pepe.protocol.failures import PluginFailure, Reason
 from pepe.supervisor.store.database import Written
 from pepe.supervisor.store.health import BreakerState, HealthRecords
+from pepe.workers.waiting import backoff
 
 THRESHOLD = 3
 FIRST_PAUSE_SECONDS = 30
@@ -63,7 +64,7 @@ class Breaker:
         if self.is_tripped(revision) and self._state and time.time() < self._state.open_until:
             return  # a call that began before the breaker opened
         failures = self._failures(revision) + 1
-        pause = min(FIRST_PAUSE_SECONDS * 2 ** min(failures - THRESHOLD, 10), LONGEST_PAUSE_SECONDS)
+        pause = backoff(failures - THRESHOLD, FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS)
         self._state = BreakerState(revision, failures, time.time() + pause if failures >= THRESHOLD else 0)
         self._saving = self.records.save_breaker(self.plugin, self.project_id, self._state)
         self._note(failures >= THRESHOLD)

@@ -13,6 +13,7 @@ from pepe.supervisor.schedule import history, jobs
 from pepe.supervisor.schedule.firing import Observer, Run
 from pepe.supervisor.slots.services import Services
 from pepe.supervisor.store.schedules import Delivery, Firing, Job, Report, Schedules, Status
+from pepe.workers.waiting import rest
 
 LOOK_SECONDS = 1.0
 
@@ -54,11 +55,7 @@ class Scheduler:
         """Until the next due time or the end of a run, and a second at most: another process may add a schedule."""
         due = await asyncio.to_thread(self._store.first_due, self._looked_at)
         seconds = LOOK_SECONDS if due is None else min(due - self._clock(), LOOK_SECONDS)
-        try:
-            async with asyncio.timeout(max(seconds, 0)):
-                await self._room_made.wait()
-        except TimeoutError:
-            return
+        await rest(self._room_made, max(seconds, 0))
 
     async def _settle(self) -> None:
         """Take over what a process that died, or a write that failed, has left."""

@@ -10,6 +10,7 @@ from pepe.supervisor.graphs import recovery
 from pepe.supervisor.graphs.records import Delivery, Status
 from pepe.supervisor.server.refusal import Refusal
 from pepe.supervisor.server.site import Site
+from pepe.workers.waiting import rest
 
 LOOK_SECONDS = 1.0
 AT_ONCE = 16
@@ -57,9 +58,7 @@ class _Rescue:
                     held[project_id] += 1
 
     async def rest(self) -> None:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(LOOK_SECONDS):
-                await self._room.wait()
+        await rest(self._room, LOOK_SECONDS)
 
     async def _recover(self, run_id: str) -> None:
         try:
