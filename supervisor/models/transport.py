@@ -1,8 +1,6 @@
 """HTTP to providers: a lane for each request, kept for the next. No redirect is followed."""
 
 import asyncio
-import ipaddress
-import os
 import ssl
 import time
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
@@ -10,6 +8,7 @@ from contextlib import asynccontextmanager, suppress
 from urllib.parse import SplitResult
 
 from pepe.protocol.errors import ConfigError
+from pepe.supervisor.config.network import load_certificates, proxy_for
 from pepe.supervisor.models.direct_lane import DirectLane
 from pepe.supervisor.models.endpoint import Endpoint
 from pepe.supervisor.models.faults import Fault, Kind, fault_of
@@ -83,39 +82,10 @@ class Transport:
     async def _load_tls(self) -> ssl.SSLContext:
         async with self._loading_tls:
             try:
-                self._tls = self._tls or await asyncio.to_thread(_trusting)
+                self._tls = self._tls or await asyncio.to_thread(load_certificates)
             except OSError as error:
                 raise ConfigError(f"Cannot load the trusted certificates: {error}. Check SSL_CERT_FILE.") from error
             return self._tls
-
-
-def _trusting() -> ssl.SSLContext:
-    """The same authorities as httpx trusts."""
-    import certifi
-
-    file, folder = os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR")
-    if folder and not file:
-        return ssl.create_default_context(capath=folder)
-    return ssl.create_default_context(cafile=file or certifi.where())
-
-
-def proxy_for(scheme: str, host: str, netloc: str) -> str | None:
-    if _is_loopback(host) or not any(name.lower().endswith("_proxy") for name in os.environ):
-        return None
-    import urllib.request
-
-    proxies = urllib.request.getproxies_environment()
-    proxy = proxies.get(scheme) or proxies.get("all")
-    if not proxy or urllib.request.proxy_bypass(netloc):
-        return None
-    return proxy if "://" in proxy else f"http://{proxy}"
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
 
 
 async def _refusal(response: Response, overflow_phrases: Sequence[str]) -> Fault:

@@ -1,7 +1,6 @@
 """An adapter's means: its channel's settings, and HTTP. Importing this module imports httpx."""
 
 import asyncio
-import ssl
 from typing import Any
 
 import httpx
@@ -9,12 +8,13 @@ import httpx
 from pepe.protocol.errors import ConfigError
 from pepe.protocol.limits import MIB
 from pepe.protocol.text import one_line
+from pepe.supervisor.config.network import proxy_for
 from pepe.supervisor.config.view import Channel
-from pepe.supervisor.models.transport import proxy_for, retry_after
+from pepe.supervisor.models.transport import retry_after
 from pepe.supervisor.platforms.errors import PlatformError, TryAgain, Unauthorized
 from pepe.supervisor.platforms.transfers import too_large
 from pepe.supervisor.slots.services import Services
-from pepe.supervisor.web.client import trusted_certificates
+from pepe.supervisor.web.client import tls_for
 
 SEND_SECONDS = 15
 _CONNECTIONS = 16
@@ -95,10 +95,7 @@ class Link:
 
     async def _transport(self, url: httpx.URL) -> httpx.AsyncHTTPTransport:
         if (origin := (url.scheme, url.netloc)) not in self._transports:
-            secure = url.scheme == "https"
-            context = (
-                await asyncio.to_thread(trusted_certificates) if secure else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-            )
+            context = await tls_for(url.scheme)
             proxy = proxy_for(url.scheme, url.host, url.netloc.decode())
             self._transports.setdefault(origin, httpx.AsyncHTTPTransport(verify=context, proxy=proxy))
         return self._transports[origin]

@@ -10,6 +10,7 @@ from itertools import zip_longest
 
 import httpx
 
+from pepe.supervisor.config.network import load_certificates
 from pepe.supervisor.web.addresses import Address, AddressRule, Resolver, is_listed, is_public, literal, system_resolver
 from pepe.supervisor.web.errors import PrivateAddress, WebError
 
@@ -114,12 +115,7 @@ class GuardedTransport(httpx.AsyncBaseTransport):
 
     async def _transport(self, scheme: str) -> httpx.AsyncHTTPTransport:
         if scheme not in self._by_scheme:
-            # Given no context, httpx would load every certificate even for plain http. An empty one trusts nobody.
-            context = (
-                await asyncio.to_thread(trusted_certificates)
-                if scheme == "https"
-                else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-            )
+            context = await tls_for(scheme)
             # The pool knows only addresses: a kept connection, verified for one name, would serve another.
             limits = httpx.Limits(max_keepalive_connections=_IDLE_CONNECTIONS if self._keep_alive else 0)
             self._by_scheme.setdefault(scheme, httpx.AsyncHTTPTransport(verify=context, limits=limits))
@@ -137,6 +133,13 @@ def _pinned(request: httpx.Request, address: Address, *, hurry: bool) -> httpx.R
     return httpx.Request(request.method, url, headers=request.headers, stream=request.stream, extensions=extensions)
 
 
+async def tls_for(scheme: str) -> ssl.SSLContext:
+    """Given no context, httpx would load every certificate even for plain http. An empty one trusts nobody."""
+    if scheme == "https":
+        return await asyncio.to_thread(trusted_certificates)
+    return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+
+
 def trusted_certificates() -> ssl.SSLContext:
     with _loading:
         return _load_certificates()
@@ -145,6 +148,6 @@ def trusted_certificates() -> ssl.SSLContext:
 @functools.cache
 def _load_certificates() -> ssl.SSLContext:
     try:
-        return httpx.create_ssl_context()
+        return load_certificates()
     except OSError as error:
         raise WebError("the trusted certificates could not be loaded; check SSL_CERT_FILE and SSL_CERT_DIR") from error
