@@ -140,6 +140,7 @@ def _syntax_fix(error: json.JSONDecodeError) -> str:
     before, rest = error.doc[: error.pos].rstrip(), error.doc[error.pos :]
     fixes = (
         (not rest.strip(), "it ends too early; close every { and ["),
+        (rest.startswith("```"), "remove the ``` lines around it"),
         (rest.startswith(("//", "/*", "#")), "JSON has no comments; remove this one"),
         (
             "trailing comma" in error.msg or (before.endswith(",") and rest[:1] in "}]"),

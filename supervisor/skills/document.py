@@ -112,6 +112,9 @@ def _fields(frontmatter: str) -> dict[str, str]:
     except yaml.MarkedYAMLError as error:
         where = f" at line {error.problem_mark.line + 2}" if error.problem_mark else ""
         raise _NotYaml(f"its frontmatter is not YAML{where}: {one_line(error.problem or '')}") from None
+    except yaml.reader.ReaderError as error:
+        line = frontmatter.count("\n", 0, error.position) + 2
+        raise InvalidSkill(f"its line {line} has the invisible character U+{error.character:04X}; remove it") from None
     except (yaml.YAMLError, RecursionError, ValueError, OverflowError):
         raise InvalidSkill("its frontmatter is nested too deeply, or holds a character that YAML forbids") from None
     if root is not None and not isinstance(root, yaml.MappingNode):

@@ -21,6 +21,13 @@ _LONGEST_ENTRY = 2000
 _BLOCK_END = re.compile(r"\n(?=[ \t]*(?:\n|[-*+•] |\d{1,9}[.)] |#{1,6} |\|))")
 # Normalising a run of combining marks takes quadratic time, so it is done in pieces, cut at a space where possible.
 _PIECE = re.compile(r".{1,256}\S{0,256}", re.DOTALL)
+# What word processors and phones put in place of typed quotes and dashes, and what pasted text hides in words.
+_AS_TYPED = str.maketrans(
+    dict.fromkeys("\u2018\u2019\u201a\u02bc", "'")
+    | dict.fromkeys("\u201c\u201d\u201e\xab\xbb", '"')
+    | dict.fromkeys("\u2010\u2012\u2013\u2014\u2212", "-")
+    | dict.fromkeys("\xad\u200b\u2060\ufeff", "")
+)
 
 
 def read_memory(workspace: Path) -> dict[str, str]:
@@ -33,7 +40,7 @@ def read_memory(workspace: Path) -> dict[str, str]:
 
 
 def search(files: dict[str, str], query: str, limit: int) -> list[MemoryHit]:
-    """The entries that hold the query, in file order, whatever their case, Unicode form or spacing."""
+    """The entries that hold the query, in file order, whatever their case, Unicode form, spacing, quotes or dashes."""
     if not (needle := _folded(query)):
         return []
     hits = (MemoryHit(file=name, entry=entry) for name, text in files.items() for entry in _entries(text, needle))
@@ -43,7 +50,7 @@ def search(files: dict[str, str], query: str, limit: int) -> list[MemoryHit]:
 def _folded(text: str) -> str:
     if not text.isascii():
         pieces = (unicodedata.normalize("NFKD", piece).casefold() for piece in _PIECE.findall(text))
-        text = "".join(unicodedata.normalize("NFKC", piece) for piece in pieces)
+        text = "".join(unicodedata.normalize("NFKC", piece) for piece in pieces).translate(_AS_TYPED)
     return " ".join(text.casefold().split())
 
 

@@ -79,6 +79,8 @@ def test_a_file_as_people_save_it_reads_the_same(file, save):
     [
         ('{\n"agents": {},\n}', "remove the comma before the closing bracket"),
         ("{\n  // note\n}", "line 2, column 3: not valid JSON: JSON has no comments"),
+        ("```json\n{}\n```\n", "line 1, column 1: not valid JSON: remove the ``` lines"),
+        ("{}\n```\n", "line 2, column 1: not valid JSON: remove the ``` lines"),
         ("{'agents': {}}", "straight double quotes"),
         ('{"a": 1 "b": 2}', "add a comma"),
         ('{"agents": {', "ends too early"),

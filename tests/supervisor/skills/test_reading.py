@@ -73,6 +73,7 @@ def test_a_broken_skill_is_skipped_with_its_cause(home, project, put, tmp_path):
         "deep.md": ("---\na:\n " + "- " * 3000 + "\n---\n", "too deeply"),
         "brackets.md": ("---\na: " + "[" * 16_000 + "\n---\n", "opening brackets"),
         "flag.md": ("---\ndisable-model-invocation: maybe\n---\nx", "true or false"),
+        "colour.md": ("---\nname: colour\n\x1b[32mdescription: a\n---\n", "line 3 has the invisible character"),
         "empty.md": ("", "no description"),
         "binary.md": (b"\x89PNG\0\0\0\r\1\2\3", "not text"),
         "large.md": ("x" * (256 * 1024 + 1), "too large"),

@@ -53,6 +53,21 @@ def test_a_file_that_must_not_be_read_is_an_error(tmp_path, make, message):
         read_memory(tmp_path / "ws")
 
 
+@pytest.mark.parametrize(
+    ("typed", "saved"),
+    [
+        ("doesn't", "doesn\u2019t"),
+        ('"Earl Grey"', "\u201cEarl Grey\u201d"),
+        ("well-known", "well\u2011known"),
+        ("9-17", "9\u201317"),
+        ("teapot", "tea\xadpot"),
+    ],
+)
+def test_a_word_processors_punctuation_matches_what_is_typed(typed, saved):
+    assert entries(f"- {saved}\n- other", typed) == [f"- {saved}"]
+    assert entries(f"- {typed}\n- other", saved) == [f"- {typed}"]
+
+
 @pytest.mark.parametrize("query", ["ADA", "CAFE\u0301", "hauptstrasse", " straße  and likes "])
 def test_case_form_and_spacing_make_no_difference(query):
     assert entries(NOTES, query) == ["Ada runs the café on Hauptstraße\nand likes green tea."]
