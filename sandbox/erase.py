@@ -4,7 +4,7 @@ import os
 import stat
 from pathlib import Path
 
-_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+from pepe.sandbox.spot import DIRECTORY
 
 
 def erase(path: Path) -> None:
@@ -12,13 +12,13 @@ def erase(path: Path) -> None:
     if path.is_symlink() or not path.is_dir():
         path.unlink(missing_ok=True)
         return
-    root = os.open(path, _FOLDER)
+    root = os.open(path, DIRECTORY)
     try:
         # Each folder's subfolders move up to the top, so the walk needs neither recursion nor a long path.
         pending = _empty(root, root)
         while pending:
             name = pending.pop()
-            folder = os.open(name, _FOLDER, dir_fd=root)
+            folder = os.open(name, DIRECTORY, dir_fd=root)
             try:
                 pending += _empty(folder, root)
             finally:

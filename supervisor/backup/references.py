@@ -11,9 +11,9 @@ from typing import Any
 from pepe.protocol.encoding import decode
 from pepe.protocol.errors import ConfigError
 from pepe.supervisor.config.parse import read_json
+from pepe.supervisor.config.secrets import VARIABLE
 from pepe.supervisor.web.langfuse import KEY_VARIABLES
 
-_VARIABLE = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)\}")
 _STRING = re.compile(r'"([^"\n]*)"')
 _PROSE = ("system_prompt", "description")
 _PATH_KEYS = ("read_paths", "program_paths", "wrapper", "sandbox")
@@ -42,7 +42,7 @@ def needs_of(config: bytes | None, root: Path) -> Needs:
             variables.add(value)
         elif key == "langfuse_prompt" and value:
             variables.update(KEY_VARIABLES)
-        variables.update(_VARIABLE.findall(value))
+        variables.update(VARIABLE.findall(value))
     return Needs(
         sorted(variables), sorted(file for file in files if not Path(file).is_relative_to(root)), sorted(commands)
     )

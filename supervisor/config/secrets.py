@@ -25,7 +25,7 @@ from pepe.supervisor.config.view import Config
 MASK = "[secret]"
 API_TOKEN = re.compile(r"pepe_(?=[\w-]{0,31}[A-Z])[\w-]{32}", re.ASCII)
 """We hold only their hashes, so tokens are known by shape. The capital sets them apart from names, as of metrics."""
-_VARIABLE = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)\}")
+VARIABLE = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)\}")
 _OUR_FILE = re.compile(
     r"file:(secrets/(?:(?:model|channel)\.[\w.-]+\.[0-9a-f]{8}|plugin\.[\w-]+\.[0-9a-f]{8}\.[\w-]+))"
 )
@@ -41,7 +41,7 @@ class UnsetSecret(ConfigError):
 
 
 def is_reference(value: str) -> bool:
-    return value.startswith(("file:", "exec:")) or bool(_VARIABLE.search(value))
+    return value.startswith(("file:", "exec:")) or bool(VARIABLE.search(value))
 
 
 def is_secret(name: str, value: str) -> bool:
@@ -78,7 +78,7 @@ def _secret_in(place: str, values: Mapping[str, str]) -> Iterator[tuple[str, str
 @lru_cache(maxsize=2)
 def secret_variables(config: Config) -> frozenset[str]:
     """The environment variables that the config's secrets refer to."""
-    return frozenset(name for _, value in secret_fields(config) for name in _VARIABLE.findall(value))
+    return frozenset(name for _, value in secret_fields(config) for name in VARIABLE.findall(value))
 
 
 def keep_in_file(home: Home, name: str, value: str) -> str:
@@ -152,7 +152,7 @@ class Secrets:
 
     def _learn_field(self, written: str, resolved: str) -> None:
         self.learn(resolved.removeprefix("Bearer "))
-        for name in _VARIABLE.findall(written):
+        for name in VARIABLE.findall(written):
             self.learn(os.environ.get(name, "").strip())
 
     def _learn_url(self, url: str) -> None:
@@ -174,7 +174,7 @@ class Secrets:
                 return text
             raise UnsetSecret(f"{place} needs the environment variable {found[1]}, which is not set. Export it.")
 
-        return _VARIABLE.sub(variable, value)
+        return VARIABLE.sub(variable, value)
 
     def _read(self, path: Path, place: str) -> str:
         try:
