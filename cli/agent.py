@@ -6,7 +6,8 @@ import typer
 
 from pepe.cli import terminal
 from pepe.cli.agent_fields import key_of, report, shown, value_of
-from pepe.cli.options import AsJson, ForProject, NoContextFiles, Trust, config_file, current_folder
+from pepe.cli.arguments import AgentName, NewName
+from pepe.cli.options import AsJson, Everywhere, ForProject, NoContextFiles, Trust, config_file, current_folder
 from pepe.cli.running import supervised, supervised_here
 from pepe.cli.watching import Watcher
 from pepe.protocol.errors import UsageError
@@ -33,8 +34,8 @@ Remove = Annotated[bool, typer.Option("--remove", help="Take it away instead.")]
 
 @app.command()
 def add(
-    name: str,
-    model: Annotated[str | None, _option("NAME", 'A model connection; "" for the default.')] = None,
+    name: AgentName,
+    model: Annotated[str | None, _option("MODEL", 'A model connection; "" for the default.')] = None,
     prompt: Annotated[str | None, _option("TEXT", "The system prompt.")] = None,
     description: Annotated[str | None, _option("TEXT", "What the agent is for.")] = None,
     tools: Annotated[str | None, _option("A,B", 'Its tools; "" for none. A new agent gets all there are now.')] = None,
@@ -49,10 +50,10 @@ def add(
     hooks: Annotated[str | None, _option("A,B", 'Hooks that may rewrite its text, in order; "" for none.')] = None,
     observers: Annotated[str | None, _option("A,B", 'Plugins that are sent its events; "" for none.')] = None,
     max_iterations: Annotated[str | None, _option("N", "The most model calls in one turn.")] = None,
-    temperature: Annotated[str | None, _option("X", "From 0 to 2.")] = None,
+    temperature: Annotated[str | None, _option("NUMBER", "How freely the model samples. From 0 to 2.")] = None,
     fallbacks: Annotated[str | None, _option("A,B", "Connections to fail over to, in place of its model's.")] = None,
-    triage_model: Annotated[str | None, _option("NAME", "The connection that judges if a session is simple.")] = None,
-    simple_model: Annotated[str | None, _option("NAME", "The connection for simple sessions.")] = None,
+    triage_model: Annotated[str | None, _option("MODEL", "The connection that judges if a session is simple.")] = None,
+    simple_model: Annotated[str | None, _option("MODEL", "The connection for simple sessions.")] = None,
     langfuse_prompt: Annotated[str | None, _option("NAME", "The Langfuse prompt that holds its persona.")] = None,
     micro_compaction: Annotated[bool | None, _switch("micro-compaction", "Summarise one exchange a turn.")] = None,
     capability_nudge: Annotated[bool | None, _switch("capability-nudge", "Mention what else it can do.")] = None,
@@ -97,7 +98,7 @@ def add(
 
 @app.command("set")
 def set_(
-    name: str,
+    name: AgentName,
     field: Annotated[str, typer.Argument(help="A key of the config, or a flag of `add` without its dashes.")],
     value: Annotated[str | None, typer.Argument(help="As for that flag; on or off for a switch.")] = None,
     unset: Annotated[bool, typer.Option("--unset", help="Return the field to its default.")] = False,
@@ -124,7 +125,7 @@ def _save(
 @app.command("list")
 def list_(
     project: ForProject = None,
-    everywhere: Annotated[bool, typer.Option("--all", help="In every project.")] = False,
+    everywhere: Everywhere = False,
     as_json: AsJson = False,
 ) -> None:
     """List a project's agents."""
@@ -160,7 +161,7 @@ def _managed(names: list[str] | None) -> str:
 
 
 @app.command()
-def show(name: str, project: ForProject = None, as_json: AsJson = False) -> None:
+def show(name: AgentName, project: ForProject = None, as_json: AsJson = False) -> None:
     """Show every field of an agent."""
     file = config_file()
     config = file.current()
@@ -177,7 +178,7 @@ def show(name: str, project: ForProject = None, as_json: AsJson = False) -> None
 
 @app.command("prompt")
 def prompt_(
-    name: str, project: ForProject = None, no_context_files: NoContextFiles = False, trust: Trust = None
+    name: AgentName, project: ForProject = None, no_context_files: NoContextFiles = False, trust: Trust = None
 ) -> None:
     """Print the system message as `pepe run` would send it from this folder."""
     request = TurnRequest("", agent=name, project=project, folder=current_folder(), context_files=not no_context_files)
@@ -188,7 +189,10 @@ def prompt_(
 
 @app.command()
 def route(
-    from_: Annotated[str, typer.Argument(metavar="FROM")], to: str, remove: Remove = False, project: ForProject = None
+    from_: Annotated[str, typer.Argument(metavar="FROM", help="The agent that sends.")],
+    to: Annotated[str, typer.Argument(metavar="TO", help="The agent that receives.")],
+    remove: Remove = False,
+    project: ForProject = None,
 ) -> None:
     """Let FROM send messages to TO. It does not let TO send any back."""
     sender = agents.set_route(config_file(), from_, to, remove=remove, project=project)
@@ -197,7 +201,12 @@ def route(
 
 
 @app.command()
-def manage(admin: str, target: str, remove: Remove = False, project: ForProject = None) -> None:
+def manage(
+    admin: Annotated[str, typer.Argument(metavar="ADMIN", help="The agent that manages.")],
+    target: Annotated[str, typer.Argument(metavar="TARGET", help='The agent that is managed, or "*".')],
+    remove: Remove = False,
+    project: ForProject = None,
+) -> None:
     """Let ADMIN manage TARGET, or with "*" every agent of its project."""
     file = config_file()
     agent = agents.set_managed(file, admin, target, remove=remove, project=project)
@@ -213,21 +222,21 @@ def manage(admin: str, target: str, remove: Remove = False, project: ForProject 
 
 
 @app.command()
-def rename(old: str, new: str, project: ForProject = None) -> None:
+def rename(old: AgentName, new: NewName, project: ForProject = None) -> None:
     """Rename an agent, and move its workspace."""
     renamed = agents.rename_agent(config_file(), old, new, project=project)
     report(renamed.warnings, f"Renamed the agent {renamed.old} to {renamed.new}. Its workspace is {renamed.folder}.")
 
 
 @app.command()
-def remove(name: str, project: ForProject = None) -> None:
+def remove(name: AgentName, project: ForProject = None) -> None:
     """Remove an agent. Its files are moved to kept/ in the home."""
     removed = agents.remove_agent(config_file(), name, project=project)
     report(removed.warnings, f"Removed the agent {removed.name}. Its files are in {removed.kept}.")
 
 
 @app.command()
-def default(name: str, project: ForProject = None) -> None:
+def default(name: AgentName, project: ForProject = None) -> None:
     """Make an agent the one that answers in its project when none is named."""
     agent = agents.set_default_agent(config_file(), name, project=project)
     terminal.say(f"{agent.handle} is the default agent of project {agent.project.name}.")

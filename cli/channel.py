@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from pepe.cli import channel_show, terminal
+from pepe.cli.arguments import ChannelName
 from pepe.cli.channel_options import change_of, with_shared_options
 from pepe.cli.options import AsJson, ForProject, config_file
 from pepe.cli.running import supervised
@@ -18,8 +19,7 @@ from pepe.supervisor.slots.services import Services
 
 app = typer.Typer(no_args_is_help=True, help="Let agents answer on Telegram, Slack and other platforms.")
 
-Name = Annotated[str, typer.Argument(metavar="NAME")]
-Id = Annotated[str, typer.Argument(metavar="ID", help="A sender's id, as the platform gives it.")]
+Id = Annotated[str, typer.Argument(metavar="ID", help="A sender's or chat's id, as the platform gives it.")]
 IsChat = Annotated[bool, typer.Option("--chat", help="The id is a chat's, and stands for all who write there.")]
 IsApprover = Annotated[bool, typer.Option("--approver", help="As one who gets permission prompts and admin commands.")]
 
@@ -28,14 +28,14 @@ _DASHED_IDS = {"ignore_unknown_options": True}
 
 
 def _ids(help_: str) -> Any:
-    return typer.Option(metavar="ID", help=f"{help_}; repeatable.")
+    return typer.Option(metavar="ID", help=f"{help_}.")
 
 
 @app.command()
 @with_shared_options
 def add(
     provider: Annotated[str, typer.Argument(metavar="PROVIDER", help=f"{', '.join(BUILTIN)}, or a plugin.")],
-    name: Name,
+    name: ChannelName,
     agent: Annotated[str, typer.Option("--agent", metavar="AGENT", help="The agent that answers.")],
     project: ForProject = None,
     allow_sender: Annotated[list[str] | None, _ids("Answer this sender")] = None,
@@ -81,7 +81,7 @@ app.command("show")(channel_show.show)
 @app.command("set")
 @with_shared_options
 def set_(
-    name: Name,
+    name: ChannelName,
     agent: Annotated[str | None, typer.Option("--agent", metavar="AGENT", help="The agent that answers.")] = None,
     project: ForProject = None,
     **given: Any,
@@ -95,14 +95,16 @@ def set_(
 
 
 @app.command(context_settings=_DASHED_IDS)
-def allow(name: Name, id_: Id, chat: IsChat = False, approver: IsApprover = False, project: ForProject = None) -> None:
+def allow(
+    name: ChannelName, id_: Id, chat: IsChat = False, approver: IsApprover = False, project: ForProject = None
+) -> None:
     """Answer a sender, or all who write in a chat."""
     _relist(changes.allow, name, id_, chat, approver, project)
 
 
 @app.command(context_settings=_DASHED_IDS)
 def disallow(
-    name: Name, id_: Id, chat: IsChat = False, approver: IsApprover = False, project: ForProject = None
+    name: ChannelName, id_: Id, chat: IsChat = False, approver: IsApprover = False, project: ForProject = None
 ) -> None:
     """Take a sender or a chat off the lists. With --approver, only off that of approvers."""
     if _relist(changes.disallow, name, id_, chat, approver, project).entry.open and not approver:
@@ -110,32 +112,32 @@ def disallow(
 
 
 @app.command("open")
-def open_(name: Name, project: ForProject = None) -> None:
+def open_(name: ChannelName, project: ForProject = None) -> None:
     """Answer anyone. All senders share the agent's memory and files."""
     _update(name, project, Change({"open": True}), "Opened", warns=True)
 
 
 @app.command()
-def close(name: Name, project: ForProject = None) -> None:
+def close(name: ChannelName, project: ForProject = None) -> None:
     """Answer only those who are allowed."""
     _update(name, project, Change({"open": None}), "Closed")
 
 
 @app.command()
-def enable(name: Name, project: ForProject = None) -> None:
+def enable(name: ChannelName, project: ForProject = None) -> None:
     """Receive and send again."""
     _update(name, project, Change({"enabled": True}), "Enabled", warns=True)
 
 
 @app.command()
-def disable(name: Name, project: ForProject = None) -> None:
+def disable(name: ChannelName, project: ForProject = None) -> None:
     """Stop receiving and sending, and keep the settings."""
     _update(name, project, Change({"enabled": False}), "Disabled")
 
 
 @app.command("test")
 def try_(
-    name: Name,
+    name: ChannelName,
     to: Annotated[str | None, typer.Option(metavar="CHAT", help="Also send a message to this chat.")] = None,
     project: ForProject = None,
 ) -> None:
@@ -148,7 +150,7 @@ def try_(
 
 
 @app.command()
-def remove(name: Name, project: ForProject = None) -> None:
+def remove(name: ChannelName, project: ForProject = None) -> None:
     """Remove a channel, with its contacts, waiting messages and the key files that Pepe made. Sessions stay."""
     channel = supervised(lambda services: changes.remove(services, name, project=project))
     terminal.answer(f"Removed the channel {channel.handle}.")

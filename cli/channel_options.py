@@ -51,7 +51,7 @@ def with_shared_options(command: F) -> F:
     for key, help_ in _settings().items():
         options[_SETTING + key] = Annotated[str | None, typer.Option(flag_of(key), metavar="VALUE", help=help_)]
     options["pairs"] = Annotated[
-        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Any setting, as of a plugin; repeatable.")
+        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Any setting, as of a plugin.")
     ]
     own = [one for one in inspect.signature(command).parameters.values() if one.kind is not one.VAR_KEYWORD]
     keyword = inspect.Parameter.KEYWORD_ONLY

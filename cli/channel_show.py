@@ -2,13 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict
-from typing import Annotated, Any
-
-import typer
+from typing import Any
 
 from pepe.cli import terminal
 from pepe.cli.agent_fields import shown
-from pepe.cli.options import AsJson, ForProject, config_file
+from pepe.cli.arguments import ChannelName
+from pepe.cli.options import AsJson, Everywhere, ForProject, config_file
 from pepe.cli.running import supervised
 from pepe.supervisor.channels import changes, describing, foresight
 from pepe.supervisor.config.view import Channel
@@ -19,7 +18,7 @@ _COUNTS = ("waiting", "queued", "failed")
 
 def list_(
     project: ForProject = None,
-    everywhere: Annotated[bool, typer.Option("--all", help="Those of every project.")] = False,
+    everywhere: Everywhere = False,
     as_json: AsJson = False,
 ) -> None:
     """List the channels and their state."""
@@ -37,9 +36,7 @@ def list_(
         terminal.table(header, map(_row, channels, views))
 
 
-def show(
-    name: Annotated[str, typer.Argument(metavar="NAME")], project: ForProject = None, as_json: AsJson = False
-) -> None:
+def show(name: ChannelName, project: ForProject = None, as_json: AsJson = False) -> None:
     """Show a channel's settings and state, and who was last turned away. No secret is shown."""
     (view,) = _views([changes.find(config_file().current(), name, project)])
     if as_json:

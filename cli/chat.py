@@ -22,7 +22,7 @@ from pepe.supervisor.turn.run import check_options
 
 
 def command(
-    agent: Annotated[str | None, typer.Argument(metavar="[AGENT]", show_default=False)] = None,
+    agent: Annotated[str | None, typer.Argument(metavar="AGENT", help="Who answers, if not the default agent.")] = None,
     session: Annotated[str | None, typer.Option(metavar="KEY", help="Resume this session, or start it.")] = None,
     latest: Annotated[bool, typer.Option("--continue", "-c", help="Continue this folder's latest session.")] = False,
     project: ForProject = None,

@@ -30,7 +30,7 @@ def plugin_check(
         bool, typer.Option("--allow-sockets", help="Grant sockets if it asks: the real network, this machine included.")
     ] = False,
     read_paths: Annotated[
-        list[Path] | None, typer.Option("--read-path", metavar="FOLDER", help="Let it read this. Can be repeated.")
+        list[Path] | None, typer.Option("--read-path", metavar="PATH", help="Let it read this.")
     ] = None,
     run_harness: Annotated[
         bool, typer.Option("--run-harness", help="Run a harness in this process, unconfined, with your rights.")

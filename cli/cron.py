@@ -10,7 +10,7 @@ import typer
 from pepe.cli import terminal
 from pepe.cli.cron_options import Deliver, Input, Name, Overlap, Schedule, Timezone, add_and_report, report
 from pepe.cli.graph_run import input_for
-from pepe.cli.options import Allow, AsJson, ExactModel, ForAgent, ForProject, names
+from pepe.cli.options import Allow, AsJson, ExactModel, ForAgent, ForProject, Limit, names
 from pepe.cli.running import supervised
 from pepe.protocol.errors import PepeError, UsageError, suggest
 from pepe.supervisor.delivery.results import waits_in_outbox
@@ -28,8 +28,10 @@ Id = Annotated[str, typer.Argument(metavar="ID", help="A schedule's id, or its n
 def add(
     schedule: Schedule,
     prompt: Annotated[str | None, typer.Option(metavar="TEXT", help="What the agent is told each time.")] = None,
-    flow: Annotated[str | None, typer.Option(metavar="NAME", help="A flow of the agent, in place of a prompt.")] = None,
-    graph: Annotated[str | None, typer.Option(metavar="NAME", help="A graph of the agent, likewise.")] = None,
+    flow: Annotated[str | None, typer.Option(metavar="FLOW", help="A flow of the agent, in place of a prompt.")] = None,
+    graph: Annotated[
+        str | None, typer.Option(metavar="GRAPH", help="A graph of the agent, in place of a prompt.")
+    ] = None,
     input_: Input = None,
     name: Name = None,
     agent: ForAgent = None,
@@ -171,7 +173,7 @@ def disable(reference: Id, project: ForProject = None) -> None:
 @app.command("allow")
 def allow_(
     reference: Id,
-    tools: Annotated[list[str], typer.Argument(metavar="TOOL...", show_default=False)],
+    tools: Annotated[list[str], typer.Argument(metavar="TOOL...", help="The tools' names.")],
     remove: Annotated[bool, typer.Option("--remove", help="Take these approvals away.")] = False,
     project: ForProject = None,
     as_json: AsJson = False,
@@ -193,7 +195,7 @@ def allow_(
 def history_(
     reference: Id,
     project: ForProject = None,
-    limit: Annotated[int, typer.Option(min=1, max=1_000_000, metavar="N", help="How many runs to show.")] = 20,
+    limit: Limit = 20,
     as_json: AsJson = False,
 ) -> None:
     """Show a schedule's runs and their results, newest first."""

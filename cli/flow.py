@@ -24,7 +24,9 @@ from pepe.supervisor.store.flows import Flow
 
 app = typer.Typer(help="Replay proven tool calls, with no model.", no_args_is_help=True)
 
-Named = Annotated[list[str], typer.Argument(metavar="[AGENT] NAME", show_default=False)]
+Named = Annotated[
+    list[str], typer.Argument(metavar="[AGENT] FLOW", help="A flow's name, after that of its agent if need be.")
+]
 
 
 def _find(services: Services, words: list[str], agent: str | None, project: str | None) -> tuple[Agent, Flow]:
@@ -51,11 +53,11 @@ def _print(fields: dict[str, Any], heading: str, as_json: bool) -> None:
 
 @app.command()
 def promote(
-    name: Annotated[str, typer.Argument(help="What to call the flow.")],
+    name: Annotated[str, typer.Argument(metavar="FLOW", help="What to call the flow.")],
     runs: Annotated[list[str], typer.Option("--from", metavar="ID,ID", help="Two or more runs from `pepe traces`.")],
     agent: ForAgent = None,
     project: ForProject = None,
-    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the flow of that name.")] = False,
+    overwrite: Annotated[bool, typer.Option("--force", "--overwrite", help="Replace the flow of that name.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Make a flow of runs that made the very same tool calls."""

@@ -17,11 +17,13 @@ from pepe.supervisor.turn.request import TurnRequest
 
 
 def command(
-    objective: Annotated[str, typer.Argument(metavar="OBJECTIVE", show_default=False)],
+    objective: Annotated[str, typer.Argument(metavar="OBJECTIVE", help="What the agent is to achieve.")],
     criteria: Annotated[
         str, typer.Option("--criteria", metavar="TEXT", help="What the answer must show.", show_default=False)
     ] = "",
-    max_attempts: Annotated[int, typer.Option(metavar="N", help=f"At most {MOST_ATTEMPTS}.")] = DEFAULT_ATTEMPTS,
+    max_attempts: Annotated[
+        int, typer.Option(metavar="N", help=f"How often to try, up to {MOST_ATTEMPTS}.")
+    ] = DEFAULT_ATTEMPTS,
     judge: Annotated[
         str | None, typer.Option(metavar="MODEL", help="The model connection that judges, if not the agent's own.")
     ] = None,

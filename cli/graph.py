@@ -35,7 +35,9 @@ def import_(
         str | None, typer.Option("--agent", metavar="AGENT", help="The owner, for a file that names none.")
     ] = None,
     project: ForProject = None,
-    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the agent's graph of that name.")] = False,
+    overwrite: Annotated[
+        bool, typer.Option("--force", "--overwrite", help="Replace the agent's graph of that name.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Check a graph and store it. All its problems are reported at once."""

@@ -25,8 +25,10 @@ def runs(
     agent: ForAgent = None,
     project: ForProject = None,
     graph: Annotated[str | None, typer.Option("--graph", metavar="GRAPH", help="Only those of this graph.")] = None,
-    status: Annotated[str | None, typer.Option("--status", metavar="STATUS", help=f"{', '.join(Status)}.")] = None,
-    limit: Annotated[int, typer.Option(min=1, max=MOST_LISTED, metavar="N", help="How many to a page.")] = 20,
+    status: Annotated[
+        str | None, typer.Option("--status", metavar="STATUS", help=f"One of {', '.join(Status)}.")
+    ] = None,
+    limit: Annotated[int, typer.Option(min=1, max=MOST_LISTED, metavar="N", help="The most to show.")] = 20,
     page: Annotated[int, typer.Option(min=1, max=MOST_LISTED, metavar="N", help="Which page; 1 is the newest.")] = 1,
     as_json: AsJson = False,
 ) -> None:

@@ -8,44 +8,24 @@ from typing import Annotated
 
 import typer
 
-from pepe.cli import terminal
+from pepe.cli import help_pages, terminal
 from pepe.protocol.errors import PepeError
 
 # Each module has an `app` of subcommands, or is one `command`.
-NOUNS = (
-    "setup",
-    "run",
-    "chat",
-    "goal",
-    "serve",
-    "dashboard",
-    "token",
-    "channel",
-    "session",
-    "graph",
-    "cron",
-    "flow",
-    "watch",
-    "demo",
-    "agent",
-    "project",
-    "model",
-    "plugin",
-    "mcp",
-    "skill",
-    "slot",
-    "tools",
-    "memory",
-    "sandbox",
-    "trust",
-    "privacy",
-    "traces",
-    "usage",
-    "prune",
-    "doctor",
-    "backup",
-    "restore",
-)
+SECTIONS = {
+    "Start here": ("demo", "setup", "run", "chat", "doctor"),
+    "Agents": ("agent", "model", "project", "session", "tools", "skill", "memory"),
+    "Plugins": ("plugin", "slot", "mcp"),
+    "Longer work": ("goal", "graph", "flow", "cron", "watch"),
+    "The server": ("serve", "dashboard", "token", "channel"),
+    "Safety": ("sandbox", "trust", "privacy"),
+    "Records": ("traces", "usage", "prune", "backup", "restore"),
+}
+NOUNS = tuple(noun for nouns in SECTIONS.values() for noun in nouns)
+
+
+class _Root(help_pages.Group):
+    sections = SECTIONS
 
 
 def _show_version(asked: bool) -> None:
@@ -65,7 +45,15 @@ def _root(
 
 
 def build(nouns: tuple[str, ...] = NOUNS) -> typer.Typer:
-    app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+    app = typer.Typer(
+        cls=_Root,
+        context_settings={"help_option_names": ["-h", "--help"]},
+        epilog="`pepe COMMAND --help` explains each.",
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+    )
     app.callback()(_root)
     for noun in nouns:
         module = importlib.import_module(f"pepe.cli.{noun}")
@@ -73,6 +61,7 @@ def build(nouns: tuple[str, ...] = NOUNS) -> typer.Typer:
             app.add_typer(module.app, name=noun)
         else:
             app.command(noun)(module.command)
+    help_pages.adopt(app)
     return app
 
 

@@ -7,6 +7,7 @@ import typer
 
 from pepe.cli import plugin_grants as flags
 from pepe.cli import terminal
+from pepe.cli.arguments import ServerName
 from pepe.cli.options import AsJson
 from pepe.cli.running import supervised
 from pepe.protocol.errors import PepeError, UsageError
@@ -26,17 +27,17 @@ app = typer.Typer(no_args_is_help=True, help="Add, list and remove MCP servers."
 @app.command()
 def add(
     context: typer.Context,
-    name: str,
+    name: ServerName,
     command: Annotated[str | None, typer.Option("--command", metavar="PROGRAM", help="A stdio server.")] = None,
-    args: Annotated[str | None, typer.Option("--args", help="Its arguments, quoted as for a shell.")] = None,
-    env: Annotated[
-        list[str] | None, typer.Option("--env", metavar="NAME=VALUE", help="A variable of its own. Can be repeated.")
+    args: Annotated[
+        str | None, typer.Option("--args", metavar="TEXT", help="Its arguments, quoted as for a shell.")
     ] = None,
+    env: Annotated[list[str] | None, typer.Option("--env", metavar="NAME=VALUE", help="A variable of its own.")] = None,
     url: Annotated[str | None, typer.Option("--url", metavar="URL", help="A streamable HTTP server.")] = None,
-    header: Annotated[
-        list[str] | None, typer.Option("--header", metavar="'NAME: VALUE'", help="Sent to it. Can be repeated.")
+    header: Annotated[list[str] | None, typer.Option("--header", metavar="'NAME: VALUE'", help="Sent to it.")] = None,
+    transport: Annotated[
+        str | None, typer.Option("--transport", metavar="auto|streamable", help="Both mean the same.")
     ] = None,
-    transport: Annotated[str | None, typer.Option("--transport", help="auto or streamable, which are alike.")] = None,
     read_paths: flags.ReadPaths = None,
     workspace: flags.Workspace = None,
     sockets: flags.Sockets = False,
@@ -121,7 +122,7 @@ def list_(as_json: AsJson = False) -> None:
 
 
 @app.command()
-def tools(name: str, as_json: AsJson = False) -> None:
+def tools(name: ServerName, as_json: AsJson = False) -> None:
     """Start a server and list its tools. Turns use this list from then on."""
 
     async def work(services: Services) -> Listing:
@@ -142,7 +143,8 @@ def tools(name: str, as_json: AsJson = False) -> None:
 
 @app.command()
 def remove(
-    name: str, keep_data: Annotated[bool, typer.Option("--keep-data", help="Keep its data folders and log.")] = False
+    name: ServerName,
+    keep_data: Annotated[bool, typer.Option("--keep-data", help="Keep its data folders and log.")] = False,
 ) -> None:
     """Remove a server, with its data and log."""
 

@@ -8,7 +8,8 @@ from typing import Annotated, Any
 import typer
 
 from pepe.cli import terminal
-from pepe.cli.options import AsJson, ForProject, config_file, names
+from pepe.cli.arguments import ModelName, NewName
+from pepe.cli.options import AsJson, Everywhere, ForProject, config_file, names
 from pepe.protocol.errors import UsageError
 from pepe.protocol.text import one_line
 from pepe.supervisor.config import connections
@@ -19,8 +20,9 @@ from pepe.supervisor.usage import money
 
 app = typer.Typer(no_args_is_help=True, help="Add, list and test model connections.")
 
-Name = Annotated[str, typer.Argument(metavar="NAME")]
-NameOrDefault = Annotated[str | None, typer.Argument(metavar="[NAME]")]
+NameOrDefault = Annotated[
+    str | None, typer.Argument(metavar="MODEL", help="A model connection's name, if not the default's.")
+]
 BaseUrl = Annotated[str | None, typer.Option(metavar="URL", help="Such as https://api.openai.com/v1.")]
 ApiKey = Annotated[
     str | None,
@@ -39,17 +41,17 @@ _NONE = "No model is configured. Add one with `pepe setup`."
 
 @app.command()
 def add(
-    name: Name,
+    name: ModelName,
     base_url: BaseUrl = None,
     api_key: ApiKey = None,
     model: ModelId = None,
     fallbacks: Annotated[str | None, typer.Option(metavar="A,B", help="Connections to try when this is down.")] = None,
     context_window: ContextWindow = None,
     max_tokens: Annotated[int | None, typer.Option(min=1, metavar="TOKENS", help="The longest reply.")] = None,
-    temperature: Annotated[float | None, typer.Option(min=0, max=2, metavar="NUMBER")] = None,
-    header: Annotated[
-        list[str] | None, typer.Option(metavar="'NAME: VALUE'", help="Send this too; repeatable.")
+    temperature: Annotated[
+        float | None, typer.Option(min=0, max=2, metavar="NUMBER", help="How freely the model samples.")
     ] = None,
+    header: Annotated[list[str] | None, typer.Option(metavar="'NAME: VALUE'", help="Send this too.")] = None,
     input_price: Price = None,
     output_price: Price = None,
     cached_input_price: Price = None,
@@ -85,7 +87,7 @@ def add(
 @app.command("list")
 def list_(
     project: ForProject = None,
-    everywhere: Annotated[bool, typer.Option("--all", help="Those of every project.")] = False,
+    everywhere: Everywhere = False,
     as_json: AsJson = False,
 ) -> None:
     """List the connections. No key is shown."""
@@ -127,7 +129,7 @@ def default(name: NameOrDefault = None, project: ForProject = None) -> None:
 
 
 @app.command()
-def rename(old: str, new: str, project: ForProject = None) -> None:
+def rename(old: ModelName, new: NewName, project: ForProject = None) -> None:
     """Rename a connection, and all in the config that names it."""
     from pepe.supervisor.agents import rename_connection
 
@@ -138,7 +140,7 @@ def rename(old: str, new: str, project: ForProject = None) -> None:
 
 
 @app.command()
-def remove(name: Name, project: ForProject = None) -> None:
+def remove(name: ModelName, project: ForProject = None) -> None:
     """Remove a connection, and the key file that Pepe made for it."""
     connection, changed = connections.remove_connection(config_file(), name, project)
     also = f" It is no longer a fallback of {', '.join(changed)}." if changed else ""

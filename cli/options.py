@@ -16,7 +16,9 @@ from pepe.supervisor.config.parse import read_value
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 ForAgent = Annotated[str | None, typer.Option("--agent", metavar="AGENT", help="For this agent.")]
 ForProject = Annotated[str | None, typer.Option("--project", metavar="PROJECT", help="For this project.")]
-ExactModel = Annotated[str | None, typer.Option("--model", metavar="NAME", help="Use exactly this model connection.")]
+Everywhere = Annotated[bool, typer.Option("--all", help="For every project.")]
+Limit = Annotated[int, typer.Option("--limit", min=1, max=1_000_000, metavar="N", help="The most to show.")]
+ExactModel = Annotated[str | None, typer.Option("--model", metavar="MODEL", help="Use exactly this model connection.")]
 Allow = Annotated[
     list[str] | None, typer.Option("--allow", metavar="TOOL", help="Approve a tool here, even after outside content.")
 ]

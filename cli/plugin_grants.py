@@ -19,7 +19,7 @@ class Access(StrEnum):
 
 
 def _many(flag: str, metavar: str, text: str) -> Any:
-    return typer.Option(flag, metavar=metavar, help=f"{text} Can be repeated.")
+    return typer.Option(flag, metavar=metavar, help=text)
 
 
 def _limit(flag: str, text: str) -> Any:

@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 from pepe.cli import terminal
+from pepe.cli.arguments import PluginName
 from pepe.cli.options import config_file
 from pepe.cli.plugin_consent import AcceptNewGrants, Yes, consent, described, section
 from pepe.cli.plugin_grants import AllowUnconfined
@@ -64,7 +65,7 @@ def install(
 
 
 def update(
-    name: str,
+    name: PluginName,
     ref: Ref = None,
     sha256: Sha256 = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show and check it, but change nothing.")] = False,
@@ -116,7 +117,7 @@ def _tell_kept(copy: Path | None) -> None:
         terminal.say(f"Its code was written or edited in the home, so a copy is kept: {copy}")
 
 
-def rollback(name: str) -> None:
+def rollback(name: PluginName) -> None:
     """Go back to the version before the last update, with its dependencies."""
     entry = supervised(lambda services: undoing.rollback(services, name))
     terminal.say(f"{name} is back at {f'sha256 {entry.installed.sha256}' if entry.installed else 'its previous code'}.")
@@ -125,7 +126,8 @@ def rollback(name: str) -> None:
 
 
 def remove(
-    name: str, keep_data: Annotated[bool, typer.Option("--keep-data", help="Keep its data folders and log.")] = False
+    name: PluginName,
+    keep_data: Annotated[bool, typer.Option("--keep-data", help="Keep its data folders and log.")] = False,
 ) -> None:
     """Remove a plugin, with its grants, settings, dependencies, data and log."""
 

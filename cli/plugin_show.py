@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from pepe.cli import terminal
+from pepe.cli.arguments import PluginName
 from pepe.cli.options import AsJson, ForProject, config_file
 from pepe.cli.plugin_consent import section
 from pepe.cli.plugin_terms import configuration
@@ -80,7 +81,7 @@ def _state(item: Listing, held: Hindrances) -> str:
     return "; ".join(troubles(item, held)) or "ok"
 
 
-def show(name: str, project: ForProject = None, as_json: AsJson = False) -> None:
+def show(name: PluginName, project: ForProject = None, as_json: AsJson = False) -> None:
     """Show where a plugin came from, what it asks for and what it has."""
 
     async def work(services: Services) -> tuple[Standing, Listing, Hindrances]:
@@ -133,9 +134,11 @@ def _grants(now: Standing, project: str | None) -> list[str]:
 
 
 def logs(
-    name: str,
+    name: PluginName,
     project: Annotated[str | None, typer.Option("--project", hidden=True)] = None,
-    lines: Annotated[int, typer.Option("--lines", "-n", min=1, max=10**7, help="How many, from the end.")] = 200,
+    lines: Annotated[
+        int, typer.Option("--lines", "-n", min=1, max=10**7, metavar="N", help="How many, from the end.")
+    ] = 200,
 ) -> None:
     """Print the end of what a plugin, or the MCP server mcp.NAME, has logged in all projects."""
     file = config_file()

@@ -9,6 +9,7 @@ import typer
 
 from pepe.cli import plugin_grants as flags
 from pepe.cli import terminal
+from pepe.cli.arguments import PluginName
 from pepe.cli.options import ForProject, config_file
 from pepe.cli.plugin_consent import Yes, confirm, section
 from pepe.protocol.errors import UsageError
@@ -27,12 +28,12 @@ def _default(flag: str) -> Any:
 
 
 def _repeated(flag: str, metavar: str, text: str) -> Any:
-    return typer.Option(flag, metavar=metavar, help=f"{text} Can be repeated.")
+    return typer.Option(flag, metavar=metavar, help=text)
 
 
 def grant(
     context: typer.Context,
-    name: str,
+    name: PluginName,
     project: ForProject = None,
     hosts: flags.Hosts = None,
     private_hosts: flags.PrivateHosts = None,
@@ -76,7 +77,7 @@ def _offer(now: Standing, *, yes: bool) -> Grants:
 
 def revoke(
     context: typer.Context,
-    name: str,
+    name: PluginName,
     project: ForProject = None,
     everything: Annotated[bool, typer.Option("--all", help="Every grant.")] = False,
     hosts: flags.Hosts = None,
@@ -120,7 +121,7 @@ def _tell(now: Standing, project: str | None) -> None:
 
 
 def config(
-    name: str,
+    name: PluginName,
     project: ForProject = None,
     settings: Annotated[list[str] | None, _repeated("--set", "KEY=VALUE", "A setting: JSON, or else text.")] = None,
     unset: Annotated[list[str] | None, _repeated("--unset", "KEY", "Remove a setting.")] = None,

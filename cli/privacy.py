@@ -25,12 +25,10 @@ _TESTED_BYTES = 10 * limits.MIB
 @app.command("set")
 def set_(
     packs: Annotated[str | None, typer.Option(metavar="A,B", help=f"What to look for: {', '.join(PACKS)}.")] = None,
-    pattern: Annotated[
-        list[str] | None, typer.Option(metavar="NAME=REGEX", help="Mask this too. May be repeated.")
-    ] = None,
-    remove_pattern: Annotated[list[str] | None, typer.Option(metavar="NAME", help="May be repeated.")] = None,
+    pattern: Annotated[list[str] | None, typer.Option(metavar="NAME=REGEX", help="Mask this too.")] = None,
+    remove_pattern: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Mask this no longer.")] = None,
     restore_in: Annotated[
-        str | None, typer.Option(metavar="TOOLS", help='The tools that are given real values; "" for none.')
+        str | None, typer.Option(metavar="A,B", help='The tools that are given real values; "" for none.')
     ] = None,
     reversible: Annotated[
         bool | None, typer.Option("--reversible/--no-reversible", help="Put the values back in replies.")

@@ -7,6 +7,7 @@ import typer
 
 from pepe.cli import terminal, usage_resets
 from pepe.cli.agent_fields import number, prose, report, shown
+from pepe.cli.arguments import NewName, ProjectName
 from pepe.cli.options import AsJson, config_file, names
 from pepe.cli.running import supervised
 from pepe.protocol.errors import UsageError
@@ -24,17 +25,17 @@ Description = Annotated[str | None, _option("TEXT", "What it is for.")]
 
 
 @app.command()
-def add(name: str, description: Description = None) -> None:
+def add(name: ProjectName, description: Description = None) -> None:
     """Add a project."""
     report(add_project(config_file(), name, prose(description or "")), f"Added the project {name}.")
 
 
 @app.command("set")
 def set_(
-    name: str,
+    name: ProjectName,
     description: Description = None,
-    default_model: Annotated[str | None, _option("NAME", "For its agents that name no model.")] = None,
-    default_agent: Annotated[str | None, _option("NAME", "The agent that answers when none is named.")] = None,
+    default_model: Annotated[str | None, _option("MODEL", "For its agents that name no model.")] = None,
+    default_agent: Annotated[str | None, _option("AGENT", "The agent that answers when none is named.")] = None,
     hooks: Annotated[str | None, _option("A,B", "Hooks for its agents that name none.")] = None,
     observers: Annotated[str | None, _option("A,B", "Observers for its agents that name none.")] = None,
     global_models: Annotated[
@@ -99,7 +100,7 @@ def list_(as_json: AsJson = False) -> None:
 
 
 @app.command()
-def show(name: str, as_json: AsJson = False) -> None:
+def show(name: ProjectName, as_json: AsJson = False) -> None:
     """Show a project's settings."""
     file = config_file()
     config = file.current()
@@ -111,7 +112,7 @@ def show(name: str, as_json: AsJson = False) -> None:
 
 
 @app.command()
-def rename(old: str, new: str) -> None:
+def rename(old: ProjectName, new: NewName) -> None:
     """Rename a project, and move its folder."""
     renamed = rename_project(config_file(), old, new)
     report(renamed.warnings, f"Renamed the project {renamed.old} to {renamed.new}. Its folder is {renamed.folder}.")
@@ -119,7 +120,7 @@ def rename(old: str, new: str) -> None:
 
 @app.command()
 def remove(
-    name: str, force: Annotated[bool, typer.Option("--force", help="Remove its agents with it.")] = False
+    name: ProjectName, force: Annotated[bool, typer.Option("--force", help="Remove its agents with it.")] = False
 ) -> None:
     """Remove a project and its model connections. Its files are moved to kept/ in the home."""
     removed = remove_project(config_file(), name, force=force)

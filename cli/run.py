@@ -38,7 +38,10 @@ _QUIET_WAIT_SECONDS = 3
 
 
 def command(
-    words: Annotated[list[str] | None, typer.Argument(metavar="[AGENT] [@FILE]... PROMPT", show_default=False)] = None,
+    words: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[AGENT] [@FILE]... PROMPT", help="Who answers, files to attach, and what to ask."),
+    ] = None,
     project: ForProject = None,
     model: ExactModel = None,
     allow: Allow = None,

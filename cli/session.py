@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from pepe.cli import terminal
-from pepe.cli.options import AsJson, ForAgent, ForProject
+from pepe.cli.options import AsJson, ForAgent, ForProject, Limit
 from pepe.cli.running import supervised
 from pepe.protocol.errors import UsageError
 from pepe.protocol.text import one_line
@@ -34,7 +34,7 @@ def list_(
     agent: ForAgent = None,
     project: ForProject = None,
     here: Annotated[bool, typer.Option("--here", help="Only those last used in this folder.")] = False,
-    limit: Annotated[int, typer.Option(min=1, max=1_000_000, metavar="N", help="How many to list.")] = 20,
+    limit: Limit = 20,
     as_json: AsJson = False,
 ) -> None:
     """List the latest sessions."""

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from pepe.cli import terminal
+from pepe.cli.arguments import SkillName
 from pepe.cli.options import AsJson, ForProject, config_file
 from pepe.protocol.errors import UsageError
 from pepe.protocol.text import one_line
@@ -34,7 +35,7 @@ def list_skills(project: ForProject = None, as_json: AsJson = False) -> None:
 
 
 @app.command()
-def show(name: str, project: ForProject = None) -> None:
+def show(name: SkillName, project: ForProject = None) -> None:
     """Print a skill's SKILL.md, and on stderr where it is and what the scan finds in it."""
     file = config_file()
     skill = library.find(library.visible(file.home, file.current().project(project)), name, _SEE_LIST)
@@ -80,7 +81,7 @@ def install(
 
 
 @app.command()
-def remove(name: str, project: ForProject = None) -> None:
+def remove(name: SkillName, project: ForProject = None) -> None:
     """Remove a skill. One that was written or edited in the home is first copied to kept/."""
     from pepe.supervisor.installing import skills
 

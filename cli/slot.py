@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from pepe.cli import terminal
+from pepe.cli.arguments import SlotName
 from pepe.cli.check import FullHang, Junit, run_checks
 from pepe.cli.options import (
     AsJson,
@@ -95,8 +96,10 @@ def _show_troubles(status: SlotStatus, traceback: bool) -> None:
 
 @app.command("set")
 def set_(
-    slot: str,
-    name: Annotated[str, typer.Argument(help="An installed plugin, or builtin to override a wider pin.")],
+    slot: SlotName,
+    name: Annotated[
+        str, typer.Argument(metavar="PLUGIN", help="An installed plugin, or builtin to override a wider pin.")
+    ],
     agent: ForAgent = None,
     project: ForProject = None,
 ) -> None:
@@ -109,7 +112,7 @@ def set_(
 
 
 @app.command()
-def clear(slot: str, agent: ForAgent = None, project: ForProject = None) -> None:
+def clear(slot: SlotName, agent: ForAgent = None, project: ForProject = None) -> None:
     """Remove a pin. A wider pin, or else the builtin, then answers."""
     file, named = config_file(), slot_named(slot)
     _, unmarked = pins.unpin(file, named, agent, project)
@@ -120,7 +123,7 @@ def clear(slot: str, agent: ForAgent = None, project: ForProject = None) -> None
 
 @app.command()
 def timeout(
-    slot: str,
+    slot: SlotName,
     limit: Annotated[str, typer.Argument(metavar="TIME", help="Such as 500ms, 3s or 5m; default to unset it.")],
     agent: ForAgent = None,
     project: ForProject = None,
@@ -133,7 +136,7 @@ def timeout(
 
 @app.command("on-failure")
 def on_failure(
-    slot: str,
+    slot: SlotName,
     policy: Annotated[str, typer.Argument(help="auto, fallback or error; default to unset it.")],
     agent: ForAgent = None,
     project: ForProject = None,
@@ -157,8 +160,10 @@ def reset(
 
 @app.command()
 def call(
-    slot: str,
-    arguments: Annotated[str, typer.Argument(metavar="[JSON]", help="Its arguments; - reads them from stdin.")] = "{}",
+    slot: SlotName,
+    arguments: Annotated[
+        str, typer.Argument(metavar="[JSON]", help="Its arguments; - reads them from standard input.")
+    ] = "{}",
     agent: ForAgent = None,
     project: ForProject = None,
     fail_on_fallback: FailOnFallback = False,

@@ -47,6 +47,7 @@ def list_(as_json: AsJson = False) -> None:
         terminal.say("There are no tokens. `pepe token add` makes one.")
 
 
+@app.command("remove", hidden=True)
 @app.command()
 def revoke(
     token: Annotated[str, typer.Argument(metavar="ID", help="Its id, or the token itself.")], as_json: AsJson = False

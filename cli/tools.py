@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from pepe.cli import terminal
+from pepe.cli.arguments import ToolName
 from pepe.cli.asking import TerminalPerson
 from pepe.cli.options import AsJson, ForAgent, ForProject, current_folder, json_argument
 from pepe.cli.running import supervised
@@ -38,8 +39,10 @@ def list_(context: typer.Context, as_json: AsJson = False) -> None:
 
 @app.command()
 def call(
-    name: str,
-    arguments: Annotated[str, typer.Argument(metavar="[JSON]", help="Its arguments; - reads them from stdin.")] = "{}",
+    name: ToolName,
+    arguments: Annotated[
+        str, typer.Argument(metavar="[JSON]", help="Its arguments; - reads them from standard input.")
+    ] = "{}",
     agent: ForAgent = None,
     project: ForProject = None,
     as_json: AsJson = False,

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from pepe.cli import terminal
-from pepe.cli.options import AsJson, ForAgent, ForProject
+from pepe.cli.options import AsJson, ForAgent, ForProject, Limit
 from pepe.cli.running import supervised
 from pepe.cli.watching import LINES, Fields, duration
 from pepe.protocol.errors import UsageError
@@ -45,7 +45,7 @@ def command(
     run_id: Annotated[str | None, typer.Argument(metavar="[ID]", help="A run's id, its start, or last.")] = None,
     agent: ForAgent = None,
     project: ForProject = None,
-    limit: Annotated[int, typer.Option(min=1, max=1_000_000, metavar="N", help="How many runs to list.")] = 20,
+    limit: Limit = 20,
     as_json: AsJson = False,
 ) -> None:
     """List the latest runs, or replay one."""

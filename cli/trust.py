@@ -13,7 +13,9 @@ from pepe.supervisor.trust import decisions
 
 app = typer.Typer(no_args_is_help=True, help="Say which folders' own .pepe/ settings, skills and plugins may load.")
 
-_Folder = Annotated[str, typer.Argument(metavar="[FOLDER]", help="By default the current one.", show_default=False)]
+_Folder = Annotated[
+    str, typer.Argument(metavar="[FOLDER]", help="A folder, if not the current one.", show_default=False)
+]
 
 
 @app.command()

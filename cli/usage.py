@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from pepe.cli import terminal, usage_tables
-from pepe.cli.options import AsJson, ForAgent, ForProject, config_file
+from pepe.cli.options import AsJson, Everywhere, ForAgent, ForProject, config_file
 from pepe.cli.running import supervised
 from pepe.protocol.errors import UsageError
 from pepe.supervisor.config.file import replace_file
@@ -24,8 +24,7 @@ from pepe.supervisor.usage.reports import Reports
 
 app = typer.Typer(help="Show what model calls have cost, and how near each project is to its caps.")
 
-Everywhere = Annotated[bool, typer.Option("--all", help="For every project.")]
-Limit = Annotated[int, typer.Option(min=1, max=100_000, metavar="N", help="How many of the latest to show.")]
+Limit = Annotated[int, typer.Option(min=1, max=100_000, metavar="N", help="The most to show.")]
 
 
 @app.callback(invoke_without_command=True)
@@ -84,7 +83,7 @@ def export_(
     format_: Annotated[
         Format | None, typer.Option("--format", help="If left out: csv for a file named *.csv, else md.")
     ] = None,
-    output: Annotated[Path | None, typer.Option(metavar="FILE", help="Write to this file.")] = None,
+    output: Annotated[Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write to this file.")] = None,
 ) -> None:
     """Write a project's statement for one month."""
     chosen = format_ or (Format.CSV if output and output.suffix.lower() == ".csv" else Format.MD)

@@ -37,8 +37,12 @@ def add(
     ask: Annotated[str | None, _text("--ask", "QUESTION", "Have the agent check, in place of a probe.")] = None,
     message: Annotated[str | None, _text("--message", "TEXT", "What to say when it fires.")] = None,
     compose: Annotated[str | None, _text("--compose", "PROMPT", "Have the agent write the message.")] = None,
-    every: Annotated[str | None, _text("--every", "SECONDS", "Or 5m, 2h, 1d. Default: 120; 300 with --ask.")] = None,
-    deliver: Annotated[str, typer.Option(metavar="TARGET", help="Where the message goes.")] = targets.LOG,
+    every: Annotated[
+        str | None, _text("--every", "TIME", "Such as 90s, 5m, 2h or 1d. Default: 2m, or 5m with --ask.")
+    ] = None,
+    deliver: Annotated[
+        str, typer.Option(metavar="TARGET", help="Where the message goes: log, or such as telegram:123456789.")
+    ] = targets.LOG,
     allow: Allow = None,
     network: Network = False,
     agent: ForAgent = None,
