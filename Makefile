@@ -9,7 +9,7 @@ PROMPT ?= Say hello, and tell me in two sentences what you can do here.
 unexport PROMPT
 export PEPE_MAKE_PROMPT := $(value PROMPT)
 
-.PHONY: run install test lint bench bench-peers lock clean
+.PHONY: run install test lint docs bench bench-peers lock clean
 
 run: install
 	@models=$$($(BIN)/pepe model list --json) && \
@@ -42,6 +42,9 @@ lint: install .typing/pepe
 .typing/pepe:
 	mkdir -p $@
 	for name in $(PACKAGES); do ln -s ../../$$name $@/$$name; done
+
+docs: install
+	$(BIN)/python scripts/write_references.py
 
 bench: install
 	$(BIN)/python benchmarks/run.py $(ARGS)

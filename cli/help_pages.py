@@ -56,6 +56,10 @@ def _parameters(command: Any, ctx: Any) -> dict[str, list[tuple[str, str]]]:
 
 
 class Command(TyperCommand):
+    def get_help_option_names(self, ctx: Any) -> list[str]:
+        # Where a value may start with a dash, any h in it would be read as -h.
+        return ["--help"] if ctx.ignore_unknown_options else super().get_help_option_names(ctx)
+
     def collect_usage_pieces(self, ctx: Any) -> list[str]:
         return ["[OPTIONS]", *(placeholder(one) for one in self.params if one.param_type_name == "argument")]
 

@@ -3,6 +3,7 @@
 import typer
 
 from pepe.cli import terminal
+from pepe.cli.arguments import ProjectName
 from pepe.cli.running import supervised
 from pepe.supervisor.slots.services import Services
 from pepe.supervisor.store.caps import Cap
@@ -14,12 +15,12 @@ def register(app: typer.Typer) -> None:
     app.command("reset-messages")(reset_messages)
 
 
-def reset_budget(name: str) -> None:
+def reset_budget(name: ProjectName) -> None:
     """Count the project's spend from zero again. The ledger keeps every call."""
     _reset(name, Cap.BUDGET)
 
 
-def reset_messages(name: str) -> None:
+def reset_messages(name: ProjectName) -> None:
     """Count the project's customer messages from zero again."""
     _reset(name, Cap.MESSAGES)
 

@@ -14,7 +14,7 @@ import yaml
 
 from pepe.cli.main import build
 from pepe.protocol.slots import HARNESS
-from pepe.supervisor.config.schema import RetentionEntry, ServerEntry
+from pepe.supervisor.config.server_schema import RetentionEntry, ServerEntry
 from support.rig import ROOT
 
 SERVER = ServerEntry()

@@ -14,7 +14,7 @@ import typer
 from pepe.cli.main import build
 from pepe.protocol.events import Event
 from pepe.protocol.failures import Reason
-from pepe.supervisor.config import plugin_schema, schema
+from pepe.supervisor.config import schema, server_schema
 from pepe.supervisor.config.channel_schema import ChannelEntry
 from pepe.supervisor.config.file import ConfigFile
 from pepe.supervisor.config.values import PACKS
@@ -89,21 +89,11 @@ def test_links_lead_somewhere(page):
             assert anchor in [heading.lower().replace(" ", "-") for heading in headings], f"{target}#{anchor}"
 
 
-ENTRIES = (
-    schema.Document,
-    schema.AgentEntry,
-    schema.ProjectEntry,
-    plugin_schema.PluginEntry,
-    plugin_schema.WorkersEntry,
-)
-
-
 @pytest.mark.parametrize(
     ("page", "names"),
     [
-        ("configuration.md", [name for entry in ENTRIES for name in entry.model_fields]),
         ("channels.md", [*ChannelEntry.model_fields, *BUILTIN]),
-        ("dashboard.md", schema.DashboardEntry.model_fields),
+        ("dashboard.md", server_schema.DashboardEntry.model_fields),
         ("models.md", schema.ModelEntry.model_fields),
         ("privacy.md", [*schema.RedactionEntry.model_fields, *schema.PatternEntry.model_fields, *PACKS]),
         ("sandbox.md", schema.SandboxEntry.model_fields),

@@ -33,24 +33,38 @@ Hours = Annotated[list[Annotated[Whole, Field(ge=0, le=24)]], AfterValidator(_ch
 
 
 class ChannelEntry(Entry):
-    """`config` holds the provider's own settings."""
-
     id: Name | None = None
+    """What its stored messages are bound to. Default: made for it."""
     provider: Name
+    """The platform: a builtin one such as `telegram`, or a [plugin](channel-plugins.md)."""
     agent: Text
+    """The agent that answers, which is one of the channel's own project."""
     enabled: bool = True
+    """With `false`, nothing is received or sent."""
     open: bool = False
+    """Answer anyone."""
     allowed_senders: list[Id] = Field(default_factory=list)
+    """The platform's ids of the senders who are answered."""
     allowed_chats: list[Id] = Field(default_factory=list)
+    """The platform's ids of the chats in which everyone is answered."""
     approvers: list[Id] = Field(default_factory=list)
+    """The platform's ids of those who get permission prompts and admin commands."""
     approval_timeout_ms: Milliseconds = 300_000
+    """How long a permission prompt or `ask_user` waits."""
     require_mention: bool = True
+    """In a group, answer only what is addressed to the bot."""
     commands: bool = True
+    """With `false`, only `/stop` and the buttons' commands are Pepe's."""
     session_ttl_min: Count | None = None
+    """Start a new conversation after this many quiet minutes. Default: never."""
     ephemeral: bool = False
+    """Start a new conversation for each turn."""
     heartbeat_minutes: Count | None = None
+    """The time between heartbeats. Default: no heartbeat."""
     heartbeat_hours: Hours | None = None
+    """When they come: `[8, 22]` is from 8:00 until 22:00, and `[22, 6]` passes midnight. Default: all day."""
     config: Annotated[dict[str, Annotated[str, BeforeValidator(_as_text)]], NullsDropped] = Field(default_factory=dict)
+    """The [provider's own settings](#channel-providers). A value may be a reference."""
 
     @field_validator("allowed_senders", "allowed_chats", "approvers")
     @classmethod

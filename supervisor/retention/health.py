@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Literal
 
 from pepe.protocol.limits import MIB
-from pepe.supervisor.config.schema import RetentionEntry
+from pepe.supervisor.config.server_schema import RetentionEntry
 from pepe.supervisor.retention import files
 from pepe.supervisor.slots.services import Services
 from pepe.supervisor.store.reserve import FLOOR_BYTES

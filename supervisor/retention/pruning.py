@@ -9,7 +9,7 @@ from typing import Any
 
 from pepe.protocol.limits import MIB
 from pepe.sandbox.tasks import in_thread
-from pepe.supervisor.config.schema import RetentionEntry
+from pepe.supervisor.config.server_schema import RetentionEntry
 from pepe.supervisor.retention import files
 from pepe.supervisor.sessions import lock
 from pepe.supervisor.slots.services import Services

@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 from starlette.requests import Request
 
 from pepe.protocol.limits import MIB
-from pepe.supervisor.config.schema import ServerEntry
+from pepe.supervisor.config.server_schema import ServerEntry
 from pepe.supervisor.server.admission import Shares
 from pepe.supervisor.server.refusal import Refusal
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
-from pepe.supervisor.config.schema import ServerEntry
+from pepe.supervisor.config.server_schema import ServerEntry
 from pepe.supervisor.server.refusal import Refusal
 
 HEAD_BYTES = 64 * 1024

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from pepe.supervisor.config.home import Home
-from pepe.supervisor.config.schema import TokenEntry
+from pepe.supervisor.config.server_schema import TokenEntry
 from pepe.supervisor.config.view import Config, Scope
 
 _INDEXED_DIGITS = 8

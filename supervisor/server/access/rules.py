@@ -7,8 +7,8 @@ from functools import partial
 from starlette.requests import HTTPConnection
 
 from pepe.protocol.text import one_line
-from pepe.supervisor.config.schema import ServerEntry
 from pepe.supervisor.config.secrets import API_TOKEN
+from pepe.supervisor.config.server_schema import ServerEntry
 from pepe.supervisor.server.access import peer
 from pepe.supervisor.server.passes import Pass
 from pepe.supervisor.server.refusal import Refusal

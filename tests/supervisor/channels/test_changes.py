@@ -13,7 +13,7 @@ from pepe.supervisor.channels import changes, describing, foresight, trial
 from pepe.supervisor.channels.changes import Change
 from pepe.supervisor.channels.settings import checked_id
 from pepe.supervisor.config.file import ConfigFile
-from pepe.supervisor.config.schema import RetentionEntry
+from pepe.supervisor.config.server_schema import RetentionEntry
 from pepe.supervisor.doctor import examine
 from pepe.supervisor.platforms.errors import PlatformError
 from pepe.supervisor.retention.pruning import DAY, prune
