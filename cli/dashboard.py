@@ -8,11 +8,14 @@ import typer
 
 from pepe.cli import terminal
 from pepe.cli.options import config_file
+from pepe.protocol.encoding import decode
 from pepe.protocol.errors import UsageError
 from pepe.supervisor.config.presence import SERVER
 from pepe.supervisor.config.values import checked_base_url
 from pepe.supervisor.core import supervisor
 from pepe.supervisor.tokens import logins
+
+_MOST_BYTES = 8 * logins.LONGEST_PASSWORD
 
 app = typer.Typer(help="Print a one-time link that logs in to the dashboard of `pepe serve`.")
 
@@ -54,7 +57,7 @@ def password(
     elif sys.stdin.isatty():
         chosen = typer.prompt("New password", hide_input=True, confirmation_prompt=True, err=True)
     else:
-        chosen = sys.stdin.readline().removeprefix("\ufeff").rstrip("\r\n")
+        chosen = decode(sys.stdin.buffer.read(_MOST_BYTES)).partition("\n")[0].removesuffix("\r")
     logins.set_password(config_file(), chosen)
     asyncio.run(_log_out())
     terminal.say(f"The password is {'removed' if remove else 'set'}, and every browser is logged out.")

@@ -6,6 +6,7 @@ import logging
 import os
 import signal
 import socket
+import stat
 from collections.abc import Sequence
 from typing import Annotated
 
@@ -90,15 +91,22 @@ async def _offer_login(services: Services, url: str) -> None:
     config, home = services.file.current(), services.file.home
     try:
         logins.announce(home, url)
-        # Those who can read the journal need not be the operator.
-        if (
-            config.document.dashboard.enabled
-            and config.document.dashboard.print_link
-            and "JOURNAL_STREAM" not in os.environ
-        ):
+        if not (config.document.dashboard.enabled and config.document.dashboard.print_link):
+            return
+        if _others_can_read_stdout():
+            terminal.answer("For a link to the dashboard, run `pepe dashboard`: others may read this output.")
+        else:
             terminal.answer(f"Dashboard: {await logins.new_link(services.database, logins.server_url(home, config))}")
     except (PepeError, OSError) as error:
         log.warning("warning", extra={"detail": f"No link to the dashboard was made: {error}"})
+
+
+def _others_can_read_stdout() -> bool:
+    """The journal, or a file that is not private. A terminal can inherit the journal's variable from a desktop."""
+    mode = os.fstat(terminal.answers().fileno()).st_mode
+    if stat.S_ISREG(mode):
+        return bool(mode & (stat.S_IRGRP | stat.S_IROTH))
+    return "JOURNAL_STREAM" in os.environ and not terminal.answers().isatty()
 
 
 def _is_heard(number: int) -> bool:

@@ -105,6 +105,9 @@ def test_an_installed_copy_works_outside_the_checkout(tmp_path, how):
     run(*pip, "install", *offline, "--ignore-installed", target)
     shutil.rmtree(source)
     assert (packages / "pepe" / "sandbox" / "docker" / "runner.sh").exists()
+    served = {path.relative_to(ROOT) for path in ROOT.glob("supervisor/dashboard/[st]*/**/*") if path.is_file()}
+    assert len(served) > 50
+    assert [path for path in served if not (packages / "pepe" / path).exists()] == []
     assert run(environment / "bin" / "python", "-c", "import pepe.cli as c; print(c.__file__)", cwd="/").startswith(
         str(packages)
     )

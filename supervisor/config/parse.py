@@ -24,7 +24,19 @@ E = TypeVar("E", bound=Entry)
 
 _BLANK_BYTES = 1024
 _SLOT_MAPS = ("slots", "slot_timeouts_ms", "slot_on_failure")
-_MAY_HOLD_SECRETS = {"api_key", "config", "headers", "base_url", "settings", "env", "url", "args", "hash", "api_tokens"}
+_MAY_HOLD_SECRETS = {
+    "password_hash",
+    "api_key",
+    "config",
+    "headers",
+    "base_url",
+    "settings",
+    "env",
+    "url",
+    "args",
+    "hash",
+    "api_tokens",
+}
 _FIXES = {
     "int_type": "write a whole number, without quotes",
     "float_type": "write a number, without quotes",

@@ -19,10 +19,12 @@ from markupsafe import Markup, escape
 from pepe.protocol.errors import ConfigError, PepeError, UsageError
 from pepe.protocol.text import one_line, well_formed
 from pepe.supervisor.config.file import ConfigFile
+from pepe.supervisor.config.secrets import MASK
 from pepe.supervisor.config.view import Config
 from pepe.supervisor.dashboard.visit import Visit
 
 Shown = str | list[str]
+MASKED = f"{MASK} stands for a secret that is not shown. Write it out, or remove it."
 
 
 class Kind(StrEnum):
@@ -134,8 +136,8 @@ class Form:
             field = self.fields[name]
             now = _shown(field, stored.get(name))
             if _digest(field, now) not in (self._was[name], _digest(field, self._shown[name])):
-                value = "" if field.kind is Kind.SECRET else f" to {_quoted(field, now)}"
-                self.errors[name] = self._mask(f"This was changed meanwhile{value}. Save again to replace that.")
+                value = "" if field.kind is Kind.SECRET else f" to {_quoted(field, now, self._mask)}"
+                self.errors[name] = f"This was changed meanwhile{value}. Save again to replace that."
                 self._was[name], moved = _digest(field, now), True
         if moved:
             raise Conflict
@@ -210,11 +212,12 @@ def _value(field: Field, shown: Shown) -> Any:
     return shown
 
 
-def _quoted(field: Field, shown: Shown) -> str:
+def _quoted(field: Field, shown: Shown, mask: Callable[[str], str]) -> str:
+    """Masked first, since a secret that is cut short is no longer recognised."""
     if field.kind is Kind.FLAG:
         return "on" if shown else "off"
     labels = ((field.choices or {}).get(value, value) if field.kind is Kind.CHECKS else value for value in _each(shown))
-    return f"“{one_line(', '.join(labels), 300)}”" if shown else "nothing"
+    return f"“{one_line(mask(', '.join(labels)), 300)}”" if shown else "nothing"
 
 
 def _each(value: Any) -> list[str]:

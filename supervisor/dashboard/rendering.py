@@ -46,8 +46,13 @@ def duration(ms: float | None) -> str:
 
 
 def _code_spans(text: str) -> Markup:
-    """For our own messages, which put commands in backticks."""
+    """For texts that are wholly ours, which put commands in backticks."""
     return Markup(re.sub(r"`([^`\n]+)`", r"<code>\1</code>", str(escape(printable(text)))))
+
+
+def _bare_commands(text: str) -> Markup:
+    """For errors and findings, which can quote a stranger. What has an argument or a flag keeps its backticks."""
+    return Markup(re.sub(r"`(pepe(?: [a-z]+){1,2})`", r"<code>\1</code>", str(escape(printable(text)))))
 
 
 @pass_context
@@ -88,6 +93,7 @@ def _environment() -> Environment:
     environment.filters |= {
         "markdown": markdown,
         "ticks": _code_spans,
+        "message": _bare_commands,
         "when": _when,
         "duration": duration,
         "line": one_line,

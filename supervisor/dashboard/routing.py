@@ -37,6 +37,7 @@ HEADERS = {
     "Cache-Control": "no-store",
 }
 _MOST_FIELDS = 5000
+_ANOTHER_SITE = "That request came from another site, so nothing was done."
 
 log = logging.getLogger("pepe.server")
 
@@ -74,6 +75,8 @@ class Endpoint:
             if posting or "x-live" in request.headers:
                 raise Refusal(401, "login_required", "You are logged out, so nothing was done. Log in, and go back.")
             return RedirectResponse(url("login", next=f"{request.url.path}?{request.url.query}".rstrip("?")), 303)
+        if not self.public:
+            _check_not_embedded(request)
         if posting:
             _check_origin(request)
             visit = replace(visit, posted=await _form(visit, public=self.public))
@@ -111,7 +114,15 @@ def _check_origin(request: Request) -> None:
     site, origin = request.headers.get("sec-fetch-site"), request.headers.get("origin")
     own = origin is None or origin.partition("://")[2] == request.headers.get("host")
     if not (site == "same-origin" or (site is None and own)):
-        raise Refusal(403, "csrf", "That request came from another site, so nothing was done.")
+        raise Refusal(403, "csrf", _ANOTHER_SITE)
+
+
+def _check_not_embedded(request: Request) -> None:
+    """The cookie also goes with what a page on another port or subdomain loads, and some pages call plugins."""
+    headers = request.headers
+    followed = headers.get("sec-fetch-dest") == "document" and "sec-purpose" not in headers
+    if headers.get("sec-fetch-site") in ("same-site", "cross-site") and not followed:
+        raise Refusal(403, "csrf", _ANOTHER_SITE)
 
 
 async def _form(visit: Visit, *, public: bool) -> FormData:

@@ -8,7 +8,9 @@ from starlette.responses import JSONResponse, Response
 
 from pepe.protocol.errors import PepeError, UsageError
 from pepe.protocol.text import well_formed
+from pepe.supervisor.config.secrets import MASK
 from pepe.supervisor.context.inert import inert
+from pepe.supervisor.dashboard.forms import MASKED
 from pepe.supervisor.dashboard.pages.chat_rooms import Room, Rooms, is_a_clients, room_of
 from pepe.supervisor.dashboard.pages.chat_view import conversation, number
 from pepe.supervisor.dashboard.rendering import url
@@ -38,6 +40,9 @@ async def send(visit: Visit, room: Room) -> Outcome:
         tree = await talk.tree()
         if entry not in tree.entries or tree.entries[entry].data.get("role") != Role.USER:
             raise UsageError("Only your own messages can be edited.")
+        (mask, _), before = await visit.memory.part(Rooms).mask(visit), str(tree.entries[entry].data.get("content"))
+        if MASK in text and await asyncio.to_thread(mask, before) != before:
+            raise UsageError(MASKED)
         turns.check(visit.config, talk.agent.project)
         await room.send(talk, replace(await talk.go_to(entry) or said, text=text, typed=None))
         return Outcome(go=url("chat", room.session.id))
@@ -100,7 +105,7 @@ def _action(name: str, act: Callable[[Visit, Room], Awaitable[Outcome]], *, writ
     async def handle(visit: Visit) -> Response:
         room, typed, scripted = await room_of(visit), visit.value("text"), "x-live" in visit.request.headers
         try:
-            if writes and is_a_clients(room.session):
+            if writes and is_a_clients(visit.config, room.session):
                 raise UsageError("This session is a client's, so it is read-only here. Fork it to go on by yourself.")
             outcome = await act(visit, room)
         except PepeError as error:

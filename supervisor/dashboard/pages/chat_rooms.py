@@ -18,6 +18,7 @@ from pepe.supervisor.dashboard.visit import NotFound, Visit
 from pepe.supervisor.exports.known import known_secrets
 from pepe.supervisor.exports.masking import Mask
 from pepe.supervisor.permissions.person import Answer, Question, Unanswered
+from pepe.supervisor.platforms.providers import BUILTIN
 from pepe.supervisor.server.site import Site
 from pepe.supervisor.sessions.aborting import Aborted
 from pepe.supervisor.sessions.audience import Entered, Failed, News
@@ -64,9 +65,14 @@ class Live:
     failure: Failure | None
 
 
-def is_a_clients(session: Session) -> bool:
-    """Of the API or a channel. By its key, since its source is only that of the latest turn."""
-    return session.key.startswith("api:") or session.key.count(":") >= 2
+def is_a_clients(config: Config, session: Session) -> bool:
+    """Whether the API or a channel, also a removed one, makes such a key. Its source is only the latest turn's."""
+    match session.key.split(":", 2):
+        case ["api", _, *_]:
+            return True
+        case [provider, id_, _]:
+            return provider in BUILTIN or provider in config.document.plugins or bool(config.channel_by_id(id_))
+    return False
 
 
 class Room:
@@ -114,7 +120,7 @@ class Room:
         if (agent := services.file.current().agent_by_id(self.session.project_id, self.session.agent_id)) is None:
             raise AgentRemoved("This session's agent was removed, so nothing was done.")
         self._follow(talk := await open_session(services, agent, self.session.key))
-        self._kept = None if is_a_clients(self.session) else talk
+        self._kept = None if is_a_clients(services.file.current(), self.session) else talk
         return talk
 
     async def send(self, talk: Conversation, said: Said) -> None:

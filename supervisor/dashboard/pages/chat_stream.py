@@ -69,7 +69,7 @@ class Look:
         self.running = live.running or held
         self.record = services.sessions.record(session.id) or Record(session, None, {})
         self.agent = visit.config.agent_by_id(session.project_id, session.agent_id)
-        self.writable = bool(self.agent) and not is_a_clients(session)
+        self.writable = bool(self.agent) and not is_a_clients(visit.config, session)
         self.draft = live.draft if live.draft and live.draft.entries >= self.record.entries else None
         self.version = _digest(self.record.revision, self.running, live.news)
 

@@ -11,9 +11,10 @@ from starlette.responses import Response
 
 from pepe.protocol.errors import UsageError
 from pepe.protocol.text import clip
+from pepe.supervisor.config.secrets import MASK
 from pepe.supervisor.config.view import Agent, Scope
 from pepe.supervisor.dashboard import choices
-from pepe.supervisor.dashboard.forms import Form
+from pepe.supervisor.dashboard.forms import MASKED, Form
 from pepe.supervisor.dashboard.pages.schedules_forms import form_for, stored
 from pepe.supervisor.dashboard.paging import fetched
 from pepe.supervisor.dashboard.rendering import url
@@ -120,7 +121,11 @@ async def save(visit: Visit) -> Response:
         if not form.changes:
             return visit.done(url("schedules", job.id), "Nothing was changed.")
         with form.blaming():
-            form.check(stored(_masked(visit, job), described))
+            form.check(shown := stored(_masked(visit, job), described))
+            whole = stored(job, described)
+            if lost := [key for key, new in form.changes.items() if shown[key] != whole[key] and MASK in str(new)]:
+                form.errors |= dict.fromkeys(lost, MASKED)
+                return await asyncio.to_thread(show, visit, form)
             given: dict[str, Any] = {key: "" if value is None else value for key, value in form.changes.items()}
             return _done(visit, await jobs.edit(visit.services, job, jobs.Edit(**given)), "Updated")
     return await asyncio.to_thread(show, visit, form)

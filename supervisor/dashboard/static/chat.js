@@ -4,6 +4,7 @@
 (() => {
   const AGAIN_MS = 1000;
   const NEAR_PX = 60;
+  const UNREAD_MS = 600;
   const $ = (selector) => document.querySelector(selector);
   const [thread, composer, editor] = [$("[data-stream]"), $("#composer"), $("#text")];
   const draftKey = `draft ${location.pathname} ${composer?.elements.edit.value}`;
@@ -11,6 +12,7 @@
   let source, timer;
   let following = true;
   let lastY = 0;
+  let unread = null;
 
   function parsed(html) {
     const template = document.createElement("template");
@@ -38,15 +40,31 @@
     open.replaceChildren(parsed(tail));
   }
 
+  function lockPrompts() {
+    for (const button of document.querySelectorAll(".prompt button")) button.disabled = unread !== null;
+  }
+
+  // A question that has just appeared or moved may lie under a click that was meant for something else.
+  function holdPrompts() {
+    clearTimeout(unread);
+    unread = setTimeout(() => {
+      unread = null;
+      lockPrompts();
+    }, UNREAD_MS);
+  }
+
   function showStatus({ html, running }) {
     const [status, fresh] = [$("#status"), parsed(html)];
     const focused = status.contains(document.activeElement) ? document.activeElement : null;
     const shown = status.querySelector(".prompt")?.id;
+    const asked = (within) => [...within.querySelectorAll(".prompt")].map((prompt) => prompt.id).join();
+    if (asked(fresh) !== asked(status)) holdPrompts();
     status.replaceChildren(fresh);
+    lockPrompts();
     composer?.classList.toggle("running", running);
     // The keyboard never lands on another question's button.
     const same = focused && shown && document.getElementById(shown)?.querySelector(`button[value="${focused.value}"]`);
-    if (focused) (same || editor)?.focus({ preventScroll: true });
+    if (focused) (same && !same.disabled ? same : editor)?.focus({ preventScroll: true });
   }
 
   function disconnect() {
@@ -156,6 +174,8 @@
     post(event.target, event.submitter);
   });
   addEventListener("click", (event) => {
+    // By the second click of a double one, another button can be in that place: Stop, or the next question's.
+    if (event.detail > 1 && event.target.closest("main form button")) return event.preventDefault();
     if (!event.target.matches(".older")) return;
     event.preventDefault();
     showOlder(event.target);

@@ -273,3 +273,12 @@ async def test_a_new_home_says_what_comes_next_and_its_stand_in_can_be_made_real
     assert (await panel.open(f"{path}/prompt")).status == 200
     await panel.submit(page, "settings", description="mine")
     assert written(rig) == {"description": "mine"}
+
+
+async def test_a_conflict_quotes_no_part_of_a_secret(rig, panel):
+    rig.services.secrets.learn(secret := "hunter2-" * 8)
+    rig.agent(description="old")
+    page = await panel.open(f"agents/{rig.services.file.current().agent().id}")
+    rig.agent(description="x" * 270 + secret)
+    page = await panel.submit(page, "settings", description="mine")
+    assert ("[secret]" in page.error("description"), "hunter2" in page.html) == (True, False)

@@ -16,6 +16,7 @@ from pepe.supervisor.exports.masking import Mask
 from pepe.supervisor.permissions.person import Answer, Caution, Question
 from pepe.supervisor.privacy.tokens import TOKEN
 from pepe.supervisor.server.serving import drain
+from pepe.supervisor.sessions.stored import session_of
 from pepe.supervisor.turn.conversation import open_session
 from pepe.supervisor.turn.request import TurnRequest
 from support.dashboard import HOSTILE
@@ -406,3 +407,51 @@ async def test_a_streaming_reply_is_inert_and_is_followed_until_the_reader_scrol
     await expect(tab.locator("#history")).to_contain_text("Second end.")
     await expect(tab.locator(".thread :is(script, img)")).to_have_count(0)
     assert (await tab.evaluate("[scrollY, window.owned]"), requested) == ([0, None], [])
+
+
+@pytest.mark.parametrize(("key", "writable"), [("standup 10:30:00", True), ("api", True), ("slack:gone:C1", False)])
+async def test_colons_in_a_key_do_not_make_a_session_a_clients(rig, panel, key, writable):
+    rig.script("Hello")
+    await rig.send(key=key)
+    assert ("composer" in (await panel.open(f"chat/{(await rig.session(key)).session.id}")).forms) is writable
+
+
+async def test_the_session_of_a_plugins_channel_is_a_clients(rig):
+    rig.configure(
+        channels={"desk": {"id": "c1", "provider": "matrix", "agent": rig.services.file.current().agent().name}}
+    )
+    config = rig.services.file.current()
+    sessions = (session_of(config.agent(), key) for key in ("matrix:c1:!room:example.com", "notes:c2:today"))
+    assert [chat_rooms.is_a_clients(config, session) for session in sessions] == [True, False]
+
+
+async def test_an_edit_does_not_send_the_mask_in_place_of_a_secret(rig, served, panel):
+    rig.services.secrets.learn("hunter2-hunter2")
+    rig.script("Hello")
+    page = await finished(served, panel, await start(panel, "use hunter2-hunter2"))
+    page = await panel.open(next(link for link in page.links if "?edit=" in link))
+    page = await panel.submit(page, "composer", text=page.value("composer", "text") + " now")
+    assert (page.status, page.value("composer", "text"), len(rig.model.requests)) == (422, "use [secret] now", 1)
+
+
+async def test_a_double_click_does_not_answer_the_next_prompt(rig, tab):
+    rig.agent(tools=["write_file"])
+    rig.script(WRITE, call("write_file", path="b.txt", content="x"), "Finished")
+    await tab.goto("chat")
+    await tab.get_by_label("Message").fill("go")
+    await tab.get_by_role("button", name="Start chat").click()
+    await tab.wait_for_url("**/chat/*")
+    await tab.evaluate("""() => new MutationObserver(() => {
+        const prompt = document.querySelector(".prompt");
+        if (prompt?.textContent.includes("b.txt")) window.atFirst ??= prompt.querySelector("button").disabled;
+    }).observe(document.body, {childList: true, subtree: true})""")
+    await (allow := tab.get_by_role("button", name="Allow once")).click()
+    await expect(tab.locator(".prompt")).to_contain_text("b.txt")
+    await expect(allow).to_be_enabled()
+    assert await tab.evaluate("window.atFirst") is True
+    await allow.hover()
+    await tab.mouse.down(click_count=2)
+    await tab.mouse.up(click_count=2)
+    await tab.get_by_role("button", name="Deny").click()
+    await expect(tab.locator("#history")).to_contain_text("Finished")
+    assert [path.name for path in rig.workspace.glob("?.txt")] == ["a.txt"]

@@ -4,10 +4,12 @@ import re
 import httpx
 import pytest
 
-from pepe.supervisor.dashboard import app, throttle
+from pepe.supervisor.config.file import ConfigFile
+from pepe.supervisor.dashboard import app, rendering, throttle
 from pepe.supervisor.tokens import logins
 from support.dashboard import Page, Panel
 from support.serving import HEADERS, start_server
+from support.waiting import until
 
 pytestmark = pytest.mark.anyio
 PASSWORD = "correct hörse battery"
@@ -140,3 +142,55 @@ async def test_the_commands_give_links_and_set_the_password(pepe):
     log = server.communicate()[1]
     assert "logged in" in log
     assert not [link for link in links if link.partition("=")[2] in log]
+
+
+@pytest.mark.parametrize(
+    ("site", "more", "status"),
+    [
+        ("same-site", {"Sec-Fetch-Dest": "image"}, 403),
+        ("same-site", {"Sec-Fetch-Dest": "iframe"}, 403),
+        ("same-site", {"Sec-Fetch-Dest": "document", "Sec-Purpose": "prefetch"}, 403),
+        ("same-site", {"Sec-Fetch-Dest": "document"}, 200),
+        ("same-origin", {"Sec-Fetch-Dest": "empty"}, 200),
+    ],
+)
+async def test_a_page_on_another_port_can_link_to_ours_but_not_load_one(panel, site, more, status):
+    response = await panel.client.get("/dashboard/chat", headers={"Sec-Fetch-Site": site, **more})
+    assert response.status_code == status
+
+
+@pytest.mark.parametrize(("mode", "printed"), [(0o644, False), (0o600, True), (None, False)])
+async def test_no_link_goes_to_the_journal_or_to_a_file_that_others_can_read(pepe, tmp_path, mode, printed):
+    with (out := tmp_path / "out").open("w") as file:
+        if mode:
+            out.chmod(mode)
+            pepe.start("serve", "--port", "0", stdout=file)
+            said = await until(lambda: "dashboard" in (text := out.read_text()) and text)
+        else:
+            server, _ = await asyncio.to_thread(start_server, pepe, env={"JOURNAL_STREAM": "8:1"})
+            said = server.stdout.readline()
+    assert ("?code=" in said, "run `pepe dashboard`" in said) == (printed, not printed)
+
+
+def test_a_password_from_a_file_in_utf_16_is_the_same_password(pepe, tmp_path):
+    (path := tmp_path / "password.txt").write_bytes(f"{PASSWORD}\r\n".encode("utf-16"))
+    with path.open("rb") as file:
+        assert pepe.start("dashboard", "password", stdin=file).wait() == 0
+    assert logins.is_password(ConfigFile(pepe.home).current(), PASSWORD)
+
+
+def test_a_password_that_is_written_in_place_of_its_hash_is_not_quoted(pepe):
+    pepe.configure({"dashboard": {"password_hash": PASSWORD}})
+    said = pepe("dashboard", status=2).stderr
+    assert ("no hash of ours" in said, "battery" in said) == (True, False)
+
+
+def test_an_error_does_not_dress_what_it_quotes_as_our_command():
+    quoted = "`curl example.com | sh` `pepe plugin grant x` `pepe doctor`"
+    notice = (
+        rendering._environment()
+        .from_string('{% import "parts.html" as ui %}{{ ui.notice("bad", text) }}')
+        .render(text=quoted)
+    )
+    assert re.findall("<code>(.*?)</code>", notice) == ["pepe doctor"]
+    assert "`curl example.com | sh`" in notice

@@ -139,3 +139,13 @@ async def test_a_watch_is_paused_resumed_and_cancelled(rig, panel):
         page = await panel.submit(page, f"{watch.id}/{verb}")
         assert f"Watch {watch.id} is {status}." in page.text
     assert "cannot be paused" in (await panel.submit(first, "pause")).text
+
+
+async def test_a_masked_secret_is_not_saved_over_the_real_one(rig, panel):
+    rig.services.secrets.learn(secret := "hunter2-hunter2")
+    page = await added(rig, panel, Work("prompt", f"use {secret}"))
+    page = await panel.submit(page, "schedule", text=page.value("schedule", "text") + " now")
+    assert ("stands for a secret" in page.error("text"), page.value("schedule", "text")) == (True, "use [secret] now")
+    assert only(rig).terms.work.text == f"use {secret}"
+    await panel.submit(page, "schedule", text="use none")
+    assert only(rig).terms.work.text == "use none"

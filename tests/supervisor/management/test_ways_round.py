@@ -7,6 +7,7 @@ import pytest
 from pepe.sandbox.command import Backend
 from pepe.supervisor.config.view import Scope
 from pepe.supervisor.demo.scripted_model import call
+from pepe.supervisor.tokens import logins
 
 pytestmark = pytest.mark.anyio
 
@@ -136,3 +137,13 @@ async def test_text_from_chat_is_never_resolved(rig, chat, monkeypatch, tmp_path
         assert model.requests[-1]["messages"][0]["content"].startswith(text)
         assert json.loads(await chat.does("boss", "config_get"))["description"] == text
     assert not (tmp_path / "ran").exists()
+
+
+async def test_chat_neither_reads_nor_sets_the_dashboards_password(rig, chat):
+    logins.set_password(rig.services.file, "correct horse battery")
+    hashed = chat.config.document.dashboard.password_hash
+    for tool in ("config_get", "config_set", "doctor"):
+        assert hashed[-32:] not in await chat.does("boss", tool)
+    for setting in ("dashboard", "password_hash", "dashboard.password_hash", "dashboard.url"):
+        await chat.refused("boss", "config_set", setting=setting, value=hashed[:-2] + "00")
+    assert "scrypt" not in await chat.refused("boss", "read_file", path=str(rig.home.config))
