@@ -4,7 +4,6 @@ import json
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from itertools import islice
 
 from pepe.protocol.hooks import PII_REDACT
 from pepe.protocol.text import untrusted
@@ -47,7 +46,7 @@ class Values:
             values |= learned[0]
             reserved += learned[1]
         self.vault = Vault.from_json({"values": values, "reserved": reserved})
-        self._known, self._reserved = len(values), set(reserved)
+        self._known = self.vault.size
 
     def put(self, value: Value) -> None:
         assert value.node
@@ -56,14 +55,9 @@ class Values:
 
     def learned(self) -> str | None:
         """What the vault has gained since this was last asked."""
-        vault = self.vault
-        if len(vault.values) == self._known and len(vault.reserved) == len(self._reserved):
-            return None
-        values = {token: vars(value) for token, value in islice(vault.values.copy().items(), self._known, None)}
-        reserved = vault.reserved - self._reserved
-        self._known += len(values)
-        self._reserved |= reserved
-        return json.dumps([values, sorted(reserved)])
+        start, self._known = self._known, self.vault.size
+        gained = self.vault.to_json(start, self._known)
+        return json.dumps([gained["values"], gained["reserved"]]) if start < self._known else None
 
     def taint_of(self, keys: Iterable[str]) -> frozenset[Outside]:
         return frozenset(outside for key in keys if key in self.by_key for outside in self.by_key[key].outside)

@@ -55,7 +55,7 @@ class Redactor:
 
     def reserve(self, text: str) -> None:
         """A token that a model made up, or had from another session, must not come to stand for something."""
-        self.vault.reserved.update(found[0] for found in self._tokens(text) if found[0] not in self.vault.values)
+        self.vault.reserve(found[0] for found in self._tokens(text))
 
     def has_tokens(self, text: str) -> bool:
         return any(found["literal"] or found[0] in self.vault.values for found in self._tokens(text))

@@ -1,7 +1,7 @@
 """Which token stands for which value."""
 
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -40,6 +40,18 @@ class Vault:
         self.cleaned: dict[tuple[str, ...], dict[str, str]] = {}
         """By the plugin hooks that redact, what each text became under them, so that they are given none twice."""
         self._tokens: dict[tuple[str, str], str] = {}
+        self._learned: list[tuple[str, Value | None]] = []
+
+    @property
+    def size(self) -> int:
+        """How many tokens it has given out or reserved."""
+        return len(self._learned)
+
+    def reserve(self, tokens: Iterable[str]) -> None:
+        for token in tokens:
+            if token not in self.reserved and token not in self.values:
+                self.reserved.add(token)
+                self._learned.append((token, None))
 
     def token_for(self, value: Value) -> str:
         if (token := self._tokens.get((value.label, value.key))) is None:
@@ -62,15 +74,16 @@ class Vault:
             if hooks and all(known.get(text) == text for _, text in texts_of(message))
         ]
 
-    def to_json(self) -> dict[str, Any]:
-        """It holds the real values, so it is as private as the conversation."""
-        values = {token: dict(vars(value)) for token, value in self.values.copy().items()}
-        return {"values": values, "reserved": sorted(self.reserved.copy())}
+    def to_json(self, start: int = 0, end: int | None = None) -> dict[str, Any]:
+        """What it learned between two of its sizes. That has the real values, so is as private as the conversation."""
+        learned = self._learned[start:end]
+        values = {token: dict(vars(value)) for token, value in learned if value}
+        return {"values": values, "reserved": sorted(token for token, value in learned if not value)}
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> "Vault":
         vault = cls()
-        vault.reserved.update(stored["reserved"])
+        vault.reserve(stored["reserved"])
         for token, fields in stored["values"].items():
             vault._keep(token, value := Value(**fields))
             vault.counts[value.label] = vault.counts.get(value.label, 0) + 1
@@ -78,6 +91,7 @@ class Vault:
 
     def _keep(self, token: str, value: Value) -> None:
         self.values[token] = value
+        self._learned.append((token, value))
         self._tokens[value.label, value.key] = token
         if value.digits:
             self.numbers.add(value.digits, token)

@@ -10,13 +10,14 @@ from contextlib import suppress
 from typing import Any
 
 from pepe.protocol.messages import Message, identity, text_of
+from pepe.supervisor.privacy.vault import Vault
 from pepe.supervisor.sessions import summaries
 from pepe.supervisor.sessions.marks import FAILED, INTERRUPTED, PASSED, PASSING, SHELL, TYPED
 from pepe.supervisor.sessions.state import SessionState
 from pepe.supervisor.sessions.tree import unanswered
 from pepe.supervisor.sessions.unstored import Store
 from pepe.supervisor.store.database import StoreError, Written
-from pepe.supervisor.store.sessions import Entry, Kind, Record, Session
+from pepe.supervisor.store.sessions import Entry, Kind, Record, Session, Tokens
 
 _TITLE = 1000
 
@@ -25,6 +26,7 @@ class Journal:
     """A change shows here at once, and is on its way to the store. `stored` waits for it.
 
     `context` is what the model is sent: the active branch, less what compaction has replaced. Nothing older is held.
+    The vault's tokens are stored apart, as they come, so after a write they are in `state` and not in `record.state`.
     """
 
     def __init__(self, sessions: Store, session: Session) -> None:
@@ -35,6 +37,7 @@ class Journal:
         self.origin: dict[str, Any] = {}
         """The `folder` and `source` that later writes record."""
         self._saved_state: object = None
+        self._saved_tokens: tuple[Vault | None, int] = None, 0
         self._writes: deque[Written] = deque()
 
     @property
@@ -143,13 +146,21 @@ class Journal:
         return Entry(self.record.entries + 1 + skip, parent, time.time(), kind, data)
 
     def _save(self, added: Sequence[Entry], dequeued: Collection[str] = (), **changes: Any) -> None:
-        old, version = self.record, self.state.version
+        old, version, tokens = self.record, self.state.version, None
         if version != self._saved_state or not old.revision:
-            self._saved_state, changes["state"] = version, self.state.to_json()
+            self._saved_state, changes["state"] = version, self.state.to_json(tokens=False)
+            tokens = self._unsaved_tokens()
         # Not a count: after a lost write, or a removal, a count could match what another process has stored.
         changes |= {"revision": random.getrandbits(62) + 2, "entries": old.entries + len(added), **self.origin}
         self.record = dataclasses.replace(old, updated_at=time.time(), **changes)
-        self._writes.append(self._sessions.save(old, self.record, added, dequeued))
+        self._writes.append(self._sessions.save(old, self.record, added, dequeued, tokens))
+
+    def _unsaved_tokens(self) -> Tokens:
+        """All of them, for a vault that was just made or read."""
+        vault, (saved, start) = self.state.vault, self._saved_tokens
+        start, end = start if saved is vault else 0, vault.size
+        self._saved_tokens = vault, end
+        return Tokens(start, vault.to_json(start, end) if start < end else None)
 
 
 def _key(message: Message) -> object:

@@ -43,12 +43,13 @@ class SessionState:
     @property
     def version(self) -> tuple[object, ...]:
         """Changes whenever `to_json` would, at a cost that does not grow with the vault."""
-        return *(getattr(self, name) for name in _STORED), self.goal, len(self.vault.values), len(self.vault.reserved)
+        return *(getattr(self, name) for name in _STORED), self.goal, self.vault.size
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self, *, tokens: bool = True) -> dict[str, Any]:
         """Without the grants, which end with the process."""
         goal = {"goal": asdict(self.goal)} if self.goal else {}
-        return {**{name: getattr(self, name) for name in _STORED}, "vault": self.vault.to_json(), **goal}
+        vault = self.vault.to_json(0, None if tokens else 0)
+        return {**{name: getattr(self, name) for name in _STORED}, "vault": vault, **goal}
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any] | None) -> "SessionState":

@@ -5,7 +5,7 @@ from concurrent.futures import Future
 from typing import Any, Protocol
 
 from pepe.supervisor.store.database import Written
-from pepe.supervisor.store.sessions import Entry, Record
+from pepe.supervisor.store.sessions import Entry, Record, Tokens
 
 
 class Store(Protocol):
@@ -14,7 +14,9 @@ class Store(Protocol):
     def record(self, session_id: str) -> Record | None: ...
     def revision(self, session_id: str) -> int: ...
     def context(self, session_id: str, leaf: int | None) -> list[Entry]: ...
-    def save(self, old: Record, new: Record, added: Sequence[Entry], dequeued: Collection[str]) -> Written: ...
+    def save(
+        self, old: Record, new: Record, added: Sequence[Entry], dequeued: Collection[str], tokens: Tokens | None
+    ) -> Written: ...
     def queued_ids(self, session_id: str) -> list[str]: ...
     def queue(self, session_id: str) -> list[tuple[str, str, dict[str, Any]]]: ...
     def enqueue(self, session_id: str, id_: str, kind: str, data: Mapping[str, Any]) -> Written: ...
@@ -37,7 +39,9 @@ class Unstored:
     def context(self, session_id: str, leaf: int | None) -> list[Entry]:
         raise LookupError("an unstored conversation cannot be read back")
 
-    def save(self, old: Record, new: Record, added: Sequence[Entry], dequeued: Collection[str]) -> Written:
+    def save(
+        self, old: Record, new: Record, added: Sequence[Entry], dequeued: Collection[str], tokens: Tokens | None
+    ) -> Written:
         self._record = new
         return self.dequeue(dequeued)
 

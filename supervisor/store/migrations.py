@@ -202,4 +202,10 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
         "CREATE INDEX session_entries_by_parent ON session_entries (session_id, parent, kind, id)",
         "CREATE INDEX traces_by_session ON traces (agent_id, session_key, started_at) WHERE session_key IS NOT NULL",
     ),
+    (
+        """CREATE TABLE session_tokens (
+            session_id TEXT NOT NULL REFERENCES sessions (id) ON DELETE CASCADE, start INTEGER NOT NULL,
+            data TEXT NOT NULL, PRIMARY KEY (session_id, start)
+        )""",
+    ),
 )

@@ -11,6 +11,7 @@ from pepe.protocol.errors import PepeError
 from pepe.supervisor.store.database import Database, Transaction, Written
 
 _RECORD = "id, project_id, agent_id, session_key, leaf, state, revision, entries, title, folder, source, updated_at"
+_TOKENS = "(SELECT GROUP_CONCAT('[' || start || ',' || data || ']') FROM session_tokens WHERE session_id = sessions.id)"
 _ENTRY = "id, parent, at, kind, data"
 _AT_ONCE = 500
 
@@ -63,12 +64,19 @@ class Entry(NamedTuple):
     data: dict[str, Any]
 
 
+class Tokens(NamedTuple):
+    """What a session's vault has gained. It replaces all that is stored from the token at `start` on."""
+
+    start: int
+    gained: Mapping[str, Any] | None
+
+
 class Sessions:
     def __init__(self, database: Database) -> None:
         self._database = database
 
     def record(self, session_id: str) -> Record | None:
-        found = self._database.read(f"SELECT {_RECORD} FROM sessions WHERE id = ?", session_id)
+        found = self._database.read(f"SELECT {_RECORD}, {_TOKENS} FROM sessions WHERE id = ?", session_id)
         return _record(found[0]) if found else None
 
     def revision(self, session_id: str) -> int:
@@ -79,12 +87,12 @@ class Sessions:
         """Newest first. `having` is any of `project_id`, `agent_id`, `session_key`, `folder` and `source`."""
         given = {column: value for column, value in having.items() if value is not None}
         where = " AND ".join(["entries > 0", *(f"{column} = ?" for column in given)])
-        sql = f"SELECT {_RECORD} FROM sessions WHERE {where} ORDER BY updated_at DESC LIMIT ? OFFSET ?"
+        sql = f"SELECT {_RECORD}, {_TOKENS} FROM sessions WHERE {where} ORDER BY updated_at DESC LIMIT ? OFFSET ?"
         return [_record(row) for row in self._database.read(sql, *given.values(), limit, offset)]
 
     def starting_with(self, prefix: str) -> list[Record]:
         """By the start of their id."""
-        sql = f"SELECT {_RECORD} FROM sessions WHERE id >= ? AND id < ? AND entries > 0"
+        sql = f"SELECT {_RECORD}, {_TOKENS} FROM sessions WHERE id >= ? AND id < ? AND entries > 0"
         return [_record(row) for row in self._database.read(sql, prefix, prefix + "~")]
 
     def entries(self, record: Record) -> dict[int, Entry]:
@@ -111,7 +119,14 @@ class Sessions:
             found |= {entry.id: entry for entry in _entries(self._database.read(sql, session_id, *part))}
         return [found[id_] for id_ in ids if id_ in found]
 
-    def save(self, old: Record, new: Record, added: Sequence[Entry] = (), dequeued: Collection[str] = ()) -> Written:
+    def save(
+        self,
+        old: Record,
+        new: Record,
+        added: Sequence[Entry] = (),
+        dequeued: Collection[str] = (),
+        tokens: Tokens | None = None,
+    ) -> Written:
         """All of it, or none if the session is no longer at `old`. So no entry follows one that was not stored."""
         session = new.session
         state = json.dumps(new.state) if new.state is not old.state or not old.revision else None
@@ -129,6 +144,8 @@ class Sessions:
             else:
                 values = session.id, session.project_id, session.agent_id, session.key, *fields
                 transaction.execute(f"INSERT INTO sessions ({_RECORD}) VALUES ({', '.join('?' * 12)})", values)
+            if tokens:
+                _keep(transaction, session.id, tokens)
             transaction.executemany("INSERT INTO session_entries VALUES (?, ?, ?, ?, ?, ?)", rows)
             transaction.executemany("DELETE FROM session_queue WHERE id = ?", [(id_,) for id_ in dequeued])
 
@@ -165,8 +182,19 @@ def erase(transaction: Transaction, session_id: str) -> None:
     transaction.execute("DELETE FROM sessions WHERE id = ?", (session_id,))
 
 
+def _keep(transaction: Transaction, session_id: str, tokens: Tokens) -> None:
+    transaction.execute("DELETE FROM session_tokens WHERE session_id = ? AND start >= ?", (session_id, tokens.start))
+    if tokens.gained:
+        row = session_id, tokens.start, json.dumps(tokens.gained)
+        transaction.execute("INSERT INTO session_tokens VALUES (?, ?, ?)", row)
+
+
 def _record(row: Sequence[Any]) -> Record:
-    return Record(Session(*row[:4]), row[4], json.loads(row[5]), *row[6:])
+    state = json.loads(row[5])
+    for _, gained in sorted(json.loads(f"[{row[-1] or ''}]")):
+        state["vault"]["values"] |= gained["values"]
+        state["vault"]["reserved"] += gained["reserved"]
+    return Record(Session(*row[:4]), row[4], state, *row[6:-1])
 
 
 def _entries(rows: Sequence[Any]) -> list[Entry]:

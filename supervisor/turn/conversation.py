@@ -325,7 +325,7 @@ class Conversation:
 
     async def _tree(self) -> Tree:
         await self.journal.stored()
-        record = self.journal.record
+        record = dataclasses.replace(self.journal.record, state=self.journal.state.to_json())
         return await asyncio.to_thread(lambda: Tree(record, self._services.sessions.entries(record)))
 
     async def _go_to(self, tree: Tree, entry: int) -> Said | None:
