@@ -1,7 +1,6 @@
 """`pepe setup`: a tested model connection, a sandbox and the owner agent, by questions or by flags."""
 
 import getpass
-import os
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
@@ -114,7 +113,7 @@ def _saved_key(config: Config, draft: Connection) -> str | None:
 
 def _key(provider: str, preset: Provider, saved: str | None) -> str | None:
     variable = preset.key_variable
-    usual = saved or (f"${{{variable}}}" if variable and os.environ.get(variable) else None)
+    usual = saved or preset.usual_key()
     if not variable and (provider != _CUSTOM or not _attended()):
         return saved
     if not _attended():

@@ -69,7 +69,13 @@ def preview(config: Config, name: str, fields: Mapping[str, Any]) -> Connection:
 
 
 def save_connection(
-    file: ConfigFile, handle: str, fields: Mapping[str, Any], *, project: str | None = None, default: bool = False
+    file: ConfigFile,
+    handle: str,
+    fields: Mapping[str, Any],
+    *,
+    project: str | None = None,
+    default: bool = False,
+    only_new: bool = False,
 ) -> tuple[Connection, bool]:
     """Add a connection, or change only these fields; None unsets one. Returns it, and whether it is new."""
     kept: list[str] = []
@@ -77,6 +83,8 @@ def save_connection(
         with file.edit() as draft:
             owner, name = locate(draft, "a model connection", handle, project)
             handle = handle_of(owner.name, name)
+            if only_new and any(item.key and item.name.lower() == handle.lower() for item in draft.before.connections):
+                raise UsageError(f"The connection {handle} already exists.")
             first = not any(item.key for item in draft.before.visible_connections(owner))
             existing = _own(draft.before, handle, owner)
             if owner is draft.before.project():

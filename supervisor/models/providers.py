@@ -1,5 +1,6 @@
 """The providers that `pepe setup` offers by name."""
 
+import os
 from dataclasses import dataclass
 
 
@@ -9,6 +10,10 @@ class Provider:
 
     base_url: str
     key_variable: str | None = None
+
+    def usual_key(self) -> str | None:
+        """A reference to `key_variable`, if this process has it."""
+        return f"${{{self.key_variable}}}" if self.key_variable and os.environ.get(self.key_variable) else None
 
 
 PROVIDERS = {

@@ -2,9 +2,11 @@
 
 from typing import Any
 
+from pepe.supervisor.config.view import Config
 from pepe.supervisor.schedule import history, jobs
 from pepe.supervisor.schedule.firing import remarks
 from pepe.supervisor.schedule.kinds import GRAPH, PROMPT
+from pepe.supervisor.schedule.timetable import Timetable
 from pepe.supervisor.slots.services import Services
 from pepe.supervisor.store.schedules import Firing, Job
 
@@ -16,8 +18,17 @@ def upcoming(job: Job) -> list[int]:
 
 
 def next_times(job: Job) -> str:
-    table = jobs.timetable(job)
-    return "\n".join([f"Next, in {job.timezone}:", *(f"  {table.shown(due)}" for due in upcoming(job))])
+    return _times_text(jobs.timetable(job), upcoming(job))
+
+
+def foreseen(config: Config, schedule: str, timezone: str | None, now: float) -> str:
+    """The next times of a schedule that is not saved yet."""
+    table = Timetable.checked(schedule, timezone or jobs.default_timezone(config), now)
+    return _times_text(table, table.upcoming(now, UPCOMING))
+
+
+def _times_text(table: Timetable, times: list[int]) -> str:
+    return "\n".join([f"Next, in {table.timezone}:", *(f"  {table.shown(due)}" for due in times)])
 
 
 def job_json(services: Services, job: Job) -> dict[str, Any]:

@@ -51,7 +51,8 @@ async def new(visit: Visit) -> Response:
                 values["tools"] = list(BUILTIN_NAMES) if values["tools"] == "builtin" else []
             saved = await agents.save(visit.services, agents.AgentChange(name, values, project=owner.id, must="be_new"))
             return visit.done(url("agents", saved.agent.id), f"Added the agent {saved.agent.handle}.", saved.warnings)
-    return await asyncio.to_thread(visit.page, "agents/new.html", form.status, form=form)
+    stand_in = config.stand_in(project)
+    return await asyncio.to_thread(visit.page, "agents/new.html", form.status, form=form, stand_in=stand_in)
 
 
 async def prompt(visit: Visit) -> Response:

@@ -1,7 +1,5 @@
 """Model connections. They have no id, so a page names one by its handle."""
 
-import os
-
 from starlette.responses import RedirectResponse, Response
 
 from pepe.protocol.errors import PepeError, UsageError
@@ -9,7 +7,7 @@ from pepe.protocol.text import one_line
 from pepe.supervisor.agents import rename_connection
 from pepe.supervisor.config import connections
 from pepe.supervisor.config.secrets import Secrets
-from pepe.supervisor.config.view import Config, Connection, handle_of, split_handle
+from pepe.supervisor.config.view import Config, Connection, split_handle
 from pepe.supervisor.dashboard import choices
 from pepe.supervisor.dashboard.forms import Field, Form, Kind
 from pepe.supervisor.dashboard.pages import models_form
@@ -48,20 +46,20 @@ def listing(visit: Visit) -> Response:
         (connections.describe(config, item, project) if project else _described(config, item), item.entry)
         for item in page.items
     ]
-    projects = choices.projects(config, "Every project")
+    projects = choices.projects(config, "All")
     return visit.page("models/list.html", page=page, rows=rows, projects=projects, price=money.price)
 
 
 def new(visit: Visit) -> Response:
     config, chosen = visit.config, visit.query.get("provider", "")
     preset = PROVIDERS.get(chosen)
-    variable = preset.key_variable if preset and os.environ.get(preset.key_variable or "") else None
+    usual = preset and preset.usual_key()
     fields = [
         Field("name", "Name", help="What agents call it.", required=True, cues=["exists", "cannot name", "by case"]),
         Field("project", "Project", Kind.SELECT, "All may use the default project's.", choices.projects(config)),
         models_form.address_field(visit),
         models_form.MODEL,
-        models_form.key_field(f"${{{variable}}}" if variable else "None"),
+        models_form.key_field(usual or "None"),
         models_form.WINDOW,
         *models_form.PRICES,
     ]
@@ -71,15 +69,9 @@ def new(visit: Visit) -> Response:
         with form.blaming():
             values = {key: value for key, value in form.values.items() if value is not None}
             name, owner = values.pop("name"), choices.project_with(config, values.pop("project", ""))
-            if preset and variable and values["base_url"] == preset.base_url:  # the key is for no other address
-                values.setdefault("api_key", f"${{{variable}}}")
-
-            def is_free(now: Config) -> None:
-                handle = handle_of(*split_handle(name, choices.project_with(now, owner.id).name))
-                if any(item.key and item.name.lower() == handle.lower() for item in now.connections):
-                    raise UsageError(f"The connection {handle} already exists.")
-
-            made, _ = connections.save_connection(visit.services.file.guarded(is_free), name, values, project=owner.id)
+            if preset and usual and values["base_url"] == preset.base_url:  # the key is for no other address
+                values.setdefault("api_key", usual)
+            made, _ = connections.save_connection(visit.services.file, name, values, project=owner.id, only_new=True)
             visit.services.secrets.learn_from(visit.config)
             return visit.done(url("models", name=made.name), f"Added the connection {made.name}. Try it with Test.")
     return visit.page("models/new.html", form.status, form=form, providers=PROVIDERS, chosen=chosen)

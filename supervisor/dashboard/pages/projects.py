@@ -31,7 +31,7 @@ def listing(visit: Visit) -> Response:
         (agents.describe_project(config, services.file.home, project), services.accounts.standing(config, project))
         for project in page.items
     ]
-    return visit.page("projects/list.html", form.status, form=form, page=page, rows=rows, money=money.rounded)
+    return visit.page("projects/list.html", form.status, form=form, page=page, rows=rows, money=money)
 
 
 def _manage_page(visit: Visit, renaming: Form | None = None, removing: Form | None = None) -> Response:

@@ -69,7 +69,7 @@ async def front(visit: Visit) -> Response:
         "runtime/front.html",
         scope=scope,
         key=key_of(scope),
-        scopes={} if "x-live" in visit.request.headers else offered(config),
+        scopes={} if "x-live" in visit.request.headers else offered(config, scope),
         since=since,
         concerns=[*broken, *_concerns(slots, crews, checkup, sandbox, since)],
         turns=visit.site.turns.running.total,

@@ -4,6 +4,8 @@ from pepe.supervisor.config.view import Config, Scope
 from pepe.supervisor.dashboard import choices
 from pepe.supervisor.dashboard.visit import NotFound, Visit
 
+_MOST_AGENTS = 100
+
 
 def key_of(scope: Scope) -> str:
     if scope.agent:
@@ -38,9 +40,13 @@ def is_inside(inner: Scope, outer: Scope) -> bool:
     return outer.project is None or (inner.agent is not None and inner.project.id == outer.project.id)
 
 
-def offered(config: Config) -> dict[str, str]:
+def offered(config: Config, scope: Scope) -> dict[str, str]:
+    """Where there are many agents, a project's are offered once it is chosen."""
+    agents = config.answering
+    if len(agents) > _MOST_AGENTS:
+        agents = [agent for agent in agents if scope.project and agent.project.id == scope.project.id]
     return {
         "": "The installation",
         **{f"project:{id_}": f"Project {name}" for id_, name in choices.projects(config).items()},
-        **{f"agent:{id_}": f"Agent {handle}" for id_, handle in choices.agents(config).items()},
+        **{f"agent:{agent.id}": f"Agent {agent.handle}" for agent in agents},
     }

@@ -1,13 +1,14 @@
 """Schedules, their runs, and watches."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from starlette.responses import Response
+from starlette.responses import PlainTextResponse, Response
 
 from pepe.protocol.errors import UsageError
 from pepe.protocol.text import clip
@@ -84,6 +85,15 @@ async def add(visit: Visit) -> Response:
             )
             return _done(visit, job, "Added")
     return await asyncio.to_thread(new, visit, form)
+
+
+def times(visit: Visit) -> Response:
+    """For a form that is being typed in, so a fault is an answer like any other."""
+    schedule, timezone = (visit.query.get(name, "").strip() for name in ("schedule", "timezone"))
+    try:
+        return PlainTextResponse(describing.foreseen(visit.config, schedule, timezone, time.time()) if schedule else "")
+    except UsageError as error:
+        return PlainTextResponse(str(error))
 
 
 def show(visit: Visit, form: Form | None = None) -> Response:
@@ -229,6 +239,7 @@ ROUTES = (
     get("/schedules", listing),
     get("/schedules/new", new),
     post("/schedules/new", add),
+    get("/schedules/times", times),
     get("/schedules/{id}", show),
     post("/schedules/{id}", save),
     *(post(f"/schedules/{{id}}/{action.__name__}", action) for action in (run, enable, disable, remove)),

@@ -95,7 +95,7 @@ def usage(visit: Visit) -> Response:
     project_id = month.selection.project_id
     days = [month.sums(day, STATEMENT if project_id else ("project_id",)) for day in month.days]
     daily = [Sums.total(day.values()) for day in days]
-    total, projects = Sums.total(daily), choices.projects(visit.config, "All projects")
+    total, projects = Sums.total(daily), choices.projects(visit.config, "All")
     if project_id:
         projects[project_id] = month.reports.name("project", project_id)
     return visit.page(

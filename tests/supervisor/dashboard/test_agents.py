@@ -254,7 +254,7 @@ async def test_log_in_and_create_an_agent_by_keyboard_alone(rig, served, browser
     for label, keys in (("Name", "support"), ("Tools", "None"), ("System prompt", "Answer in verse.")):
         await reach(page.get_by_label(label, exact=True))
         await page.keyboard.type(keys)
-    await press("button", "Create agent")
+    await press("button", "Add agent")
     await expect(page.get_by_text("Added the agent support.")).to_be_visible()
     assert written(rig, "support") == {"tools": [], "system_prompt": "Answer in verse."}
     await expect(page.locator("#assembled")).to_be_hidden()

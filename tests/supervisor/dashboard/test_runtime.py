@@ -83,7 +83,6 @@ async def test_a_crash_in_a_turn_appears_on_the_open_page(rig, served, tab):
 async def test_an_empty_installation_lists_every_slot_and_starts_nothing(rig, panel):
     page = await panel.open()
     assert all(f"/dashboard/runtime/slots/{name}" in page.links for name in SLOTS)
-    assert "No recent failures" in page.text
     assert "No worker is running" in page.text
     assert "pool" not in vars(rig.services.plugins)
 
@@ -104,7 +103,7 @@ async def test_the_doctor_runs_only_when_asked_and_again_on_request(rig, panel, 
     monkeypatch.setattr(runtime_checkup, "examine", lambda services: runs.append(1) or examine(services))
     assert "data-due" in (await panel.open()).html
     page = await examined(panel)
-    assert "All is well" in page.text
+    assert "All is well" not in page.text
     assert "no model is configured" in part(page, "doctor")
     assert "workers are confined by Landlock" in part(page, "protection")
     assert "data-due" not in page.html
@@ -301,3 +300,8 @@ async def test_counts_are_of_all_projects_and_latencies_of_the_busiest(rig):
     await asyncio.wrap_future(records.add_tallies({("m", "memory", f"p{n}"): Tally(n, 2, [n], 1) for n in range(30)}))
     assert records.tally("m", "memory", None) == Tally(435, 60, list(range(29, 19, -1)), 30)
     assert records.tally("m", "memory", "p3") == Tally(3, 2, [3], 1)
+
+
+async def test_all_is_well_with_a_model_and_a_content_doctor(rig, panel):
+    rig.script()
+    assert "All is well" in (await examined(panel)).text

@@ -27,7 +27,7 @@ async def test_a_token_is_shown_once_reaches_its_agent_and_is_revoked(rig, serve
 async def test_a_wrong_value_is_explained_beside_its_field_and_kept(tab):
     await tab.get_by_role("link", name="Tokens").click()
     await tab.get_by_label("Label").fill("x" * 201)
-    await tab.get_by_role("button", name="Make token").click()
+    await tab.get_by_role("button", name="Add token").click()
     await expect(tab.get_by_label("Label")).to_be_focused()
     await expect(tab.get_by_label("Label")).to_have_value("x" * 201)
     await expect(tab.get_by_label("Label")).to_have_accessible_description(re.compile("over 200 characters"))
