@@ -11,6 +11,7 @@ import commands
 import dashboard
 import fleet
 import graphs
+import growth
 import sessions
 from load import crowd, soak, webhooks
 
@@ -94,6 +95,13 @@ def _dashboard() -> Iterator[Row]:
         yield _row(f"dashboard: {page}", ms, "ms", 200)
 
 
+def _growth() -> Iterator[Row]:
+    for pair, small, large in growth.measure():
+        name = f"growth: {pair.name}, {pair.size:,} to {10 * pair.size:,}"
+        measured = f"{small:,.1f} to {large:,.1f} ms of CPU, {large / small:.1f}x"
+        yield _held(name, measured, f"under {pair.aim:g}x", large / small < pair.aim)
+
+
 def _answers(group: str, answered: int, turns: int, errors: list[str]) -> Iterator[Row]:
     for error in errors[:_SHOWN_ERRORS]:
         terminal.warn(error)
@@ -148,6 +156,7 @@ GROUPS: dict[str, Callable[[], Iterator[Row]]] = {
     "sessions": _sessions,
     "graphs": _graphs,
     "dashboard": _dashboard,
+    "growth": _growth,
     "webhooks": _webhooks,
     "streams": _streams,
     "soak": _soak,
