@@ -39,6 +39,12 @@ def rights(graph: Graph, node: Node, config: Config) -> str | None:
         return f"A tool node cannot call {node.tool}. {BARRED[node.tool]}"
     if not is_listed(node.tool, has := listed_by(agent)):
         return f"{agent.handle} does not have the tool {node.tool!r}.{suggest(node.tool, has)} See `pepe tools`."
+    # A route lets the owner ask a peer. It does not lend the peer's tools, with arguments that the peer never saw.
+    if not is_listed(node.tool, listed_by(owner)):
+        return (
+            f"{owner.handle} owns this graph and does not have the tool {node.tool!r}. "
+            f"Give it that tool, or ask {agent.name} in an agent node."
+        )
     return None
 
 

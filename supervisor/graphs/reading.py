@@ -155,7 +155,7 @@ class _Reader:
         sound = fields.only(("id", "type", *known), f"A{'n' * (kind == 'agent')} {kind} node")
         values: dict[str, Any] = {key: fields.get(key, str) or "" for key in ("prompt", "ask", "tool") if key in known}
         if "agent" in known:
-            values["agent_id"] = self._agent_id(fields, required=kind == "parallel")
+            values["agent_id"] = self._agent_id(fields)
         if "next" in known:
             target = fields.get("next", str, required=False)
             values["next"] = None if target == END else target
@@ -190,8 +190,8 @@ class _Reader:
             return str(node_id)
         return stand_in
 
-    def _agent_id(self, fields: _Fields, required: bool) -> str | None:
-        if not (named := fields.get("agent", str, required)) or self._owner is None:
+    def _agent_id(self, fields: _Fields) -> str | None:
+        if not (named := fields.get("agent", str, required=False)) or self._owner is None:
             return None
         try:
             return peer(self._config, named, self._owner.project).id

@@ -3,6 +3,7 @@ import pytest
 from pepe.protocol.errors import UsageError
 from pepe.supervisor.demo.scripted_model import Status, call
 from pepe.supervisor.graphs import runs
+from pepe.supervisor.graphs.problem import InvalidGraph
 from pepe.supervisor.permissions.person import Answer
 from pepe.supervisor.permissions.taint import Outside
 from pepe.supervisor.retention.pruning import prune
@@ -90,7 +91,7 @@ async def test_a_denial_fails_the_run_and_a_grant_lasts_for_later_nodes(rig):
 
 async def test_a_parallel_node_keeps_the_answers_that_came_and_fails_with_none(rig):
     rig.script(*[lambda body: "found" if "good" in said(body)[0] else Status(400, "no")] * 3)
-    fan = node("fan", "parallel", agent="assistant", tasks=["good {{input}}", "bad"])
+    fan = node("fan", "parallel", tasks=["good {{input}}", "bad"])
     run = await started(rig, fan)
     assert "found" in run.output
     assert "[Failed:" in run.output
@@ -114,6 +115,19 @@ async def test_the_definition_is_frozen_but_rights_are_not(rig):
     assert (await runs.resume(rig.services, first.id, "yes")).output.strip() == "old"
     rig.agent(tools=["read_file"], auto_approve=[])
     assert "does not have the tool 'bash'" in (await runs.resume(rig.services, second.id, "yes")).error
+
+
+async def test_a_route_does_not_lend_the_owner_a_peers_tool(rig):
+    rig.configure(agents={"helper": {"tools": ["bash"], "auto_approve": ["bash"]}})
+    rig.agent(can_message=["helper"])
+    nodes = node("ask", "human", "act", ask="Go?"), {**bash("act", "echo ran"), "agent": "helper"}
+    first, second = [await started(rig, *nodes) for _ in range(2)]
+    assert (await runs.resume(rig.services, first.id, "yes")).output.strip() == "ran"
+    rig.agent(tools=["read_file"], auto_approve=[])
+    refusal = "assistant owns this graph and does not have the tool 'bash'"
+    assert refusal in (await runs.resume(rig.services, second.id, "yes")).error
+    with pytest.raises(InvalidGraph, match=refusal):
+        await imported(rig, *nodes)
 
 
 async def test_a_removed_agents_run_does_not_pass_to_its_namesake(rig):
