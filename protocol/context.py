@@ -88,6 +88,9 @@ class HarnessContext(BaseContext, Protocol):
     def run_tool_calls(self, message: Message) -> list[Message]:
         """Run an assistant message's tool calls through the gate, and return a result message for each."""
 
+    def record_tool(self, name: str, arguments: Mapping[str, Any], output: str, *, error: bool = False) -> None:
+        """Report a tool that the harness has run itself, as a `tool_call` and `tool_result` named `PLUGIN:NAME`."""
+
     def compact(self, messages: list[Message]) -> list[Message]:
         """Pass messages through the compaction slot."""
 

@@ -10,13 +10,14 @@ from typing import Any, TypeVar
 
 from pepe.protocol.context import UsageTier
 from pepe.protocol.errors import PepeError, ToolError
-from pepe.protocol.events import AssistantDelta, Event, Notice
+from pepe.protocol.events import AssistantDelta, Event, Notice, ToolCall, ToolResult
 from pepe.protocol.messages import Message, public, text_of
 from pepe.protocol.slots import AgentInfo, WrongShape, message_list
-from pepe.protocol.text import well_formed
+from pepe.protocol.text import clip, one_line, well_formed
 from pepe.supervisor.models.reply import Call
 from pepe.supervisor.permissions.taint import Outside
 from pepe.supervisor.slots import memory
+from pepe.supervisor.tools.tool import RESULT_CHARACTERS
 from pepe.supervisor.turn.state import Turn, result_message
 
 T = TypeVar("T")
@@ -125,6 +126,21 @@ class TurnHandle:
         given = self._wait(lambda: self._turn.path.for_harness(results))
         self._do(lambda: self._turn.path.vouch_for([*results, *given]))
         return given
+
+    def record_tool(self, name: str, arguments: Mapping[str, Any], output: str, *, error: bool = False) -> None:
+        if not (isinstance(name, str) and isinstance(arguments, Mapping) and isinstance(output, str)):
+            raise TypeError("record_tool takes a name, a dict of arguments and the output as a string")
+        # Under a name that no tool can have, so that nobody, and no flow, takes it for a call that passed the gate.
+        named = f"{self._plugin}:{one_line(name, 80)}"
+        call = ToolCall(f"call_{os.urandom(6).hex()}", named, json.dumps(dict(arguments), ensure_ascii=False))
+
+        async def record() -> None:
+            text = clip(await self._turn.hooks.text("tool_result", well_formed(output)), RESULT_CHARACTERS)
+            self._turn.emit(call)
+            self._turn.emit(ToolResult(call.id, named, text, bool(error), 0.0))
+
+        self._do(self.flush)
+        self._wait(record)
 
     def compact(self, messages: list[Message]) -> list[Message]:
         cleaned, window = self._cleaned(messages), self._wait(self._turn.window)

@@ -47,6 +47,24 @@ async def test_a_harness_can_ask_the_gate_and_report_outside_content(rig):
     assert (await rig.run()).content == "[True, False]"
 
 
+async def test_a_tool_that_a_harness_ran_itself_is_traced_after_the_hooks_and_under_its_name(rig):
+    body = """\
+ctx.record_tool("bash", {"command": "cat né"}, "the code is 4711", error=True)
+ctx.record_tool("read", {}, "x" * 100_000)
+return "done", messages"""
+    harness(rig, body)
+    rig.plugin("blank", "def hook(stage, text): return text.replace('4711', '####')")
+    rig.agent(hooks=["blank"])
+    await rig.run()
+    asked, _ = rig.of("tool_call")
+    short, long = rig.of("tool_result")
+    assert (asked.name, asked.arguments, asked.id) == ("h:bash", '{"command": "cat né"}', short.id)
+    assert (short.output, short.error, long.error) == ("the code is ####", True, False)
+    assert 29_000 < len(long.output) < 31_000
+    stored = rig.services.traces.events(rig.of("run_started")[0].run_id)
+    assert [event["name"] for event in stored if event["type"] == "tool_result"] == ["h:bash", "h:read"]
+
+
 @pytest.mark.parametrize(
     ("ending", "reason"),
     [("raise ValueError('no')", "exception"), ("sys.exit(1)", "exception"), ("return 'text'", "malformed")],
