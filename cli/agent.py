@@ -7,7 +7,16 @@ import typer
 from pepe.cli import terminal
 from pepe.cli.agent_fields import key_of, report, shown, value_of
 from pepe.cli.arguments import AgentName, NewName
-from pepe.cli.options import AsJson, Everywhere, ForProject, NoContextFiles, Trust, config_file, current_folder
+from pepe.cli.options import (
+    AsJson,
+    Everywhere,
+    ForProject,
+    NoContextFiles,
+    Trust,
+    check_scope,
+    config_file,
+    current_folder,
+)
 from pepe.cli.running import supervised, supervised_here
 from pepe.cli.watching import Watcher
 from pepe.protocol.errors import UsageError
@@ -129,8 +138,7 @@ def list_(
     as_json: AsJson = False,
 ) -> None:
     """List a project's agents."""
-    if everywhere and project is not None:
-        raise UsageError("Give either --project or --all.")
+    check_scope(project, everywhere)
     config = config_file().current()
     owner = config.project(project)
     listed = agents.describe_agents(config, None if everywhere else owner)

@@ -7,7 +7,7 @@ from typing import Any
 from pepe.cli import terminal
 from pepe.cli.agent_fields import shown
 from pepe.cli.arguments import ChannelName
-from pepe.cli.options import AsJson, Everywhere, ForProject, config_file
+from pepe.cli.options import AsJson, Everywhere, ForProject, check_scope, config_file
 from pepe.cli.running import supervised
 from pepe.supervisor.channels import changes, describing, foresight
 from pepe.supervisor.config.view import Channel
@@ -22,6 +22,7 @@ def list_(
     as_json: AsJson = False,
 ) -> None:
     """List the channels and their state."""
+    check_scope(project, everywhere)
     config = config_file().current()
     channels = [one for one in config.channels if everywhere or one.project is config.project(project)]
     views = _views(channels)

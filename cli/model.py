@@ -91,6 +91,8 @@ def list_(
     as_json: AsJson = False,
 ) -> None:
     """List the connections. No key is shown."""
+    if everywhere and project:  # other commands refuse this, but here a release has allowed it
+        terminal.warn("--all covers every project, so --project narrows nothing.")
     config = config_file().current()
     found = [
         (connections.describe(config, item, connections.owner_of(config, item.name, project)), item.entry)

@@ -9,6 +9,7 @@ import typer
 
 from pepe.cli import terminal
 from pepe.protocol import limits
+from pepe.protocol.errors import UsageError
 from pepe.supervisor.config.file import ConfigFile
 from pepe.supervisor.config.home import Home
 from pepe.supervisor.config.parse import read_value
@@ -37,6 +38,11 @@ FailOnFallback = Annotated[
 
 def config_file() -> ConfigFile:
     return ConfigFile(Home.from_environment(), terminal.warn)
+
+
+def check_scope(named: str | None, everywhere: bool) -> None:
+    if everywhere and named:
+        raise UsageError(f"--all covers every project, so it cannot be narrowed to {named!r}. Drop one of them.")
 
 
 def names(text: str) -> list[str]:

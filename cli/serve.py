@@ -29,7 +29,14 @@ def command(
         str | None, typer.Option(metavar="ADDRESS", help="Listen here. The default is 127.0.0.1.", show_default=False)
     ] = None,
     port: Annotated[
-        int | None, typer.Option(min=0, max=65_535, help="The default is 4000; 0 takes a free one.", show_default=False)
+        int | None,
+        typer.Option(
+            min=0,
+            max=65_535,
+            metavar="PORT",
+            help="Listen on this, if not 4000; 0 takes a free one.",
+            show_default=False,
+        ),
     ] = None,
 ) -> None:
     """Serve the API, the dashboard, channels and schedules until stopped."""

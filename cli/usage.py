@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from pepe.cli import terminal, usage_tables
-from pepe.cli.options import AsJson, Everywhere, ForAgent, ForProject, config_file
+from pepe.cli.options import AsJson, Everywhere, ForAgent, ForProject, check_scope, config_file
 from pepe.cli.running import supervised
 from pepe.protocol.errors import UsageError
 from pepe.supervisor.config.file import replace_file
@@ -108,7 +108,7 @@ def export_(
 @app.command()
 def prices(project: ForProject = None, everywhere: Everywhere = False, as_json: AsJson = False) -> None:
     """List what each connection charges for a million tokens."""
-    _check_scope(project, everywhere)
+    check_scope(project, everywhere)
     config = config_file().current()
     owner, currency = config.project(project), config.document.currency
     found = config.connections if everywhere else config.visible_connections(owner)
@@ -144,13 +144,8 @@ def _reading(work: Callable[[Reports, Accounts], None]) -> None:
     supervised(read)
 
 
-def _check_scope(named: str | None, everywhere: bool) -> None:
-    if everywhere and named:
-        raise UsageError(f"--all covers every project, so it cannot be narrowed to {named!r}. Drop one of them.")
-
-
 def _select(reports: Reports, project: str | None, agent: str | None, everywhere: bool) -> Selection:
-    _check_scope(project or agent, everywhere)
+    check_scope(project or agent, everywhere)
     return Selection() if everywhere else reports.select(project, agent)
 
 

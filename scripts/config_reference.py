@@ -6,6 +6,7 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 from enum import Enum
+from functools import cache
 from itertools import pairwise
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
@@ -52,10 +53,18 @@ def places() -> dict[Model, list[str]]:
 
 def meaning(model: Model, key: str) -> str:
     owner = next(base for base in model.__mro__ if key in inspect.get_annotations(base))
-    for field, after in pairwise(ast.parse(inspect.getsource(owner)).body[0].body):
-        if isinstance(field, ast.AnnAssign) and field.target.id == key and isinstance(after, ast.Expr):
-            return after.value.value
-    raise LookupError(f"{owner.__name__}.{key} has no meaning. Write one as a docstring on the line under it.")
+    if key not in _docstrings(owner):
+        raise LookupError(f"{owner.__name__}.{key} has no meaning. Write one as a docstring on the line under it.")
+    return _docstrings(owner)[key]
+
+
+@cache
+def _docstrings(model: Model) -> dict[str, str]:
+    return {
+        field.target.id: after.value.value
+        for field, after in pairwise(ast.parse(inspect.getsource(model)).body[0].body)
+        if isinstance(field, ast.AnnAssign) and isinstance(after, ast.Expr)
+    }
 
 
 def _within(kind: Any, path: str) -> Iterator[tuple[Model, str]]:

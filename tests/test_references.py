@@ -14,6 +14,7 @@ from pepe.supervisor.config.plugin_schema import SecretGrant
 class Unexplained(Entry):
     first: int = 1
     second: int = 2
+    """Second."""
 
 
 @pytest.mark.parametrize("name", PAGES)
@@ -30,8 +31,7 @@ def test_every_key_has_a_meaning_of_one_line():
             assert " Default: " not in meaning or model.model_fields[key].default is None, (model, key)
 
 
-def test_a_key_without_a_meaning_is_refused(monkeypatch):
-    monkeypatch.setattr("inspect.getsource", lambda _: 'class A:\n first: int\n second: int\n "Second."')
+def test_a_key_without_a_meaning_is_refused():
     assert config_reference.meaning(Unexplained, "second") == "Second."
     with pytest.raises(LookupError, match=r"Unexplained\.first has no meaning"):
         config_reference.meaning(Unexplained, "first")
