@@ -17,8 +17,16 @@ PIN = "INSERT INTO harness_pins VALUES (?, ?)"
 
 
 def test_a_released_migration_is_never_edited():
-    statements = " ".join(" ".join(MIGRATIONS[0]).split())
-    assert hashlib.sha256(statements.encode()).hexdigest()[:16] == "31ddf55750e841d1"
+    """A change of the schema is a new migration, with a new hash here."""
+    texts = (" ".join(" ".join(migration).split()) for migration in MIGRATIONS)
+    hashes = [hashlib.sha256(text.encode()).hexdigest()[:16] for text in texts]
+    assert hashes == [
+        "31ddf55750e841d1",
+        "5ebf5e672dec0f34",
+        "3a1a0e027411aae4",
+        "bd2ecb42b31b532e",
+        "3d12a969d5e3e469",
+    ]
 
 
 async def test_a_later_migration_keeps_the_data_and_an_older_pepe_then_refuses(tmp_path, monkeypatch):
