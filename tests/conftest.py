@@ -5,10 +5,11 @@ import pytest
 from hypothesis import settings
 
 from pepe.supervisor.config.home import Home
-from support.cli import Pepe
+from support.cli import Forks, Pepe
 
 pytest_plugins = [
     "support.channels",
+    "support.collecting",
     "support.dashboard",
     "support.engine",
     "support.platforms.direct",
@@ -50,11 +51,18 @@ def home(tmp_path):
     return Home.at(tmp_path / "home")
 
 
+@pytest.fixture(scope="session")
+def forks():
+    """With PEPE_TEST_NO_FORKS, every command starts the executable."""
+    with Forks() as forks:
+        yield forks
+
+
 @pytest.fixture
-def pepe(home, tmp_path):
+def pepe(home, tmp_path, forks):
     """The installed command, run in an empty folder with its own home."""
     folder = tmp_path / "work"
     folder.mkdir(exist_ok=True)
-    command = Pepe(home, folder)
+    command = Pepe(home, folder, forks)
     yield command
     command.stop_all()

@@ -47,7 +47,8 @@ def test_a_pages_plugins_and_commands_run_in_order(pepe, page):
     script = "".join(blocks(page, "sh"))
     assert "pepe " in script
     with ScriptedModel(lambda body: "An answer.") as model:
-        path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+        installed = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+        path = installed if page == "README.md" else pepe.forks.path()
         env = {**os.environ, "PATH": path, "OPENAI_BASE_URL": model.base_url}
         done = subprocess.run(
             ["bash", "-exo", "pipefail", "-c", script],

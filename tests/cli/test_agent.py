@@ -1,3 +1,5 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from pepe.cli.agent_fields import key_of, value_of
@@ -66,11 +68,9 @@ def test_bad_input_is_explained_and_changes_nothing(pepe, words, complaint):
 def test_twenty_commands_writing_at_once_to_a_new_home_lose_nothing(pepe):
     names = [f"n{number}" for number in range(10)]
     model = ("--base-url", "http://127.0.0.1:1/v1", "--model", "m")
-    processes = [
-        pepe.start(*words) for name in names for words in (("agent", "add", name), ("model", "add", name, *model))
-    ]
-    outputs = [process.communicate()[1] for process in processes]
-    assert [process.returncode for process in processes] == [0] * 20, outputs
+    commands = [words for name in names for words in (("agent", "add", name), ("model", "add", name, *model))]
+    with ThreadPoolExecutor(20) as threads:
+        assert list(threads.map(lambda words: pepe(*words).returncode, commands)) == [0] * 20
     assert sorted(pepe.config["agents"]) == sorted(pepe.config["models"]) == names
 
 
