@@ -1,6 +1,6 @@
 """What every object in a settings file has in common."""
 
-from typing import Any
+from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, model_validator
 
@@ -19,3 +19,11 @@ class Entry(BaseModel):
     @classmethod
     def _unset_nulls(cls, value: Any) -> Any:
         return without_nulls(value)
+
+    @classmethod
+    def model_construct(cls, _fields_set: set[str] | None = None, **values: Any) -> Self:
+        """Left to pydantic, each empty list or dict costs a parse of its type's signature, every time."""
+        fields = cls.model_fields
+        empty = {name: kind() for name in fields for kind in (list, dict) if fields[name].default_factory is kind}
+        given = values.keys() & fields.keys() if _fields_set is None else _fields_set
+        return super().model_construct(given, **{**empty, **values})
