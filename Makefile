@@ -30,7 +30,8 @@ $(VENV)/.installed: pyproject.toml requirements.lock
 	@touch $@
 
 test: install
-	$(BIN)/pytest -n 3 $(ARGS)
+	@$(BIN)/python -m compileall -q $(PACKAGES)
+	$(BIN)/pytest -n 3 --dist worksteal $(ARGS)
 
 lint: install .typing/pepe
 	$(BIN)/ruff check .
