@@ -43,20 +43,21 @@ class Launcher:
         self._reports = msgpack.Unpacker()
         base = tempfile.gettempdir()
         self.folder = tempfile.mkdtemp(prefix="pepe-", dir=base if len(base.encode()) < _LONGEST_FOLDER else "/tmp")
-        self._errors = Path(self.folder, "stderr")
+        # Held open, since a launcher that fails removes the folder before it says why.
+        self._errors = tempfile.TemporaryFile(dir=self.folder)  # noqa: SIM115
         self._socket, theirs = socket.socketpair()
         self._socket.settimeout(_WAIT_SECONDS)
         boot = str(Path(__file__).with_name("boot.py"))
         # LD_LIBRARY_PATH because some interpreters cannot find their own libpython without it.
         inherited = {name: os.environ[name] for name in ("TZ", "LD_LIBRARY_PATH", ABI_CAP) if name in os.environ}
-        with theirs, open(self._errors, "wb") as errors:
+        with theirs:
             self._process = subprocess.Popen(
                 [sys.executable, "-I", "-S", "-X", "utf8", boot, str(theirs.fileno()), self.folder, *paths.packages()],
                 env={"PATH": "/usr/local/bin:/usr/bin:/bin", "LANG": "C.UTF-8", **inherited},
                 cwd="/",
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
-                stderr=errors,
+                stderr=self._errors,
                 pass_fds=[theirs.fileno()],
                 start_new_session=True,
             )
@@ -86,6 +87,7 @@ class Launcher:
         """Returns when the launcher and every worker are gone."""
         self._kill_unless_ready()
         self._hang_up("the supervisor is stopping")
+        self._errors.close()
         await asyncio.to_thread(self._finish)
 
     def _kill_unless_ready(self) -> None:
@@ -129,8 +131,9 @@ class Launcher:
 
     def _lost(self) -> None:
         said = ""
-        with suppress(OSError):
-            said = self._errors.read_text(errors="replace").strip().rpartition("\n")[2]
+        with suppress(OSError, ValueError):
+            self._errors.seek(0)
+            said = self._errors.read().decode(errors="replace").strip().rpartition("\n")[2]
         while self._pids:
             with suppress(OSError):
                 os.killpg(self._pids.popitem()[1], signal.SIGKILL)

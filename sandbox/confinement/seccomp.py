@@ -12,6 +12,7 @@ from functools import cache
 
 from pepe.sandbox.confinement import kernel, landlock
 
+_MFD_CLOEXEC = 1
 _ALWAYS = """
     read write readv writev pread64 pwrite64 preadv pwritev preadv2 pwritev2 lseek close dup dup2 dup3
     pipe pipe2 sendfile splice copy_file_range fsync fdatasync ftruncate flock fadvise64
@@ -151,7 +152,9 @@ def _compile(rules: list[Rule]) -> Filter:
         if isinstance(call, int) or pyseccomp.resolve_syscall(pyseccomp.Arch.NATIVE, call) >= 0:
             tests = ((at, pyseccomp.MASKED_EQ, *test) if test else (at, pyseccomp.NE, 0) for at, *test in matches)
             compiled.add_rule(action, call, *(pyseccomp.Arg(*test) for test in tests))
-    with open(os.memfd_create("seccomp"), "w+b") as file:
+    # Pythons that are built for old C libraries, such as conda-forge's, have no os.memfd_create.
+    memfd_create = pyseccomp.resolve_syscall(pyseccomp.Arch.NATIVE, "memfd_create")
+    with open(kernel.syscall(memfd_create, b"seccomp", _MFD_CLOEXEC), "w+b") as file:
         compiled.export_bpf(file)
         file.seek(0)
         return Filter(file.read(), pyseccomp.resolve_syscall(pyseccomp.Arch.NATIVE, "seccomp"))
