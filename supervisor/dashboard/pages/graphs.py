@@ -170,7 +170,7 @@ def _start_form(stored: StoredGraph) -> Form:
     fields = [
         Field("input", "Input", Kind.AREA, read),
         Field("allow", "Allowed tools", Kind.LIST, "Nobody is asked during the run. These are approved for all of it."),
-        Field("deliver", "Also deliver to", help="A chat for its questions and result.", placeholder="CHANNEL:CHAT"),
+        Field("deliver", "Also deliver to", help="A chat for its questions and result.", placeholder="PROVIDER:CHAT"),
     ]
     return Form("start", fields)
 

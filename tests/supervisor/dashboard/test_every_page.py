@@ -17,7 +17,14 @@ from support.graph_runs import imported, node
 
 pytestmark = pytest.mark.anyio
 MARKDOWN = f"{HOSTILE} ![x](https://example.com/pixel.png) [go](javascript:window.owned=1)"
-NO_PAGES = {"/login", "/static/{name}", "/usage/export", "/chat/{id}/stream", "/chat/{id}/files/{run}/{position}"}
+NO_PAGES = {
+    "/schedules/times",
+    "/login",
+    "/static/{name}",
+    "/usage/export",
+    "/chat/{id}/stream",
+    "/chat/{id}/files/{run}/{position}",
+}
 PLUGIN = f"""
 slot = "memory"
 

@@ -50,6 +50,7 @@ async def test_many_agents_are_offered_as_scopes_by_project(rig, panel):
 
 async def test_a_schedules_times_show_before_it_is_saved(rig, tab):
     await tab.goto("schedules/new")
+    assert await tab.title() == "New schedule · Pepe"
     await tab.get_by_label("When").fill("0 8 30 2 *")
     await expect(tab.locator("#foreseen")).to_contain_text("is no schedule")
     await tab.get_by_label("When").fill("0 8 29 2 *")
