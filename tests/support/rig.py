@@ -16,6 +16,7 @@ from pepe.supervisor.core import supervisor
 from pepe.supervisor.demo.scripted_model import ScriptedModel
 from pepe.supervisor.plugins import catalog, source
 from pepe.supervisor.slots.status import status
+from pepe.supervisor.store.database import Database
 from pepe.supervisor.turn.by_hand import call_slot, call_tool
 from pepe.supervisor.turn.conversation import open_session
 from pepe.supervisor.turn.request import TurnRequest
@@ -148,8 +149,24 @@ class Person:
         return next(self._answers)
 
 
+_new_database = {}
+
+
+async def _place_database(home):
+    """Migrating costs twice the rest of a supervisor's start, so each process does it once, and then copies."""
+    if home.database.exists():
+        return
+    home.make(home.database.parent)
+    if not _new_database:
+        await Database(home.database).close()
+        _new_database.update(content=home.database.read_bytes(), mode=home.database.stat().st_mode)
+    home.database.touch(_new_database["mode"])
+    home.database.write_bytes(_new_database["content"])
+
+
 @pytest.fixture
 async def rig(home, monkeypatch):
+    await _place_database(home)
     monkeypatch.setattr(catalog, "PATIENCE_SECONDS", 30)
     with ExitStack() as servers:
         async with supervisor(ConfigFile(home)) as services:
