@@ -7,6 +7,8 @@ Message = dict[str, Any]
 
 NOTE = "_note"
 """Marks a user-role message that the runtime wrote, such as a summary."""
+INTERRUPTED = "This call was interrupted, and its outcome is unknown. Check before you repeat it."
+"""The result of a tool call that has none."""
 
 
 def public(message: Message) -> Message:

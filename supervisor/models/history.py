@@ -8,7 +8,7 @@ from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from pepe.protocol.messages import Message, text_of
+from pepe.protocol.messages import INTERRUPTED, Message, text_of
 from pepe.protocol.text import clip, reminder
 from pepe.supervisor.models.dialect import Dialect
 from pepe.supervisor.models.lenient import Object, as_object, as_objects, as_text
@@ -16,7 +16,6 @@ from pepe.supervisor.models.lenient import Object, as_object, as_objects, as_tex
 PROVIDER = "_provider"
 """On an assistant message: its `origin`, and the `fields` and `calls` that go back to that provider alone."""
 
-_NO_RESULT = "This call was interrupted, and its outcome is unknown. Check before you repeat it."
 _AFTER_RESULTS = "I have the results."
 _OPENING = "Continue."
 _PORTABLE_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
@@ -120,7 +119,7 @@ class _Writer:
             stored_id = str(call.get("id"))
             sent = self._call(call, as_object(as_object(extras.get("calls")).get(stored_id)))
             written.setdefault("tool_calls", []).append(sent)
-            output = outputs[stored_id].popleft() if outputs[stored_id] else _NO_RESULT
+            output = outputs[stored_id].popleft() if outputs[stored_id] else INTERRUPTED
             self.messages.append({"role": "tool", "tool_call_id": sent["id"], "content": output})
         if self._dialect.needs_signatures and "tool_calls" in written:
             written["tool_calls"][0].setdefault("extra_content", _NO_SIGNATURE)

@@ -9,10 +9,10 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 from typing import Any
 
-from pepe.protocol.messages import Message, identity, text_of
+from pepe.protocol.messages import INTERRUPTED, Message, identity, text_of
 from pepe.supervisor.privacy.vault import Vault
 from pepe.supervisor.sessions import summaries
-from pepe.supervisor.sessions.marks import FAILED, INTERRUPTED, PASSED, PASSING, SHELL, TYPED
+from pepe.supervisor.sessions.marks import FAILED, PASSED, PASSING, SHELL, TYPED
 from pepe.supervisor.sessions.state import SessionState
 from pepe.supervisor.sessions.tree import unanswered
 from pepe.supervisor.sessions.unstored import Store

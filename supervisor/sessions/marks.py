@@ -16,5 +16,3 @@ PASSED = "_passed"
 """The names of the redacting hooks that have seen the message."""
 PASSING = "_passing"
 """On a note that holds for one turn, and is never stored."""
-
-INTERRUPTED = "This call was interrupted, and its outcome is unknown. Check before you repeat it."

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
 
-from pepe.protocol.messages import NOTE, Message, text_of
+from pepe.protocol.messages import INTERRUPTED, NOTE, Message, text_of
 from pepe.supervisor.models.lenient import as_object, as_objects, as_text
 from pepe.supervisor.privacy.tokens import TOKEN
-from pepe.supervisor.sessions.marks import FAILED, INTERRUPTED, SHELL, TYPED
+from pepe.supervisor.sessions.marks import FAILED, SHELL, TYPED
 from pepe.supervisor.store.sessions import Entry, Kind, Record
 
 

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from pepe.protocol.errors import UsageError
+from pepe.protocol.messages import INTERRUPTED
 from pepe.supervisor.exports import documents, plain, prose
-from pepe.supervisor.sessions.marks import INTERRUPTED
 from pepe.supervisor.sessions.tree import Tree
 from support.transcripts import PIXEL, Page, reply, result, user
 
