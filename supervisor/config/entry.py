@@ -6,6 +6,8 @@ from pydantic import BaseModel, ConfigDict, model_validator
 
 from pepe.supervisor.config.values import without_nulls
 
+_EMPTY: dict[object, type[object]] = {list: list, dict: dict}
+
 
 class Entry(BaseModel):
     """An object in the file. `null` means unset, and unknown keys are kept.
@@ -24,6 +26,6 @@ class Entry(BaseModel):
     def model_construct(cls, _fields_set: set[str] | None = None, **values: Any) -> Self:
         """Left to pydantic, each empty list or dict costs a parse of its type's signature, every time."""
         fields = cls.model_fields
-        empty = {name: kind() for name in fields for kind in (list, dict) if fields[name].default_factory is kind}
+        empty = {name: kind() for name, field in fields.items() if (kind := _EMPTY.get(field.default_factory))}
         given = values.keys() & fields.keys() if _fields_set is None else _fields_set
         return super().model_construct(given, **{**empty, **values})
