@@ -169,6 +169,9 @@ class Secrets:
         if value.startswith("file:"):
             return self._read(self._home.root / Path(value[5:].strip()).expanduser(), place)
 
+        if "${" not in value:
+            return value
+
         def variable(found: re.Match[str]) -> str:
             if text := os.environ.get(found[1], "").strip():
                 return text

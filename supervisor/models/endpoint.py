@@ -5,6 +5,7 @@ import hashlib
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
 from urllib.parse import SplitResult, quote, unquote, urlsplit
 
 from pepe.protocol.errors import ConfigError
@@ -27,39 +28,59 @@ class Endpoint:
     headers: Mapping[str, str] = field(repr=False)
     origin: str
 
-    @property
+    @cached_property
     def host(self) -> str:
         return self.base.hostname or ""
 
     def target(self, path: str) -> str:
         """For a request line, so with nothing in it that could end one."""
         query = f"?{self.base.query}" if self.base.query else ""
-        return quote(self.base.path + path + query, safe="%/:@!$&'()*+,;=?[]", errors="replace")
+        return _quoted(self.base.path + path + query)
 
 
 async def endpoint_of(connection: Connection, secrets: Secrets) -> Endpoint:
+    """Each time, since what a reference stands for can change."""
     entry, place = connection.entry, f"models.{connection.name}"
-    base = _split(await secrets.resolve(entry.base_url, f"{place}.base_url", secret=False), f"{place}.base_url")
-    headers = {"user-agent": "pepe", "accept-encoding": "identity"}
+    url = await secrets.resolve(entry.base_url, f"{place}.base_url", secret=False)
+    key = await secrets.resolve(entry.api_key, f"{place}.api_key") if entry.api_key else None
+    headers = [
+        (name, await secrets.resolve(written, f"{place}.headers.{name}", secret=is_reference(written)))
+        for name, written in entry.headers.items()
+    ]
+    endpoint, login = _built(place, entry.model, url, key, tuple(headers))
+    for secret in login:
+        secrets.learn(secret)
+    return endpoint
+
+
+@lru_cache(maxsize=256)
+def _built(
+    place: str, model: str, url: str, key: str | None, given: tuple[tuple[str, str], ...]
+) -> tuple[Endpoint, tuple[str, ...]]:
+    """With the secrets of a login in the URL."""
+    base, headers = _split(url, f"{place}.base_url"), {"user-agent": "pepe", "accept-encoding": "identity"}
+    secrets: tuple[str, ...] = ()
     if base.username is not None:
         password = unquote(base.password or "")
         login = base64.b64encode(f"{unquote(base.username)}:{password}".encode()).decode()
-        secrets.learn(password)
-        secrets.learn(login)
-        headers["authorization"] = f"Basic {login}"
-    if entry.api_key:
-        key = _header_value(await secrets.resolve(entry.api_key, f"{place}.api_key"), f"{place}.api_key")
+        secrets, headers["authorization"] = (password, login), f"Basic {login}"
+    if key is not None:
+        key = _header_value(key, f"{place}.api_key")
         for name, template in (_KEY_HEADERS | _KEY_HEADERS_BY_HOST.get(base.hostname or "", {})).items():
             headers[name] = template.format(key=key.removeprefix("Bearer "))
-    for name, written in entry.headers.items():
+    for name, value in given:
         if not _HEADER_NAME.fullmatch(name):
             raise ConfigError(f"{name!r} in {place}.headers cannot name a header. Use letters, digits and '-'.")
-        value = await secrets.resolve(written, f"{place}.headers.{name}", secret=is_reference(written))
         headers[name.lower()] = _header_value(value, f"{place}.headers.{name}")
     path = base.path.rstrip("/").removesuffix("/chat/completions")
     base = base._replace(netloc=base.netloc.rpartition("@")[2], path=path, fragment="")
-    origin = hashlib.sha256(f"{base.netloc}{path} {entry.model}".encode(errors="replace")).hexdigest()[:16]
-    return Endpoint(base, headers, origin)
+    origin = hashlib.sha256(f"{base.netloc}{path} {model}".encode(errors="replace")).hexdigest()[:16]
+    return Endpoint(base, headers, origin), secrets
+
+
+@lru_cache(maxsize=256)
+def _quoted(target: str) -> str:
+    return quote(target, safe="%/:@!$&'()*+,;=?[]", errors="replace")
 
 
 def _split(url: str, place: str) -> SplitResult:

@@ -5,6 +5,8 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import pydantic_core
+
 from pepe.protocol import limits
 from pepe.supervisor.models.faults import Fault, Kind, fault_of
 from pepe.supervisor.models.lenient import Object, as_objects
@@ -81,8 +83,9 @@ class Frames:
 
 
 def _whole_object(data: str) -> Object | None:
+    """By a parser that is quicker and stricter. What it refuses takes the long way."""
     try:
-        value, end = _DECODER.raw_decode(data)
-    except (ValueError, RecursionError):
+        value: Object = pydantic_core.from_json(data)
+    except (ValueError, TypeError):
         return None
-    return value if end == len(data) else None
+    return value

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
+import pydantic_core
+
 from pepe.protocol.messages import Message
 from pepe.protocol.text import reminder, well_formed
 from pepe.protocol.tools import ToolSpec
@@ -16,7 +18,6 @@ from pepe.supervisor.models.meter import Meter, Tokens
 from pepe.supervisor.models.tokens import estimate, estimate_tools
 
 _LONG_REPLY_TOKENS = 4096
-_ENCODER = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":"))
 
 
 @dataclass(frozen=True)
@@ -46,12 +47,12 @@ class Request:
             body["temperature"] = temperature
         if limit := self._limit(entry):
             body[dialect.max_tokens_field] = limit
-        tools = f',"tools":[{",".join([tool.encoded for tool in self.tools])}]' if self.tools else ""
-        text = f"{_ENCODER.encode(body)[:-1]}{tools}}}"
         try:
-            return text.encode()
-        except UnicodeEncodeError:
-            return well_formed(text).encode()
+            data = pydantic_core.to_json(body)
+        except ValueError:  # a lone surrogate
+            data = well_formed(json.dumps(body, ensure_ascii=False, separators=(",", ":"))).encode()
+        tools = well_formed(",".join([tool.encoded for tool in self.tools])).encode()
+        return b'%b,"tools":[%b]}' % (data[:-1], tools) if tools else data
 
     def _limit(self, entry: ModelEntry) -> int | None:
         return min(filter(None, (self.max_tokens, entry.max_tokens)), default=None)

@@ -99,10 +99,10 @@ def _sums(figures: Sequence[int]) -> Sums:
 def insert(transaction: Transaction, entry: Entry, project: str, agent: str | None) -> None:
     """The names are kept for when the config no longer has them."""
     transaction.execute(_INSERT, tuple(vars(entry).values()))
-    names = [("project", entry.project_id, project), *([("agent", entry.agent_id, agent)] if agent else [])]
-    sql = """INSERT INTO ledger_names VALUES (?, ?, ?) ON CONFLICT (kind, id) DO UPDATE
+    names = ["project", entry.project_id, project, *(["agent", entry.agent_id, agent] if agent else [])]
+    sql = f"""INSERT INTO ledger_names VALUES (?, ?, ?){", (?, ?, ?)" * bool(agent)} ON CONFLICT (kind, id) DO UPDATE
         SET name = excluded.name WHERE ledger_names.name <> excluded.name"""
-    transaction.executemany(sql, names)
+    transaction.execute(sql, names)
 
 
 class Ledger:

@@ -2,11 +2,13 @@
 
 import asyncio
 import json
-from dataclasses import astuple, dataclass
+import threading
+from dataclasses import dataclass
 from typing import Any
 
-from pepe.supervisor.store.database import Database, Written
+from pepe.supervisor.store.database import Database, Transaction, Written
 
+_MOST_JOINED = 16
 _COLUMNS = "id, project_id, agent_id, agent, source, session_key, prompt, started_at, ms, outcome, reason"
 
 
@@ -31,23 +33,46 @@ class Trace:
 class _Run:
     last: Written | None = None
     failure: BaseException | None = None
+    waiting: list[tuple[str, int, float, str]] | None = None
+
+    def follow(self, written: Written) -> Written:
+        self.last = written
+        written.add_done_callback(self.note)
+        return written
 
     def note(self, done: Written) -> None:
         self.failure = self.failure or done.exception()
+        if self.failure:  # the writer may never have come to take them
+            self.waiting = None
 
 
 class Traces:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._running: dict[str, _Run] = {}
+        self._joining = threading.Lock()
 
     def begin(self, trace: Trace) -> Written:
-        self._running[trace.id] = _Run()
-        return self._write(trace.id, f"INSERT INTO traces ({_COLUMNS}) VALUES ({', '.join('?' * 11)})", *astuple(trace))
+        run = self._running[trace.id] = _Run()
+        sql = f"INSERT INTO traces ({_COLUMNS}) VALUES ({', '.join('?' * 11)})"
+        return run.follow(self._database.write(sql, *vars(trace).values(), awaited=False))
 
     def add(self, trace_id: str, position: int, at_ms: float, event: dict[str, Any]) -> Written:
-        sql = "INSERT INTO trace_events VALUES (?, ?, ?, ?)"
-        return self._write(trace_id, sql, trace_id, position, at_ms, json.dumps(event))
+        """It joins the run's events that are still waiting for the writer, and shares their future."""
+        row, run = (trace_id, position, at_ms, json.dumps(event)), self._running.get(trace_id) or _Run()
+        with self._joining:
+            if run.last and run.waiting and len(run.waiting) < _MOST_JOINED:
+                run.waiting.append(row)
+                return run.last
+            run.waiting = rows = [row]
+
+        def change(transaction: Transaction) -> None:
+            with self._joining:
+                run.waiting = None if run.waiting is rows else run.waiting
+            marks = ", ".join(["(?, ?, ?, ?)"] * len(rows))
+            transaction.execute(f"INSERT INTO trace_events VALUES {marks}", [value for row in rows for value in row])
+
+        return run.follow(self._database.submit(change, awaited=False))
 
     def finish(self, trace_id: str, ms: float, outcome: str, reason: str | None) -> Written:
         sql = "UPDATE traces SET ms = ?, outcome = ?, reason = ? WHERE id = ?"
@@ -67,13 +92,6 @@ class Traces:
             await asyncio.wrap_future(run.last)
         if run.failure:
             raise run.failure
-
-    def _write(self, trace_id: str, sql: str, *values: Any) -> Written:
-        written = self._database.write(sql, *values, awaited=False)
-        if run := self._running.get(trace_id):
-            run.last = written
-            written.add_done_callback(run.note)
-        return written
 
     def latest(
         self,

@@ -9,6 +9,7 @@ import sys
 import time
 from collections import deque
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from pepe.protocol.events import Assistant, AssistantDelta, Done, Error, Event, RunStarted
@@ -20,7 +21,7 @@ from pepe.supervisor.plugins.monitor import TurnMonitor
 from pepe.supervisor.plugins.requests import Caller
 from pepe.supervisor.slots.occupancy import elapsed_ms
 from pepe.supervisor.slots.services import Services
-from pepe.supervisor.store.database import Written
+from pepe.supervisor.store.database import StoreError, Written
 from pepe.supervisor.store.traces import Trace
 from pepe.supervisor.turn.hooks import boundary_of
 from pepe.supervisor.turn.request import TurnRequest
@@ -44,6 +45,7 @@ class Recorder:
         self._position = 0
         self._reason: str | None = None
         self._failure: BaseException | None = None
+        self._watched: Written | None = None
         self._trace = Trace(
             self.run_id, agent.project.id, agent.id, agent.handle, request.source, request.session_key, "", time.time()
         )
@@ -88,7 +90,8 @@ class Recorder:
             outcome, reason = "ok", None if ending.stop == "answered" else ending.stop
         written = self._services.traces.finish(self.run_id, elapsed_ms(self._began), outcome, reason)
         self._watch(written)
-        await asyncio.gather(asyncio.wrap_future(written), return_exceptions=True)
+        with suppress(StoreError):
+            await asyncio.wrap_future(written)
         if self._failure and isinstance(ending, Done):
             self._surface(Error(str(self._failure)))
             raise self._failure
@@ -135,4 +138,6 @@ class Recorder:
         def check(done: Written) -> None:
             self._failure = self._failure or done.exception()
 
-        written.add_done_callback(check)
+        if written is not self._watched:
+            self._watched = written
+            written.add_done_callback(check)

@@ -69,7 +69,9 @@ class Window:
     async def _complete(self, messages: Sequence[Message], max_tokens: int) -> Reply:
         return await self.path.complete(Purpose.SUMMARY, self.chain, messages, max_tokens=max_tokens)
 
-    async def compact(self, messages: list[Message], room: int, focus: str | None = None) -> Answered[Compacted]:
+    async def compact(
+        self, messages: list[Message], room: int, focus: str | None = None, *, fits: bool = False
+    ) -> Answered[Compacted]:
         """The answer of the compaction slot. With a `focus`, even an empty one, the builtin acts at any size."""
         emit = self.slots.caller.emit
 
@@ -78,14 +80,15 @@ class Window:
                 return await rolling.on_request(replace(self._ask, focus=focus), messages, room, emit)
             if self.micro:
                 return await self.micro.fit(self._ask, messages, self.room, self.capacity, emit)
-            return await rolling.at_once(self._ask, messages, room, emit)
+            return messages if fits else await rolling.at_once(self._ask, messages, room, emit)
 
         return await compaction.compact(self.slots, messages, self.chain, room, builtin)
 
     async def fit(self, messages: list[Message], focus: str | None = None) -> tuple[list[Message], str | None]:
         """The messages to send next, and who changed them, if anyone did. The list given is not changed."""
         emit, room = self.slots.caller.emit, max(self.room, self._retry_above)
-        answered = await self.compact(messages, room, focus)
+        before = estimate(messages)
+        answered = await self.compact(messages, room, focus, fits=before <= room)
         fitted, by = answered.value.messages, answered.plugin or BUILTIN
         if answered.plugin:
             if answered.value.added_text and (outside := self.slots.outside(answered.plugin)):
@@ -93,9 +96,10 @@ class Window:
             if estimate(fitted) > max(self.capacity, self._retry_above):
                 # What the plugin left cannot be sent at all.
                 fitted, by = await rolling.at_once(self._ask, fitted, room, emit), BUILTIN
-        size, changed = estimate(fitted), fitted != messages
+        changed = fitted is not messages and fitted != messages
+        size = estimate(fitted) if changed else before
         if changed:
-            emit(Compaction(by, estimate(messages), size))
+            emit(Compaction(by, before, size))
             self.path.vouch_for([message for message in fitted if message.get(SUMMARY)])
         if size > room:
             # Trying again at every step would cost a model call each time, for the same result.

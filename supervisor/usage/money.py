@@ -1,6 +1,7 @@
 """Amounts of money, as whole billionths of the currency, and what tokens cost."""
 
 from decimal import Decimal
+from functools import lru_cache
 
 from pepe.supervisor.config.schema import ModelEntry
 from pepe.supervisor.models.meter import Tokens
@@ -12,8 +13,13 @@ _PRICED_TOKENS = 10**6
 
 def times(amount: int, factor: float, per: int = 1) -> int:
     """Exact for the factor as it was written, and rounded up, so that nothing with a price is free."""
-    numerator, denominator = Decimal(repr(factor)).as_integer_ratio()
+    numerator, denominator = _ratio(factor)
     return -(-amount * numerator // (denominator * per))
+
+
+@lru_cache(maxsize=256)
+def _ratio(factor: float) -> tuple[int, int]:
+    return Decimal(repr(factor)).as_integer_ratio()
 
 
 def amount_of(value: float) -> int:
