@@ -31,7 +31,7 @@ $(VENV)/.installed: pyproject.toml requirements.lock
 
 test: install
 	@$(BIN)/python -m compileall -q $(PACKAGES)
-	$(BIN)/pytest -n 3 --dist worksteal $(ARGS)
+	$(BIN)/pytest -n 4 --dist worksteal $(ARGS)
 
 lint: install .typing/pepe
 	$(BIN)/ruff check .

@@ -96,7 +96,7 @@ class Group(TyperGroup):
 def adopt(app: typer.Typer) -> None:
     """Have all that is registered in `app` use these pages."""
     for command in app.registered_commands:
-        command.cls = Command
+        command.cls = command.cls if command.cls and issubclass(command.cls, Command) else Command
     for group in app.registered_groups:
         group.cls = Group
         if group.typer_instance:

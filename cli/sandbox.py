@@ -5,9 +5,8 @@ from typing import Annotated, Any
 
 import typer
 from pydantic import ValidationError
-from typer.core import TyperCommand
 
-from pepe.cli import terminal
+from pepe.cli import help_pages, terminal
 from pepe.cli.options import AsJson, ForAgent, ForProject, config_file
 from pepe.protocol.errors import UsageError
 from pepe.sandbox.command import Backend
@@ -25,7 +24,7 @@ NetworkValue = Annotated[
 ]
 
 
-class _SetCommand(TyperCommand):
+class _SetCommand(help_pages.Command):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         """A flag takes no `=VALUE`, so that value becomes the argument."""
         words = [

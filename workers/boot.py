@@ -15,8 +15,11 @@ def boot() -> None:
     namespace = sys.modules["pepe"] = types.ModuleType("pepe")
     namespace.__path__ = [os.path.dirname(os.path.dirname(os.path.realpath(__file__)))]
 
+    # Forking pickles nothing, and multiprocess does without dill, which is a third of this start.
+    sys.modules["dill"] = None  # type: ignore[assignment]
     from pepe.workers.forkserver import ForkServer
 
+    del sys.modules["dill"]
     ForkServer(int(descriptor), folder).serve()
     os._exit(0)  # the supervisor is waiting, and there is nothing to flush
 

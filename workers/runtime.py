@@ -87,6 +87,8 @@ def _move_in(data_dir: str) -> None:
     os.environ.update(dict.fromkeys(_POOL_SIZES, str(min(_POOL_THREADS, os.cpu_count() or 1))))
     tempfile.tempdir = None  # the launcher's choice, which this fork has inherited
     sys.dont_write_bytecode = True
+    for name in [name for name in sys.modules if name.partition(".")[0] == "multiprocess"]:
+        del sys.modules[name]  # the launcher's copy lacks dill
     site.setquit()
 
 

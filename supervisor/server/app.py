@@ -26,7 +26,7 @@ async def health(request: Request) -> Response:
     return JSONResponse({"status": "draining" if draining else "ok"}, 503 if draining else 200)
 
 
-def build(site: Site, office: Office, further: Sequence[Route]) -> Starlette:
+def build(site: Site, office: Office, further: Sequence[Route] = ()) -> Starlette:
     app = Starlette(
         routes=[
             Route("/health", health),

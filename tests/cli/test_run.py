@@ -130,7 +130,7 @@ def start_spinning(pepe, scripted, *before, **document):
         for child in children
         if alive(child)
         for argument in Path(f"/proc/{child}/cmdline").read_text().split("\0")
-        if Path(argument).name.startswith("pepe-") and Path(argument, "stderr").exists()
+        if Path(argument).name.startswith("pepe-") and Path(argument).is_dir()
     }
     return process, children, folder
 

@@ -14,6 +14,7 @@ from pepe.supervisor.store.watches import Terms
 from support.channels import at_rest
 from support.dashboard import HOSTILE
 from support.graph_runs import imported, node
+from support.waiting import until
 
 pytestmark = pytest.mark.anyio
 MARKDOWN = f"{HOSTILE} ![x](https://example.com/pixel.png) [go](javascript:window.owned=1)"
@@ -74,7 +75,7 @@ async def furnish(rig, connect):
     await jobs.add(rig.services, agent, Work("prompt", HOSTILE), "0 0 29 2 *", name=HOSTILE)
     await watches.pause(rig.services, await watches.add(rig.services, agent, Terms(HOSTILE, probe_command="false")))
     await rig.stored()
-    await rig.services.plugins.logs.close()
+    await until(rig.home.plugin_log("stranger").exists)
 
 
 def route_of(url):
