@@ -22,10 +22,7 @@ _OURS = ("content-length", "transfer-encoding")
 
 class DirectLane:
     def __init__(self, base: SplitResult, tls: ssl.SSLContext | None) -> None:
-        try:
-            self._host = (base.hostname or "").encode("ascii" if base.netloc.isascii() else "idna").decode()
-        except UnicodeError:
-            raise Fault(Kind.REFUSED, "its base_url is not a valid URL") from None
+        self._host = _in_ascii(base.hostname or "")
         default = 443 if tls else 80
         self._port, self._tls, self._server = base.port or default, tls, f"{base.scheme}://{base.netloc}"
         self._authority = f"[{self._host}]" if ":" in self._host else self._host
@@ -34,12 +31,13 @@ class DirectLane:
         self._idle_since = 0.0
 
     async def send(self, exchange: Exchange) -> Response:
-        if self._wire and self._wire.is_open and time.monotonic() - self._idle_since < lanes.IDLE_SECONDS:
+        began = time.monotonic()
+        if self._wire and self._wire.is_open and began - self._idle_since < lanes.IDLE_SECONDS:
             try:
                 return await self._wire.ask(self._encoded(exchange), exchange)
             except Disconnected:
                 # A server may close an idle connection just as it is used again. That is no outage.
-                if self._wire.heard:
+                if self._wire.heard or time.monotonic() - began >= lanes.STALE_SECONDS:
                     raise
                 exchange.delivered(False)
         await self.close()
@@ -94,6 +92,7 @@ class _Wire(asyncio.Protocol):
         self._headers: dict[str, str] = {}
         self._chunks: list[bytes] = []
         self._held = 0
+        self._since_body = 0
         self._whole = True
         self._kept_alive = False
         self._writing = False
@@ -104,6 +103,7 @@ class _Wire(asyncio.Protocol):
 
     async def ask(self, request: bytes, exchange: Exchange) -> Response:
         self.heard, self._status, self._headers, self._whole, self._exchange = 0, 0, {}, False, exchange
+        self._since_body = 0
         self._transport.write(request)
         if not (self._writing or self._transport.is_closing()):
             exchange.delivered(True)
@@ -158,12 +158,15 @@ class _Wire(asyncio.Protocol):
         if self._whole or self._parser is None:
             return self.abort()  # nobody asked for this, and the next request must not get it
         self.heard += len(data)
+        self._since_body += len(data)
         try:
             self._parser.feed_data(data)
         except (HttpParserError, HttpParserUpgrade):
             self._fail("the server's answer is not valid HTTP")
         if not self._status and self.heard > _HEAD_BYTES:
             self._fail("the head of the server's answer is too long")
+        if self._since_body > _HEAD_BYTES + len(data):  # the parser keeps a trailer until it ends
+            self._fail("the trailer of the server's answer is too long")
         if self._held > _HELD_BYTES:
             self._transport.pause_reading()
         return self._wake()
@@ -197,9 +200,22 @@ class _Wire(asyncio.Protocol):
     def on_body(self, body: bytes) -> None:
         self._chunks.append(body)
         self._held += len(body)
+        self._since_body = 0
 
     def on_message_complete(self) -> None:
         self._whole = bool(self._status)
+
+
+def _in_ascii(host: str) -> str:
+    if host.isascii():
+        return host
+    # Python's own codec follows IDNA 2003, which would send the key for faß.de to fass.de.
+    import httpx
+
+    try:
+        return httpx.URL(host=host).raw_host.decode()
+    except (httpx.InvalidURL, UnicodeError):
+        raise Fault(Kind.REFUSED, "its base_url is not a valid URL") from None
 
 
 async def _unpacked(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
@@ -207,8 +223,11 @@ async def _unpacked(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
     stream = zlib.decompressobj(zlib.MAX_WBITS + 32)
     async for chunk in chunks:
         try:
-            while data := stream.decompress(chunk, _HELD_BYTES):
-                yield data
+            while (data := stream.decompress(chunk, _HELD_BYTES)) or stream.eof:
+                if data:
+                    yield data
                 chunk = stream.unconsumed_tail
+                if stream.eof:  # another member may follow, and a finished stream would hoard it
+                    chunk, stream = stream.unused_data, zlib.decompressobj(zlib.MAX_WBITS + 32)
         except zlib.error:
             raise lanes.broken(ValueError("the reply cannot be unpacked")) from None

@@ -10,6 +10,8 @@ from pepe.supervisor.models.faults import Disconnected, Fault, Kind
 
 CONNECT_SECONDS = 10
 IDLE_SECONDS = 90
+# A kept connection that breaks this soon was closed already. Any later, a model may have run, and may be billed.
+STALE_SECONDS = 2
 
 
 @dataclass(frozen=True)

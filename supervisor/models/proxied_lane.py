@@ -1,8 +1,9 @@
 """Requests through the environment's proxy. Importing this module imports httpx."""
 
 import ssl
+import time
 from collections.abc import AsyncIterator, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any
 from urllib.parse import SplitResult
 
@@ -34,12 +35,15 @@ class ProxiedLane:
             ) from None
 
     async def send(self, exchange: Exchange) -> Response:
-        request, response = self._request(exchange), None
+        request, response, began = self._request(exchange), None, time.monotonic()
         with self._in_our_words():
             if self._warm:
-                # A server may close an idle connection just as it is used again. That is no outage.
-                with suppress(httpx.RemoteProtocolError, httpx.ReadError, httpx.WriteError):
+                try:
                     response = await self._pool.handle_async_request(request)
+                except (httpx.RemoteProtocolError, httpx.ReadError, httpx.WriteError):
+                    # A server may close an idle connection just as it is used again. That is no outage.
+                    if time.monotonic() - began >= lanes.STALE_SECONDS:
+                        raise
             self._response = response = response or await self._pool.handle_async_request(request)
         self._warm = True
         return Response(response.status_code, response.headers, self._chunks(response))

@@ -7,13 +7,17 @@ import subprocess
 import sys
 import threading
 from contextlib import suppress
+from urllib.parse import urlsplit
 
 import pytest
 
 from pepe.protocol.errors import ConfigError
 from pepe.supervisor.demo.scripted_model import Raw, Status, chunk, sse
+from pepe.supervisor.models import lanes
+from pepe.supervisor.models.direct_lane import DirectLane
 from pepe.supervisor.models.endpoint import endpoint_of
 from pepe.supervisor.models.errors import ModelError
+from pepe.supervisor.models.faults import Fault
 from pepe.supervisor.models.listing import Offered
 
 pytestmark = pytest.mark.anyio
@@ -26,6 +30,7 @@ def test_httpx_is_loaded_only_for_a_proxy():
 
 EVENT = sse(chunk("stop", content="fine"))[0]
 PACKED = gzip.compress(b":" + b" " * 3_000_000 + b"\n\n" + EVENT)
+PACKED_COMMENT = gzip.compress(b":" + b" " * 600_000 + b"\n\n")
 OK = b"HTTP/1.1 200 OK\r\n"
 SIZED = OK + b"Content-Length: %d\r\n\r\n%b" % (len(EVENT), EVENT)
 
@@ -65,8 +70,9 @@ async def raw(caller):
         [OK + b"Content-Encoding: gzip\r\nContent-Length: %d\r\n\r\n" % len(PACKED), PACKED],
         [OK + b"\r\n", *[b":" + b" " * 100_000 + b"\n\n"] * 30, EVENT],
         [SIZED + SIZED.replace(b"fine", b"next")],
+        [OK + b"Content-Encoding: gzip\r\n\r\n", PACKED_COMMENT + gzip.compress(EVENT[:9]), gzip.compress(EVENT[9:])],
     ],
-    ids=["bytes", "until closed", "interim", "chunked", "gzip", "large", "a second response"],
+    ids=["bytes", "until closed", "interim", "chunked", "gzip", "large", "a second response", "gzip members"],
 )
 async def test_every_framing_of_a_response_gives_the_same_answer(caller, raw, pieces):
     heads = await raw(*pieces)
@@ -78,7 +84,8 @@ async def test_every_framing_of_a_response_gives_the_same_answer(caller, raw, pi
     ("pieces", "reason"),
     [
         ([b"SSH-2.0\r\n"], "not valid HTTP"),
-        ([OK, *[b"X: " + b"y" * 1000 + b"\r\n"] * 200], "too long"),
+        ([OK, *[b"X: " + b"y" * 1000 + b"\r\n"] * 200], "head .* too long"),
+        ([OK + b"Transfer-Encoding: chunked\r\n\r\n0\r\nX: ", *[b"y" * 100_000] * 20], "trailer .* too long"),
         ([OK + b"Content-Length: 999\r\n\r\n", *sse(chunk(content="half"))], "before the reply's end"),
         ([OK + b"Content-Encoding: gzip\r\n\r\n", EVENT], "cannot be unpacked"),
     ],
@@ -109,6 +116,35 @@ async def test_a_kept_connection_that_the_server_closes_is_no_outage(caller):
     await caller.ask()
     assert (await caller.ask()).text == "two"
     assert caller.seen("retry") == []
+
+
+@pytest.mark.parametrize("proxied", [False, True])
+@pytest.mark.parametrize(("stale_seconds", "retries"), [(600, 0), (0, 1)])
+async def test_a_request_that_a_server_held_before_hanging_up_is_not_sent_again_unseen(
+    caller, monkeypatch, proxied, stale_seconds, retries
+):
+    def hang_up(body):
+        raise ConnectionResetError
+
+    monkeypatch.setattr(lanes, "STALE_SECONDS", stale_seconds)
+    url = caller.server(["one", hang_up, "two"]).base_url
+    monkeypatch.setenv("http_proxy", url.removesuffix("/v1"))
+    caller.connect(url.replace("127.0.0.1", "127.1") if proxied else url)
+    assert [(await caller.ask()).text for _ in range(2)] == ["one", "two"]
+    assert len(caller.seen("retry")) == retries
+
+
+@pytest.mark.parametrize(
+    ("url", "host"), [("http://faß.test", b"xn--fa-hia.test"), ("http://[::1]:81", b"[::1]:81"), ("http://a:80", b"a")]
+)
+def test_a_request_names_the_host_that_was_meant(url, host):
+    request = DirectLane(urlsplit(url), None)._encoded(lanes.Exchange("/", {}, None, print))
+    assert request == b"GET / HTTP/1.1\r\nhost: %b\r\n\r\n" % host
+
+
+def test_a_host_that_has_no_ascii_form_is_refused():
+    with pytest.raises(Fault, match="not a valid URL"):
+        DirectLane(urlsplit("http://a\N{NO-BREAK SPACE}b.test"), None)
 
 
 async def test_many_calls_stream_at_the_same_time(caller):
@@ -183,8 +219,8 @@ async def test_a_proxy_is_used_except_for_loopback(caller, monkeypatch):
 
 
 @pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl to make a certificate")
-@pytest.mark.parametrize("trusted", [True, False])
-async def test_https_needs_a_trusted_certificate(caller, tmp_path, monkeypatch, trusted):
+@pytest.mark.parametrize(("trusted", "host"), [(True, "127.0.0.1"), (False, "127.0.0.1"), (True, "localhost")])
+async def test_https_needs_a_trusted_certificate_for_its_host(caller, tmp_path, monkeypatch, trusted, host):
     make = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key -out cert -subj /CN=test"
     subprocess.run([*make.split(), "-addext", "subjectAltName=IP:127.0.0.1"], cwd=tmp_path, check=True)
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
@@ -200,14 +236,17 @@ async def test_https_needs_a_trusted_certificate(caller, tmp_path, monkeypatch, 
         served.set()
 
     async with await asyncio.start_server(serve, "127.0.0.1", 0, ssl=context) as server:
-        caller.connect(f"https://127.0.0.1:{server.sockets[0].getsockname()[1]}/v1")
+        caller.connect(f"https://{host}:{server.sockets[0].getsockname()[1]}/v1")
         if trusted:
             monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "cert"))
+        if trusted and host == "127.0.0.1":
             assert (await caller.ask()).text == "secure"
             await caller.models.close()
             await served.wait()
         else:
-            with pytest.raises(ModelError, match=r"is not trusted: self.signed.*SSL_CERT_FILE"):
+            with pytest.raises(
+                ModelError, match=r"not trusted: " + ("Hostname" if trusted else "self.signed.*SSL_CERT_FILE")
+            ):
                 await caller.ask()
 
 
