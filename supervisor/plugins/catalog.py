@@ -111,13 +111,13 @@ class Catalog:
         return [*(_own_tools_only(item, reserved) for item in installed), *(_prefixed(item, owners) for item in found)]
 
     async def offering(self, tools: Collection[str], config: Config) -> list[Listing]:
-        """As `listings`, but of the plugins that have these tools alone, while each still offers its own."""
+        """As `listings`, but with these tools alone, while the owner of each still offers it."""
         owners = {tool: owner for tool in tools if (owner := self.records.tool_owner(tool))}
         if self._home.folder is None and len(owners) == len(tools):
             found = {name: await self.listing(name, config, recheck=False) for name in set(owners.values())}
             offered = {(tool.name, name) for name, item in found.items() for tool in item.offers.tools}
             if offered.issuperset(owners.items()):
-                return [_own_tools_only(item, owners) for item in found.values()]
+                return [_own_tools_only(_among(item, owners), owners) for item in found.values()]
         return await self.listings(config, recheck=False)
 
     async def _installed(self, config: Config, recheck: bool) -> list[Listing]:
@@ -188,6 +188,12 @@ def _prefixed(listing: Listing, owners: dict[str, str]) -> Listing:
         else:
             tools.append(replace(tool, name=name))
     return replace(listing, offers=replace(listing.offers, tools=tuple(tools), problems=tuple(problems)))
+
+
+def _among(listing: Listing, names: Collection[str]) -> Listing:
+    """Without its other tools, whose owners have not been looked up."""
+    tools = tuple(tool for tool in listing.offers.tools if tool.name in names)
+    return listing if tools == listing.offers.tools else replace(listing, offers=replace(listing.offers, tools=tools))
 
 
 def _own_tools_only(listing: Listing, owners: dict[str, str]) -> Listing:

@@ -61,8 +61,9 @@ class Traces:
         """It joins the run's events that are still waiting for the writer, and shares their future."""
         row, run = (trace_id, position, at_ms, json.dumps(event)), self._running.get(trace_id) or _Run()
         with self._joining:
-            if run.last and run.waiting and len(run.waiting) < _MOST_JOINED:
-                run.waiting.append(row)
+            # Read once, since `note` may clear it from the writer's thread.
+            if run.last and (waiting := run.waiting) and len(waiting) < _MOST_JOINED:
+                waiting.append(row)
                 return run.last
             run.waiting = rows = [row]
 

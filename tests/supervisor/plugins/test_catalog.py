@@ -37,6 +37,17 @@ async def test_a_tool_name_stays_with_the_plugin_that_had_it_first(rig):
     assert await owners(rig) == {"other": "aaa", "wanted": "aaa"}
 
 
+@pytest.mark.parametrize("asked", [["other"], ["other", "wanted"]])
+async def test_asking_for_some_tools_gives_no_plugin_anothers_name(rig, asked):
+    rig.plugin("zzz", offering("wanted"))
+    await owners(rig)
+    rig.plugin("aaa", offering("other", "wanted"))
+    await owners(rig)
+    listings = await rig.services.catalog.offering(asked, rig.services.file.current())
+    found = sorted((tool.name, item.name) for item in listings for tool in item.offers.tools)
+    assert found == [("other", "aaa"), ("wanted", "zzz")][: len(asked)]
+
+
 async def test_only_the_tool_with_a_bad_schema_is_turned_off(rig):
     code = "import socket\ndef good(x: int): pass\ndef bad(x: socket.socket): pass\ntools = [good, bad, lambda: 1]"
     rig.plugin("mixed", code)
