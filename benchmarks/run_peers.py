@@ -49,6 +49,12 @@ def _megabytes(pid: int) -> float:
     return total
 
 
+def _check_cold(name: str, printed: str) -> None:
+    """A peer has checked its own answer, and prints `null`."""
+    if printed.splitlines()[-1:] != ["".join(work.answer(2, 0)) if name == PEPE else "null"]:
+        raise SystemExit(f"A wrong answer from {name}: {printed!r}")
+
+
 class Contest:
     def __init__(self, peers_python: str, url: str, home: Path) -> None:
         self._peers_python, self._url, self._home = peers_python, url, str(home)
@@ -61,21 +67,22 @@ class Contest:
         return float(_output(self.program(name, "with", self._url, kind, earlier, turns)).splitlines()[-1])
 
     def cold_seconds(self, name: str) -> float:
-        times, expected = [], "".join(work.answer(2, 0)) if name == PEPE else "null"
+        times = []
         for _ in range(4):
             began = time.perf_counter()
-            if (got := _output(self._cold(name), PEPE_HOME=self._home).splitlines()[-1]) != expected:
-                raise SystemExit(f"A wrong answer from {name}: {got!r}")
+            _check_cold(name, _output(self._cold(name), PEPE_HOME=self._home))
             times.append(time.perf_counter() - began)
         return statistics.median(times[1:])
 
     def cold_megabytes(self, name: str) -> float:
-        peak, streams = 0.0, dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
+        peak, streams = 0.0, {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
         with subprocess.Popen(self._cold(name), env={**_ENVIRONMENT, "PEPE_HOME": self._home}, **streams) as process:
             while process.poll() is None:
                 peak = max(peak, _megabytes(process.pid))
+            printed = process.communicate()[0].decode()
         if process.returncode:
             raise SystemExit(f"The cold run of {name} failed.")
+        _check_cold(name, printed)
         return peak
 
     def _cold(self, name: str) -> list[str]:
