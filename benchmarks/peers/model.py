@@ -46,7 +46,10 @@ async def _serve(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> 
         while True:
             length = re.search(rb"(?i)content-length: *(\d+)", await reader.readuntil(b"\r\n\r\n"))
             events = (f"data: {data}\n\n".encode() for data in _events(await reader.readexactly(int(length[1]))))
-            writer.write(b"".join([_HEAD, *(b"%x\r\n%b\r\n" % (len(event), event) for event in events), b"0\r\n\r\n"]))
+            writer.write(_HEAD)
+            for event in events:
+                writer.write(b"%x\r\n%b\r\n" % (len(event), event))
+            writer.write(b"0\r\n\r\n")
     except (asyncio.IncompleteReadError, ConnectionError):
         writer.close()
 
