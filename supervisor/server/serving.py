@@ -34,6 +34,22 @@ log = logging.getLogger("pepe.server")
 
 
 class _Uvicorn(uvicorn.Server):
+    _ticking: asyncio.Task[None] | None = None
+
+    async def main_loop(self) -> None:
+        self._ticking = asyncio.create_task(super().main_loop())
+        try:
+            await self._ticking
+        except asyncio.CancelledError:
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise
+
+    def stop(self) -> None:
+        """At once: uvicorn looks at `should_exit` only ten times a second."""
+        self.should_exit = True
+        if self._ticking:
+            self._ticking.cancel()
+
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
         yield
@@ -104,7 +120,7 @@ async def serving(
             log.warning("turns were cancelled", extra={"count": cut})
         await site.turns.finished()
         site.closing.set()
-        server.should_exit = True
+        server.stop()
         await running
         await asyncio.gather(*server.server_state.tasks, return_exceptions=True)
         await channels.aclose()
