@@ -29,9 +29,14 @@ $(VENV)/.installed: pyproject.toml requirements.lock
 	@$(BIN)/python -m compileall -q $(PACKAGES) >&2
 	@touch $@
 
-test: install
+test: $(VENV)/.collected
 	@$(BIN)/python -m compileall -q $(PACKAGES)
 	$(BIN)/pytest -n 4 --dist worksteal $(ARGS)
+
+# Caches what pytest rewrites, or else each of its processes would do that. The run itself reports any error.
+$(VENV)/.collected: $(VENV)/.installed
+	@PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --collect-only -qq >/dev/null 2>&1 || true
+	@touch $@
 
 lint: install .typing/pepe
 	$(BIN)/ruff check .
