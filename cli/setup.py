@@ -35,6 +35,9 @@ def command(
     provider: Annotated[str | None, typer.Option(metavar="NAME", help=f"{', '.join(PROVIDERS)} or {_CUSTOM}.")] = None,
     base_url: BaseUrl = None,
     api_key: ApiKey = None,
+    sign_in: Annotated[
+        bool, typer.Option("--sign-in", help="Get the key by signing in with a browser. For openrouter.")
+    ] = False,
     model: ModelId = None,
     context_window: ContextWindow = None,
     name: Annotated[str | None, typer.Option("--name", metavar="NAME", help="What to call the connection.")] = None,
@@ -61,10 +64,16 @@ def command(
     reach = None if network is None else _network(config, network)
     chosen = _known("provider", provider, [*PROVIDERS, _CUSTOM]) if provider else _CUSTOM if base_url else _provider()
     preset = PROVIDERS.get(chosen, Provider(""))
+    if sign_in:
+        _check_sign_in(chosen, preset, api_key)
     fields: dict[str, Any] = {"base_url": base_url or preset.base_url or _ask("Base URL", "--base-url")}
     name = name or chosen
     draft = connections.preview(config, name, {**fields, "model": "-"})  # a bad name or URL fails before a key is typed
-    fields["api_key"] = _key(chosen, preset, _saved_key(config, draft)) if api_key is None else key_given(api_key)
+    if api_key is not None:
+        fields["api_key"] = key_given(api_key)
+    else:
+        key = None if sign_in else _key(chosen, preset, _saved_key(config, draft))
+        fields["api_key"] = key or (_signed_in(draft, secrets) if preset.signs_in else None)
     fields |= _model(connections.preview(config, name, {**fields, "model": "-"}), secrets, model)
     if context_window:
         fields["context_window"] = context_window
@@ -120,14 +129,36 @@ def _key(provider: str, preset: Provider, saved: str | None) -> str | None:
         return usual or _ask("API key", f"--api-key, or set {variable}")
     terminal.say("Paste the key, to keep it in a private file, or type a reference: ${VAR}, file:PATH or exec:COMMAND.")
     fallback = "the saved one" if saved else usual or (None if variable else "none")
-    enter = f"; Enter for {fallback}" if fallback else ""
+    enter = f"; Enter for {fallback}" if fallback else "; Enter to sign in" if preset.signs_in else ""
     while True:
         try:
             key = getpass.getpass(f"API key (hidden{enter}): ", sys.stderr).strip() or usual
         except EOFError:
             raise _no_answer() from None
-        if key or not variable:
+        if key or not variable or preset.signs_in:
             return key
+
+
+def _check_sign_in(provider: str, preset: Provider, api_key: str | None) -> None:
+    if api_key is not None:
+        raise UsageError("Give --sign-in or --api-key, not both.")
+    if not preset.signs_in:
+        offering = " or ".join(name for name, item in PROVIDERS.items() if item.signs_in)
+        raise UsageError(f"Pepe can sign in only to {offering}, not to {provider}. Give its key with --api-key.")
+    if not _attended():
+        raise _missing("--api-key in place of --sign-in")
+
+
+def _signed_in(connection: Connection, secrets: Secrets) -> str:
+    from pepe.supervisor.models.sign_in import SignIn
+
+    attempt = SignIn(connection, secrets)
+    terminal.say(f"Open this page in any browser, sign in, and paste the code that it shows:\n  {attempt.page}")
+    while True:
+        try:
+            return attempt.key_for(_ask("Code", "--api-key"))
+        except ModelError as error:
+            terminal.say(f"That gave no key: {error.reason.rstrip('.')}. Open the page again for a new code.")
 
 
 def _model(connection: Connection, secrets: Secrets, model: str | None) -> dict[str, Any]:

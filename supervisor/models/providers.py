@@ -10,6 +10,7 @@ class Provider:
 
     base_url: str
     key_variable: str | None = None
+    signs_in: bool = False
 
     def usual_key(self) -> str | None:
         """A reference to `key_variable`, if this process has it."""
@@ -17,7 +18,7 @@ class Provider:
 
 
 PROVIDERS = {
-    "openrouter": Provider("https://openrouter.ai/api/v1", "OPENROUTER_API_KEY"),
+    "openrouter": Provider("https://openrouter.ai/api/v1", "OPENROUTER_API_KEY", signs_in=True),
     "openai": Provider("https://api.openai.com/v1", "OPENAI_API_KEY"),
     "anthropic": Provider("https://api.anthropic.com/v1", "ANTHROPIC_API_KEY"),
     "gemini": Provider("https://generativelanguage.googleapis.com/v1beta/openai", "GEMINI_API_KEY"),

@@ -8,6 +8,7 @@ from pepe.sandbox.command import Settings
 from pepe.sandbox.report import inspect
 from pepe.supervisor.demo.scripted_model import ScriptedModel, Status
 from pepe.supervisor.tools.registry import BUILTIN_NAMES
+from support.openrouter import code_from, openrouter
 
 KEY = "sk-typed-in-secret-0123"
 
@@ -93,6 +94,9 @@ def test_a_failed_test_saves_nothing(pepe):
         ("", "needs --provider or --base-url"),
         ("--provider groq --base-url URL", "needs --api-key, or set GROQ_API_KEY"),
         ("--base-url URL", "needs --model"),
+        ("--provider openrouter --base-url URL --sign-in", "needs --api-key in place of --sign-in"),
+        ("--provider openrouter --base-url URL --sign-in --api-key k", "not both"),
+        ("--provider groq --base-url URL --sign-in", "only to openrouter, not to groq"),
         ("--provider grog", "Did you mean 'groq'?"),
         ("--base-url URL --model m --sandbox jail", "no sandbox 'jail'"),
         ("--base-url URL --model m --network a/b", "the name of a Docker network"),
@@ -126,6 +130,40 @@ def test_at_a_terminal_it_asks_and_hides_the_key(pepe, at_terminal):
     assert (server.requests[0]["model"], server.headers[0]["authorization"]) == ("small-b", f"Bearer {KEY}")
     assert pepe.config["sandbox"] == {"backend": "confined", "network": True}
     assert pepe.config["agents"]["assistant"]["trust_untrusted_content"] is True
+
+
+def sign_in_flags(server):
+    return "--provider", "openrouter", "--base-url", server.base_url, "--model", "m", "--sandbox", "host", "--no-owner"
+
+
+def test_with_no_key_at_hand_enter_signs_in_and_a_wrong_code_can_be_tried_again(pepe, at_terminal):
+    with openrouter(KEY) as server:
+        dialogue = at_terminal(*sign_in_flags(server))
+        dialogue.answer("Enter to sign in): ", "\n")
+        dialogue.answer("Code: ", "mistyped\n")
+        dialogue.expect("That gave no key: HTTP 403: Invalid code or code_verifier.")
+        dialogue.answer("Code: ", f" {code_from(dialogue.shown)} \n")
+        dialogue.expect("Next: pepe run")
+    assert dialogue.process.wait() == 0
+    assert server.asked == [("/api/v1/auth/keys", None)] * 2 + [("/api/v1/chat/completions", f"Bearer {KEY}")]
+    assert KEY not in dialogue.shown + pepe.home.config.read_text()
+    assert [path.read_text().strip() for path in (pepe.home.root / "secrets").iterdir()] == [KEY]
+
+
+@pytest.mark.parametrize("key", ["exec:touch ran", "${HOME}", None, "k" * 100_000], ids=lambda key: str(key)[:4])
+def test_what_a_sign_in_returns_is_kept_only_if_it_is_a_key(pepe, at_terminal, key):
+    with openrouter(key) as server:
+        saved = {"models": {"openrouter": {"base_url": server.base_url, "model": "m", "api_key": KEY}}}
+        pepe.configure(saved)
+        dialogue = at_terminal(*sign_in_flags(server), "--sign-in")
+        dialogue.expect("Code: ")
+        dialogue.answer("", f"{code_from(dialogue.shown)}\n")
+        dialogue.expect("its answer holds no key")
+        dialogue.answer("Code: ", "\x04")
+        assert dialogue.process.wait() == 2
+    assert server.asked == [("/api/v1/auth/keys", None)]
+    assert pepe.config == saved
+    assert not (pepe.folder / "ran").exists()
 
 
 @pytest.mark.parametrize("interrupt", [True, False])
