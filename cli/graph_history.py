@@ -80,6 +80,7 @@ def inspect(
     run_id: RunId,
     project: ForProject = None,
     drawn: Annotated[bool, typer.Option("--mermaid", help="Draw the graph with the way that the run took.")] = False,
+    full: Annotated[bool, typer.Option("--full", help="Print each reply whole, however long.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Print a run's whole history, with the trace of each node."""
@@ -89,7 +90,7 @@ def inspect(
     async def work(services: Services) -> None:
         config, run = services.file.current(), find(services, run_id, project)
         # One that is running may have gone on since.
-        steps = history(services, run.id)[: run.steps]
+        steps = history(services, run.id, full=full)[: run.steps]
         if drawn:
             terminal.answer(mermaid.draw(definition(services, run.id), path(run, steps)))
         elif as_json:

@@ -192,8 +192,15 @@ def listed(
     return [_seen(services, row) for row in rows]
 
 
-def history(services: Services, run_id: str) -> list[Step]:
-    return [Step.from_json(json.loads(record)["step"]) for record in GraphRuns(services.database).records(run_id)]
+def history(services: Services, run_id: str, *, full: bool = False) -> list[Step]:
+    """With `full`, no reply is cut."""
+    store = GraphRuns(services.database)
+    steps = [Step.from_json(json.loads(record)["step"]) for record in store.records(run_id)]
+    if not full:
+        return steps
+    services.secrets.learn_from(services.file.current())
+    values = store.values(run_id)
+    return [replace(step, reply=services.secrets.mask(values.get(step.number, step.reply))) for step in steps]
 
 
 def definition(services: Services, run_id: str) -> Graph:

@@ -118,6 +118,10 @@ class GraphRuns:
         sql = "SELECT record FROM graph_steps WHERE run_id = ? ORDER BY number"
         return [record for (record,) in self._database.read(sql, run_id)]
 
+    def values(self, run_id: str) -> dict[int, str]:
+        """By the number of the step."""
+        return dict(self._database.read("SELECT number, value FROM graph_steps WHERE run_id = ?", run_id))
+
     def long_waiting(self, before: float) -> list[tuple[str, str]]:
         """The project and agent ids of the runs that began before that time, and wait."""
         sql = "SELECT DISTINCT project_id, agent_id FROM graph_runs WHERE status = 'waiting_human' AND started_at < ?"

@@ -65,6 +65,22 @@ def test_show_outlines_draws_and_gives_a_file_that_imports_again(graph, pepe):
         graph("show", "assistant", "jobs")
 
 
+def test_inspect_gives_each_long_reply_whole_when_asked_and_still_masks_it(graph, pepe, monkeypatch):
+    monkeypatch.setenv("SOME_KEY", secret := "sk-in-the-middle-0123")
+    document = pepe.config
+    document["models"]["keyed"] = {"base_url": "http://127.0.0.1:9/v1", "model": "m", "api_key": "${SOME_KEY}"}
+    pepe.configure(document)
+    graph.add({**ASK, "next": "ask"})
+    run_id = graph("run", "assistant", "job", "--json")["id"]
+    answers = [f"{letter * 3000} {secret} {letter * 3000}" for letter in "ab"]
+    for answer in answers:
+        graph("resume", run_id, answer)
+    assert all(len(step["reply"]) < 2100 for step in graph("inspect", run_id, "--json")["history"])
+    whole = [answer.replace(secret, "[secret]") for answer in answers]
+    assert [step["reply"] for step in graph("inspect", run_id, "--full", "--json")["history"]] == whole
+    assert whole[0] in graph("inspect", run_id, "--full").out
+
+
 def test_runs_are_paged_and_filtered(graph):
     places = [("assistant", "job"), ("assistant", "Second"), ("other", "job")]
     for agent, name in places:
