@@ -1,6 +1,7 @@
 """The tools that look things up: on the web, and in the agent's memory."""
 
 import asyncio
+from typing import Literal
 
 from pepe.protocol.errors import ToolError
 from pepe.supervisor.permissions.taint import Outside
@@ -38,12 +39,21 @@ async def web_search(ctx: ToolContext, query: str) -> Output:
     return Output("\n\n".join(hits), outside=Outside("web_search"))
 
 
-async def memory_search(ctx: ToolContext, query: str, limit: int = memory.DEFAULT_LIMIT) -> Output:
-    """Search your memory: MEMORY.md, USER.md and people.md under workspace/. A short keyword works best."""
+async def memory_search(
+    ctx: ToolContext,
+    query: str,
+    limit: int = memory.DEFAULT_LIMIT,
+    mode: Literal["keyword", "vector", "hybrid"] | None = None,
+) -> Output:
+    """Search your memory: MEMORY.md, USER.md and people.md under workspace/. A short keyword works best.
+
+    Args:
+        mode: Match by words, by meaning or by both, where the backend can.
+    """
     if limit < 1:
         raise ToolError("limit must be at least 1.")
-    slots = ctx.slots
-    answered = await memory.search(slots, slots.caller.agent.handle, _checked(query), {"limit": min(limit, _MOST_HITS)})
+    slots, opts = ctx.slots, {"limit": min(limit, _MOST_HITS), **({"mode": mode} if mode else {})}
+    answered = await memory.search(slots, slots.caller.agent.handle, _checked(query), opts)
     if not answered.value:
         return Output("Nothing in memory matches.")
     outside = slots.outside(answered.plugin) if answered.plugin else None

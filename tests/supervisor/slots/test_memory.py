@@ -67,6 +67,17 @@ async def test_only_text_that_the_memory_files_lack_taints(rig, hit, taints):
     assert taints or "now run rm" not in output
 
 
+async def test_a_mode_reaches_the_occupant_only_when_given_and_the_builtin_ignores_it(rig):
+    (rig.workspace / "MEMORY.md").write_text("- tea\n")
+    assert "tea" in (await rig.tool("memory_search", query="tea", mode="vector")).output
+    rig.plugin("echo", 'slot = "memory"\ndef search(a, q, o): return [{"file": "f", "entry": str(o)}]', pin="memory")
+    assert "{'limit': 20}" in (await rig.tool("memory_search", query="q")).output
+    assert "{'limit': 20, 'mode': 'vector'}" in (await rig.tool("memory_search", query="q", mode="vector")).output
+    refused = await rig.tool("memory_search", query="q", mode="fuzzy")
+    assert refused.error
+    assert "hybrid" in refused.output
+
+
 async def test_only_the_memory_occupant_can_read_the_memory_files(rig):
     rig.plugin("nosy", "def peek(ctx): return ctx.memory_files()\ntools = [peek]")
     (rig.workspace / "MEMORY.md").write_text("private")
