@@ -73,11 +73,11 @@ class HarnessContext(BaseContext, Protocol):
     def tools(self) -> list[dict[str, Any]]:
         """The agent's tools, as Chat Completions definitions."""
 
-    def call_model(self, messages: list[Message], *, tools: bool = True) -> Message:
-        """Ask the turn's model chain, streaming to the user, and return the assistant message."""
+    def call_model(self, messages: list[Message], *, tools: bool = True, model: str | None = None) -> Message:
+        """Ask the turn's model chain, or only the connection `model`, streaming to the user. Returns its message."""
 
-    def complete(self, messages: list[Message]) -> str:
-        """Ask the turn's model chain for text, without tools or streaming."""
+    def complete(self, messages: list[Message], *, model: str | None = None) -> str:
+        """Ask the same for text, without tools or streaming."""
 
     def authorize(self, name: str, arguments: Mapping[str, Any]) -> bool:
         """Ask the gate about an action that the harness would carry out itself."""

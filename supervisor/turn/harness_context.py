@@ -14,6 +14,7 @@ from pepe.protocol.events import AssistantDelta, Event, Notice, ToolCall, ToolRe
 from pepe.protocol.messages import Message, public, text_of
 from pepe.protocol.slots import AgentInfo, WrongShape, message_list
 from pepe.protocol.text import clip, one_line, well_formed
+from pepe.supervisor.config.view import Connection
 from pepe.supervisor.models.reply import Call
 from pepe.supervisor.permissions.taint import Outside
 from pepe.supervisor.slots import memory
@@ -92,17 +93,19 @@ class TurnHandle:
     def tools(self) -> list[dict[str, Any]]:
         return copy.deepcopy(self._do(lambda: [spec.to_json() for spec in self._turn.toolbox.specs]))
 
-    def call_model(self, messages: list[Message], *, tools: bool = True) -> Message:
+    def call_model(self, messages: list[Message], *, tools: bool = True, model: str | None = None) -> Message:
+        only = self._connection(model)
         self._do(self.flush)
         cleaned = self._cleaned(messages)
-        reply = self._wait(lambda: self._turn.call_model(cleaned, tools=tools))
+        reply = self._wait(lambda: self._turn.call_model(cleaned, tools=tools, only=only))
         self._do(lambda: self._turn.keep(copy.deepcopy(reply.message)))
         self._problems.update({call.id: call.problem for call in reply.calls if call.problem})
         return reply.message
 
-    def complete(self, messages: list[Message]) -> str:
+    def complete(self, messages: list[Message], *, model: str | None = None) -> str:
+        only = self._connection(model)
         hooked = self._wait(lambda: self._turn.hooks.messages(message_list(messages)))
-        return text_of(self._wait(lambda: self._turn.call_model(hooked, tools=False, stream=False)).message)
+        return text_of(self._wait(lambda: self._turn.call_model(hooked, tools=False, stream=False, only=only)).message)
 
     def authorize(self, name: str, arguments: Mapping[str, Any]) -> bool:
         toolbox = self._turn.toolbox
@@ -145,6 +148,12 @@ class TurnHandle:
     def compact(self, messages: list[Message]) -> list[Message]:
         cleaned, window = self._cleaned(messages), self._wait(self._turn.window)
         return self._wait(lambda: window.fit(cleaned))[0]
+
+    def _connection(self, model: str | None) -> Connection | None:
+        if not isinstance(model, str | None):
+            raise TypeError("model takes the name of a connection")
+        caller = self._turn.slots.caller
+        return None if model is None else caller.config.connection(model, caller.agent.project)
 
     def _cleaned(self, messages: list[Message]) -> list[Message]:
         return self._wait(lambda: self._turn.path.cleaned(message_list(messages)))

@@ -107,14 +107,19 @@ class Turn:
         if by:
             self.request.keeper.replace(context[prompt_length(context) :], by)
 
-    async def call_model(self, messages: Sequence[Message], *, tools: bool = True, stream: bool = True) -> Reply:
-        """The reply's `text` is what the user is shown. Its `message` stays as the model wrote it."""
+    async def call_model(
+        self, messages: Sequence[Message], *, tools: bool = True, stream: bool = True, only: Connection | None = None
+    ) -> Reply:
+        """The reply's `text` is what the user is shown. Its `message` stays as the model wrote it.
+
+        `only` takes the place of the turn's chain for this call.
+        """
         await self.request.keeper.stored()
-        window, live = await self.window(), stream and not self.hooks.rewrite_text
+        live = stream and not self.hooks.rewrite_text
         temperature = self.request.temperature
         reply = await self.path.complete(
             Purpose.TURN,
-            window.chain,
+            [only] if only else (await self.window()).chain,
             clock.with_times(messages),
             tools=self.toolbox.specs if tools else (),
             stream=live,
@@ -123,7 +128,8 @@ class Turn:
         )
         self.truncated = reply.truncated
         reply = dataclasses.replace(reply, text=self.path.restored(reply.text))
-        if tools:
+        if tools and not only:
+            window = await self.window()
             window.learn(messages, reply.input_tokens)
             self.request.session.fixed_tokens = window.tool_tokens + estimate(messages[: prompt_length(messages)])
         if reply.text and stream and not live:

@@ -41,6 +41,28 @@ while True:
     assert not (rig.workspace / "ran").exists()
 
 
+async def test_a_connection_that_a_harness_names_is_asked_alone_and_without_model_select(rig):
+    rig.plugin("m", "slot = 'model_select'\ndef chain_for(agent): return ['main']", pin="model_select")
+    asks = 'ctx.call_model(messages, model="small")["content"] + ctx.complete(messages, model="small")'
+    harness(rig, f"return {asks}, messages")
+    main, small = rig.script("never"), rig.script("a", "b", name="small")
+    assert (await rig.run()).content == "ab"
+    assert len(rig.of("usage")) == 2
+    assert [event.slot for event in rig.of("slot_answered")] == ["harness"]
+    assert ["tools" in request for request in small.requests] == [True, False]
+    assert not main.requests
+
+
+@pytest.mark.parametrize(("model", "said"), [("'acme/own'", "acme/own"), ("['main']", "the name of a connection")])
+async def test_a_harness_can_name_only_a_connection_of_its_project(rig, model, said):
+    rig.configure(projects={"acme": {}})
+    main, other = rig.script("never"), rig.script("never", name="acme/own")
+    harness(rig, f"return ctx.complete(messages, model={model}), messages")
+    with pytest.raises(PepeError, match=f"The harness h failed.*{said}"):
+        await rig.run()
+    assert main.requests == other.requests == []
+
+
 async def test_a_harness_can_ask_the_gate_and_report_outside_content(rig):
     harness(rig, 'before = ctx.authorize("bash", {})\nctx.taint()\nreturn str([before, ctx.authorize("bash", {})]), []')
     rig.agent(auto_approve=["bash"])
