@@ -1,6 +1,5 @@
 import re
 import sys
-import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
@@ -11,6 +10,7 @@ from pepe.supervisor.config.plugin_schema import McpEntry
 from pepe.supervisor.demo.scripted_model import ScriptedModel
 from pepe.supervisor.plugins.mcp_changes import propose
 from support.rig import ROOT
+from support.threaded import in_thread
 
 PAGE = (ROOT / "docs" / "mcp.md").read_text()
 EXAMPLE = re.search(r"```python\n(.*?)```", PAGE, re.DOTALL)[1]
@@ -47,12 +47,8 @@ def test_a_server_is_explained_granted_listed_given_to_an_agent_and_removed(pepe
 def test_a_failed_add_of_a_url_names_no_log_and_keeps_earlier_data(pepe, home):
     kept = home.make(home.plugin_data("mcp.web") / "kept")
     # With no method of its own, this handler answers 501.
-    with HTTPServer(("127.0.0.1", 0), BaseHTTPRequestHandler) as server:
-        threading.Thread(target=server.serve_forever, args=(0.005,)).start()
-        try:
-            said = pepe("mcp", "add", "web", "--url", f"http://127.0.0.1:{server.server_port}/", status=1).stderr
-        finally:
-            server.shutdown()
+    with in_thread(HTTPServer(("127.0.0.1", 0), BaseHTTPRequestHandler)) as server:
+        said = pepe("mcp", "add", "web", "--url", f"http://127.0.0.1:{server.server_port}/", status=1).stderr
     assert "HTTP 501. The fault is on its side" in said
     assert "log" not in said
     assert kept.exists()

@@ -14,6 +14,7 @@ import pytest
 
 from pepe.sandbox.command import SandboxError
 from pepe.sandbox.report import inspect
+from support.threaded import in_thread
 from support.waiting import until
 
 pytestmark = [pytest.mark.anyio, pytest.mark.docker]
@@ -86,11 +87,9 @@ def registry(docker_api, small_image):
     docker_api.remove_container(source)
     with tarfile.open(fileobj=layer, mode="a") as archive:  # so that the engine has never seen this layer
         archive.addfile(tarfile.TarInfo(secrets.token_hex(8)))
-    with Registry(layer.getvalue(), docker_api.inspect_image(small_image)["Architecture"]) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+    with in_thread(Registry(layer.getvalue(), docker_api.inspect_image(small_image)["Architecture"])) as server:
         yield server
         server.may_send_layer.set()
-        server.shutdown()
     if docker_api.images(server.image):
         docker_api.remove_image(server.image, force=True)
 

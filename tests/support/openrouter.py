@@ -4,12 +4,13 @@ import base64
 import hashlib
 import json
 import re
-import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from urllib.parse import parse_qsl, urlsplit
 
 import httpx
+
+from support.threaded import in_thread
 
 
 def code_from(shown):
@@ -52,13 +53,7 @@ class _Handler(BaseHTTPRequestHandler):
 @contextmanager
 def openrouter(key):
     """`asked` has the path and the Authorization header of each POST."""
-    with HTTPServer(("127.0.0.1", 0), _Handler) as server:
+    with in_thread(HTTPServer(("127.0.0.1", 0), _Handler)) as server:
         server.key, server.challenges, server.asked = key, {}, []
         server.base_url = f"http://127.0.0.1:{server.server_port}/api/v1"
-        thread = threading.Thread(target=server.serve_forever, args=(0.01,))
-        thread.start()
-        try:
-            yield server
-        finally:
-            server.shutdown()
-            thread.join()
+        yield server

@@ -2,13 +2,13 @@
 
 import base64
 import json
-import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from urllib.parse import parse_qsl, urlsplit
 
 import httpx
 import pytest
 
+from support.threaded import in_thread
 from support.web import instant_answers
 
 pytestmark = pytest.mark.anyio
@@ -60,15 +60,11 @@ APIS = {"/res/v1/web/search": brave_api, "/searx/search": searxng_api}
 
 @pytest.fixture
 def api(rig):
-    with HTTPServer(("127.0.0.1", 0), Handler) as server, instant_answers({}) as builtin:
+    with in_thread(HTTPServer(("127.0.0.1", 0), Handler)) as server, instant_answers({}) as builtin:
         rig.configure(instant_answer_url=builtin)
         server.asked, server.queued, server.login = [], [], None
         server.place = f"127.0.0.1:{server.server_port}"
-        thread = threading.Thread(target=server.serve_forever, args=(0.005,))
-        thread.start()
         yield server
-        server.shutdown()
-        thread.join()
 
 
 @pytest.fixture

@@ -5,7 +5,6 @@ import shutil
 import ssl
 import subprocess
 import tarfile
-import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import httpx
@@ -18,6 +17,7 @@ from pepe.supervisor.installing.download import without_credentials
 from pepe.supervisor.installing.reached import fetch_within
 from pepe.supervisor.installing.sources import fetch
 from pepe.supervisor.web import addresses, client
+from support.threaded import in_thread
 
 pytestmark = pytest.mark.anyio
 
@@ -126,14 +126,11 @@ def site(certificate, monkeypatch):
     monkeypatch.setenv("SSL_CERT_FILE", str(certificate / "cert"))
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     tls.load_cert_chain(certificate / "cert", certificate / "key")
-    with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.socket = tls.wrap_socket(server.socket, server_side=True)
+    server = HTTPServer(("127.0.0.1", 0), Handler)
+    server.socket = tls.wrap_socket(server.socket, server_side=True)
+    with in_thread(server):
         server.pages, server.host = {}, f"127.0.0.1:{server.server_port}"
-        thread = threading.Thread(target=server.serve_forever, args=(0.01,))
-        thread.start()
         yield server
-        server.shutdown()
-        thread.join()
 
 
 async def test_a_download_follows_redirects_is_verified_and_records_no_credentials(author, site):

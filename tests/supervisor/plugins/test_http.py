@@ -7,7 +7,7 @@ import ssl
 import subprocess
 import sys
 import threading
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from ipaddress import ip_address
 from types import SimpleNamespace
@@ -23,6 +23,7 @@ from pepe.supervisor.config.secrets import Secrets
 from pepe.supervisor.plugins.http import Http
 from pepe.supervisor.plugins.terms import Terms
 from pepe.supervisor.web import client, connections
+from support.threaded import in_thread
 
 pytestmark = pytest.mark.anyio
 
@@ -59,22 +60,16 @@ class Handler(BaseHTTPRequestHandler):
 
 @pytest.fixture
 def serve():
-    servers = []
-
     def start(reply=lambda seen: (200, {}, b"hello"), tls=None):
         server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
         if tls:
             server.socket = tls.wrap_socket(server.socket, server_side=True)
         server.reply, server.seen, server.place = reply, [], f"127.0.0.1:{server.server_port}"
         server.url = f"http://{server.place}"
-        threading.Thread(target=server.serve_forever, args=(0.005,)).start()
-        servers.append(server)
-        return server
+        return servers.enter_context(in_thread(server))
 
-    yield start
-    for server in servers:
-        server.shutdown()
-        server.server_close()
+    with ExitStack() as servers:
+        yield start
 
 
 @pytest.fixture

@@ -2,7 +2,6 @@ import asyncio
 import base64
 import json
 import os
-import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -13,6 +12,7 @@ from pepe.supervisor.turn import prompt
 from pepe.supervisor.turn.preview import preview
 from pepe.supervisor.turn.request import TurnRequest
 from pepe.supervisor.web import langfuse as client
+from support.threaded import in_thread
 
 pytestmark = pytest.mark.anyio
 
@@ -43,18 +43,14 @@ def langfuse(rig, monkeypatch):
             self.end_headers()
             self.wfile.write(body if isinstance(body, bytes) else json.dumps(body).encode())
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+    with in_thread(ThreadingHTTPServer(("127.0.0.1", 0), Handler)) as server:
         server.asked, server.reply = [], (200, {"type": "text", "prompt": "FROM LANGFUSE"})
-        thread = threading.Thread(target=server.serve_forever, args=(0.01,))
-        thread.start()
         monkeypatch.setenv("LANGFUSE_BASE_URL", f"http://127.0.0.1:{server.server_port}/")
         monkeypatch.setenv("LANGFUSE_PUBLIC_KEY", "pk-lf-1")
         monkeypatch.setenv("LANGFUSE_SECRET_KEY", "sk-lf-secret")
         monkeypatch.setattr(client, "SECONDS", 30)
         rig.agent(langfuse_prompt="support/the persona")
         yield server
-        server.shutdown()
-        thread.join()
 
 
 def age_cache(rig, seconds):
