@@ -122,19 +122,22 @@ class Engine:
     ) -> None:
         text, outside = well_formed(outcome.value), visit.taint if visit else frozenset()
         value = Value(text, outside, bool(outside) and not outcome.own_words, self.graph.node(step.node))
+        masked = self._masked(text)
         step = replace(
             step,
             finished=True,
             ms=round((time.perf_counter() - began) * 1000, 3),
             asked=self._shown(visit.asked if visit else ""),
-            reply=self._shown(text),
+            reply=clip(masked, SHOWN_CHARACTERS),
             verdict=outcome.verdict,
             next=None if outcome.next == END else outcome.next,
             skipped=outcome.skipped,
             outside=outside,
             traces=tuple(visit.traces if visit else ()),
         )
-        record = json.dumps({"step": {**vars(step), "outside": listed_outside(outside)}, "quoted": value.quoted})
+        stored = {**vars(step), "outside": listed_outside(outside)}
+        # Masked now, since whoever reads the history may not know this process's secrets.
+        record = json.dumps({"step": stored, "quoted": value.quoted, "masked": None if masked == text else masked})
         changes = {**taking, "steps": step.number, **self._tainting(outside), **self._after(step, text)}
         await self._claim.write(changes, StepRow(step.number, step.node, record, text, self._values.learned()))
         self._values.put(value)
@@ -152,15 +155,17 @@ class Engine:
         return {"node": step.next, "acting": None, "attempts": 0}
 
     def _stopping(self, status: Status, text: str, waits_for: Wait | None = None) -> dict[str, Any]:
-        masked = well_formed(self._services.secrets.mask(text))
-        return stopping(status, masked, reports=self._terms.reports, waits_for=waits_for)
+        return stopping(status, self._masked(text), reports=self._terms.reports, waits_for=waits_for)
 
     def _tainting(self, outside: frozenset[Outside]) -> dict[str, Any]:
         """Whoever is shown the run's question or result takes on all of this."""
         return {"outside": json.dumps(listed_outside(outside | outside_of(json.loads(self._claim.row.outside))))}
 
+    def _masked(self, text: str) -> str:
+        return well_formed(self._services.secrets.mask(text))
+
     def _shown(self, text: str) -> str:
-        return clip(well_formed(self._services.secrets.mask(text)), SHOWN_CHARACTERS)
+        return clip(self._masked(text), SHOWN_CHARACTERS)
 
     async def _mark(self, started: Sequence[str], outside: frozenset[Outside]) -> None:
         try:

@@ -195,12 +195,13 @@ def listed(
 def history(services: Services, run_id: str, *, full: bool = False) -> list[Step]:
     """With `full`, no reply is cut."""
     store = GraphRuns(services.database)
-    steps = [Step.from_json(json.loads(record)["step"]) for record in store.records(run_id)]
-    if not full:
-        return steps
-    services.secrets.learn_from(services.file.current())
-    values = store.values(run_id)
-    return [replace(step, reply=services.secrets.mask(values.get(step.number, step.reply))) for step in steps]
+    records = [json.loads(record) for record in store.records(run_id)]
+    if full:
+        values = store.values(run_id)
+        for record in records:
+            step = record["step"]
+            step["reply"] = record["masked"] or values.get(step["number"], step["reply"])
+    return [Step.from_json(record["step"]) for record in records]
 
 
 def definition(services: Services, run_id: str) -> Graph:

@@ -73,8 +73,10 @@ def test_inspect_gives_each_long_reply_whole_when_asked_and_still_masks_it(graph
     graph.add({**ASK, "next": "ask"})
     run_id = graph("run", "assistant", "job", "--json")["id"]
     answers = [f"{letter * 3000} {secret} {letter * 3000}" for letter in "ab"]
+    answers.append("c" * 5000)
     for answer in answers:
         graph("resume", run_id, answer)
+    monkeypatch.delenv("SOME_KEY")
     assert all(len(step["reply"]) < 2100 for step in graph("inspect", run_id, "--json")["history"])
     whole = [answer.replace(secret, "[secret]") for answer in answers]
     assert [step["reply"] for step in graph("inspect", run_id, "--full", "--json")["history"]] == whole
