@@ -158,7 +158,7 @@ def _signed_in(connection: Connection, secrets: Secrets) -> str:
         try:
             return attempt.key_for(_ask("Code", "--api-key"))
         except ModelError as error:
-            terminal.say(f"That gave no key: {error.reason.rstrip('.')}. Open the page again for a new code.")
+            terminal.say(f"That gave no key: {error.reason.rstrip('.')}. Try again, with a new code if need be.")
 
 
 def _model(connection: Connection, secrets: Secrets, model: str | None) -> dict[str, Any]:
