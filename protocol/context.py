@@ -91,8 +91,8 @@ class HarnessContext(BaseContext, Protocol):
     def record_tool(self, name: str, arguments: Mapping[str, Any], output: str, *, error: bool = False) -> None:
         """Report a tool that the harness has run itself, as a `tool_call` and `tool_result` named `PLUGIN:NAME`."""
 
-    def compact(self, messages: list[Message]) -> list[Message]:
-        """Pass messages through the compaction slot."""
+    def compact(self, messages: list[Message], *, model: str | None = None) -> list[Message]:
+        """Pass messages through the compaction slot, to fit the turn's model or the connection `model`."""
 
     def taint(self) -> None:
         """Tell the gate that the harness has read outside content."""

@@ -145,8 +145,9 @@ class TurnHandle:
         self._do(self.flush)
         self._wait(record)
 
-    def compact(self, messages: list[Message]) -> list[Message]:
-        cleaned, window = self._cleaned(messages), self._wait(self._turn.window)
+    def compact(self, messages: list[Message], *, model: str | None = None) -> list[Message]:
+        only = self._connection(model)
+        cleaned, window = self._cleaned(messages), self._wait(lambda: self._turn.window(only))
         return self._wait(lambda: window.fit(cleaned))[0]
 
     def _connection(self, model: str | None) -> Connection | None:

@@ -5,7 +5,7 @@ import dataclasses
 import os
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from pathlib import Path
 
@@ -53,7 +53,8 @@ class Turn:
     path: ModelPath
     last_said: str | None = None
     truncated: bool = False
-    _window: Window | None = None
+    _windows: dict[str | None, Window] = field(default_factory=dict)
+    _latest: Window | None = None
 
     @property
     def hooks(self) -> Hooks:
@@ -63,13 +64,13 @@ class Turn:
     def emit(self) -> Emit:
         return self.slots.caller.emit
 
-    async def window(self) -> Window:
-        """The turn's model chain and its size. model_select is asked on the first need, so once at most."""
-        if self._window is None:
-            chain = await self._select_chain()
+    async def window(self, only: Connection | None = None) -> Window:
+        """The turn's model chain, or `only`, and its size. model_select is asked on the first need, so once at most."""
+        if (name := only.name if only else None) not in self._windows:
+            chain = [only] if only else await self._select_chain()
             micro = Micro() if self.slots.caller.agent.entry.micro_compaction else None
-            self._window = Window(self.slots, self.path, chain, estimate_tools(self.toolbox.specs), micro)
-        return self._window
+            self._windows[name] = Window(self.slots, self.path, chain, estimate_tools(self.toolbox.specs), micro)
+        return self._windows[name]
 
     async def hear(self, said: Said) -> Message:
         """Take a user's message through the hooks and into the session."""
@@ -115,11 +116,11 @@ class Turn:
         `only` takes the place of the turn's chain for this call.
         """
         await self.request.keeper.stored()
-        live = stream and not self.hooks.rewrite_text
+        window, live = await self.window(only), stream and not self.hooks.rewrite_text
         temperature = self.request.temperature
         reply = await self.path.complete(
             Purpose.TURN,
-            [only] if only else (await self.window()).chain,
+            window.chain,
             clock.with_times(messages),
             tools=self.toolbox.specs if tools else (),
             stream=live,
@@ -128,8 +129,8 @@ class Turn:
         )
         self.truncated = reply.truncated
         reply = dataclasses.replace(reply, text=self.path.restored(reply.text))
-        if tools and not only:
-            window = await self.window()
+        if tools:
+            self._latest = window
             window.learn(messages, reply.input_tokens)
             self.request.session.fixed_tokens = window.tool_tokens + estimate(messages[: prompt_length(messages)])
         if reply.text and stream and not live:
@@ -160,7 +161,8 @@ class Turn:
     async def run_tools(
         self, calls: Sequence[Call], keep: Keep | None = None, written_under: frozenset[Outside] | None = None
     ) -> list[ToolResult]:
-        room = self._window.result_characters if self._window else RESULT_CHARACTERS
+        window = self._latest or self._windows.get(None)
+        room = window.result_characters if window else RESULT_CHARACTERS
         results = await self.toolbox.run(calls, room, keep, written_under)
         if any(call.name in _MAY_WRITE_MEMORY for call in calls):
             memory.index_if_changed(self.slots)

@@ -53,6 +53,23 @@ async def test_a_connection_that_a_harness_names_is_asked_alone_and_without_mode
     assert not main.requests
 
 
+async def test_results_and_compaction_fit_the_connection_that_a_harness_names(rig):
+    (rig.workspace / "long.txt").write_text("word " * 7000)
+    asks = """
+asked = ctx.call_model(messages, model="small")
+(result,) = ctx.run_tool_calls(asked)
+long = [messages[0], *[{"role": role, "content": "word " * 400} for role in ["user", "assistant"] * 10], messages[-1]]
+sizes = [len(result["content"]) < 4096, ctx.compact(long) == long, len(str(ctx.compact(long, model="small"))) < 16_000]
+return str(sizes), messages
+"""
+    harness(rig, asks)
+    main = rig.script("never", context_window=200_000)
+    rig.script(call("read_file", path="long.txt"), *["A summary."] * 20, name="small", context_window=4096)
+    rig.agent(tools=["read_file"])
+    assert (await rig.run()).content == "[True, True, True]"
+    assert not main.requests
+
+
 @pytest.mark.parametrize(("model", "said"), [("'acme/own'", "acme/own"), ("['main']", "the name of a connection")])
 async def test_a_harness_can_name_only_a_connection_of_its_project(rig, model, said):
     rig.configure(projects={"acme": {}})
