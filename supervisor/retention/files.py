@@ -7,12 +7,11 @@ from contextlib import suppress
 from pathlib import Path
 from stat import S_ISREG
 
-from filelock import FileLock
-
 from pepe.sandbox.folder import Folder, FolderError
 from pepe.sandbox.spot import Kind
 from pepe.supervisor.config.home import Home
 from pepe.supervisor.config.view import Config
+from pepe.supervisor.sessions import lock
 from pepe.supervisor.tools import spill
 
 _SPILLED = re.compile(re.escape(spill.PREFIX) + r"([0-9a-f]{16})[0-9a-f]{4}\.txt")
@@ -57,8 +56,6 @@ def prune_results(home: Home, config: Config, before: float, dry_run: bool) -> I
 def prune_locks(home: Home, before: float) -> None:
     """Those of sessions in which no turn runs. The next turn makes a new one."""
     for path in home.locks.glob("session-*.lock"):
-        # filelock's Timeout is an OSError.
         with suppress(OSError):
             if path.lstat().st_mtime < before:
-                with FileLock(path, blocking=False):
-                    path.unlink()
+                lock.remove_if_free(home, path)
