@@ -62,6 +62,7 @@ class Journal:
     async def flushed(self) -> None:
         """Every change so far has been stored, or has failed."""
         if self._writes and not self._writes[-1].done():
+            self._sessions.hurry()
             with suppress(StoreError):
                 await asyncio.wrap_future(self._writes[-1])
 

@@ -17,6 +17,7 @@ class Store(Protocol):
     def save(
         self, old: Record, new: Record, added: Sequence[Entry], dequeued: Collection[str], tokens: Tokens | None
     ) -> Written: ...
+    def hurry(self) -> None: ...
     def queued_ids(self, session_id: str) -> list[str]: ...
     def queue(self, session_id: str) -> list[tuple[str, str, dict[str, Any]]]: ...
     def enqueue(self, session_id: str, id_: str, kind: str, data: Mapping[str, Any]) -> Written: ...
@@ -44,6 +45,9 @@ class Unstored:
     ) -> Written:
         self._record = new
         return self.dequeue(dequeued)
+
+    def hurry(self) -> None:
+        """No write is ever pending."""
 
     def queued_ids(self, session_id: str) -> list[str]:
         return list(self._queue)

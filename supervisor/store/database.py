@@ -95,6 +95,10 @@ class Database:
             self._bell.put(awaited)
         return written
 
+    def hurry(self) -> None:
+        """Someone now waits for a change that was not `awaited`."""
+        self._bell.put(True)
+
     def write(self, sql: str, *values: Any, awaited: bool = True) -> Written:
         return self.submit(lambda transaction: transaction.execute(sql, values).rowcount, awaited=awaited)
 

@@ -127,7 +127,10 @@ class Sessions:
         dequeued: Collection[str] = (),
         tokens: Tokens | None = None,
     ) -> Written:
-        """All of it, or none if the session is no longer at `old`. So no entry follows one that was not stored."""
+        """All of it, or none if the session is no longer at `old`. So no entry follows one that was not stored.
+
+        Call `hurry` before waiting for it.
+        """
         session = new.session
         state = json.dumps(new.state) if new.state is not old.state or not old.revision else None
         fields = new.leaf, state, new.revision, new.entries, new.title, new.folder, new.source, new.updated_at
@@ -147,9 +150,13 @@ class Sessions:
             if tokens:
                 _keep(transaction, session.id, tokens)
             transaction.executemany("INSERT INTO session_entries VALUES (?, ?, ?, ?, ?, ?)", rows)
-            transaction.executemany("DELETE FROM session_queue WHERE id = ?", [(id_,) for id_ in dequeued])
+            if dequeued:
+                transaction.executemany("DELETE FROM session_queue WHERE id = ?", [(id_,) for id_ in dequeued])
 
-        return self._database.submit(change)
+        return self._database.submit(change, awaited=False)
+
+    def hurry(self) -> None:
+        self._database.hurry()
 
     def remove(self, session_id: str) -> Written:
         """Its entries and its queue too, overwritten in the file."""
