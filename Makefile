@@ -3,6 +3,7 @@ PYTHON ?= $(shell for p in python3 python3.13 python3.12 python3.11; do \
 VENV ?= .venv
 BIN := $(VENV)/bin
 PACKAGES := cli protocol sandbox supervisor workers
+PEERS := $(wildcard benchmarks/peers/needs/*.in)
 
 # The prompt travels in the environment, so that neither make nor the shell reads it as code.
 PROMPT ?= Say hello, and tell me in two sentences what you can do here.
@@ -55,19 +56,20 @@ docs: install
 bench: install
 	$(BIN)/python benchmarks/run.py $(ARGS)
 
-bench-peers: install .peers/.installed
-	PYTHONPATH=benchmarks/peers $(BIN)/python benchmarks/run_peers.py .peers/bin/python
+bench-peers: install $(PEERS:benchmarks/peers/needs/%.in=.peers/%/.installed)
+	PYTHONPATH=benchmarks/peers $(BIN)/python benchmarks/run_peers.py .peers
 
-.peers/.installed: benchmarks/peers/requirements.lock
-	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python .peers
-	$(BIN)/uv pip sync --quiet --compile-bytecode --python .peers $<
+# An environment for each, since a peer would import the optional libraries that the others bring.
+.peers/%/.installed: benchmarks/peers/needs/%.in benchmarks/peers/requirements.lock
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(@D)
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(@D) -r $< -c benchmarks/peers/requirements.lock
 	@touch $@
 
 lock: install
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --extra dev --no-header --no-annotate \
 		pyproject.toml -o requirements.lock
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
-		benchmarks/peers/requirements.in -o benchmarks/peers/requirements.lock
+		$(PEERS) -o benchmarks/peers/requirements.lock
 
 clean:
 	rm -rf $(VENV) .peers .typing build dist *.egg-info .mypy_cache .ruff_cache .pytest_cache .hypothesis

@@ -11,7 +11,6 @@ import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +21,7 @@ from with_pepe import furnish
 from pepe.cli import terminal
 
 HERE = Path(__file__).with_name("peers")
-PEPE = "pepe"
+PEPE, STATELESS = "pepe", "pepe_stateless"
 FRAMEWORKS = ("agno", "openai_agents", "langgraph", "pydantic_ai")
 PASSES = 3
 _QUIET = {"AGNO_TELEMETRY": "false", "OPENAI_AGENTS_DISABLE_TRACING": "1", "LANGSMITH_TRACING": "false"}
@@ -39,14 +38,22 @@ def _output(command: list[str], **env: str) -> str:
     return done.stdout
 
 
+def _rollups(pid: int) -> set[str]:
+    """Of the process and its descendants. A child of vfork has its parent's until it execs, and so counts once."""
+    try:
+        # Listed first: the parent of such a child stands still from then on.
+        children = [
+            int(word) for path in Path(f"/proc/{pid}/task").glob("*/children") for word in path.read_text().split()
+        ]
+        own = Path(f"/proc/{pid}/smaps_rollup").read_text()
+    except OSError:
+        return set()
+    return {own}.union(*map(_rollups, children))
+
+
 def _megabytes(pid: int) -> float:
     """With its descendants. A page that processes share is divided among them."""
-    total = 0.0
-    with suppress(OSError):
-        total += sum(map(int, re.findall(r"^Pss:\s+(\d+)", Path(f"/proc/{pid}/smaps_rollup").read_text(), re.M))) / 1000
-        for children in Path(f"/proc/{pid}/task").glob("*/children"):
-            total += sum(_megabytes(int(child)) for child in children.read_text().split())
-    return total
+    return sum(map(int, re.findall(r"^Pss:\s+(\d+)", "".join(_rollups(pid)), re.M))) / 1000
 
 
 def _check_cold(name: str, printed: str) -> None:
@@ -56,11 +63,11 @@ def _check_cold(name: str, printed: str) -> None:
 
 
 class Contest:
-    def __init__(self, peers_python: str, url: str, home: Path) -> None:
-        self._peers_python, self._url, self._home = peers_python, url, str(home)
+    def __init__(self, peers: Path, url: str, home: Path) -> None:
+        self._peers, self._url, self._home = peers, url, str(home)
 
     def program(self, name: str, script: str, *arguments: object) -> list[str]:
-        python = sys.executable if name == PEPE else self._peers_python
+        python = sys.executable if name in (PEPE, STATELESS) else str(self._peers / name / "bin/python")
         return [python, str(HERE / f"{script}_{name}.py"), *map(str, arguments)]
 
     def turns(self, name: str, kind: str, earlier: int, turns: int) -> float:
@@ -121,6 +128,12 @@ def _rows(contest: Contest) -> Iterator[Row]:
         ("CPU for a step, ms", lambda name: contest.turns(name, "step", 0, 20), 0.5),
         ("with 200 messages, ms", lambda name: contest.turns(name, "step", 200, 6), 0.3),
         ("turns a second, 100 at once", lambda name: contest.turns(name, "crowd", 0, 1), 2.5),
+    ):
+        found = _in_turns(title, measure, (PEPE, STATELESS, *FRAMEWORKS))
+        stateless = found.pop(STATELESS)
+        yield _row(title, found, reach)
+        yield _row("  with no session", {**found, PEPE: stateless}, reach)
+    for title, measure, reach in (
         ("cold process to answer, s", contest.cold_seconds, 0.5),
         ("its memory, MB", contest.cold_megabytes, 1),
     ):
@@ -138,7 +151,7 @@ def _rows(contest: Contest) -> Iterator[Row]:
         yield title, "not measured: no engine, or no image", "", "", "", "", ""
 
 
-def main(peers_python: str) -> None:
+def main(peers: Path) -> None:
     terminal.say(f"Python {platform.python_version()}, {platform.machine()}, {os.cpu_count()} cores; medians")
     with (
         tempfile.TemporaryDirectory() as folder,
@@ -147,11 +160,11 @@ def main(peers_python: str) -> None:
         try:
             assert model.stdout
             url = f"http://127.0.0.1:{int(model.stdout.readline())}/v1"
-            rows = list(_rows(Contest(peers_python, url, furnish(Path(folder), url).root)))
+            rows = list(_rows(Contest(peers, url, furnish(Path(folder), url).root)))
         finally:
             model.kill()
     terminal.table(("work", "pepe", "best peer", "ratio", "reach", "", "the others"), rows)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(Path(sys.argv[1]))

@@ -1,20 +1,21 @@
-"""Pepe as users run it: the gate, the trace and the ledger on, and the tool a plugin in a confined worker."""
+"""Pepe as users run it: a stored session, the gate, the trace and the ledger, and the tool in a confined worker."""
 
 import inspect
 import json
 import tempfile
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from pathlib import Path
 
 import work
 
-from pepe.protocol.events import AssistantDelta, Event
+from pepe.protocol.events import AssistantDelta, Emit, Event
 from pepe.supervisor.config.file import ConfigFile
 from pepe.supervisor.config.home import Home
 from pepe.supervisor.core import supervisor
+from pepe.supervisor.slots.services import Services
+from pepe.supervisor.turn.conversation import Conversation, new_key, open_session
 from pepe.supervisor.turn.request import TurnRequest
-from pepe.supervisor.turn.run import run_turn
 
 
 def furnish(folder: Path, url: str) -> Home:
@@ -26,22 +27,38 @@ def furnish(folder: Path, url: str) -> Home:
     return home
 
 
+async def _session(services: Services, history: work.History) -> Conversation:
+    session = await open_session(services, services.file.current().agent(None), new_key())
+    for message in history:
+        session.journal.add(message)
+    await session.journal.stored()
+    return session
+
+
 @asynccontextmanager
-async def contestant(url: str, history: work.History) -> AsyncIterator[work.Turn]:
+async def running(url: str) -> AsyncIterator[Services]:
     with tempfile.TemporaryDirectory() as folder:
         async with supervisor(ConfigFile(furnish(Path(folder), url)), attended=False) as services:
+            yield services
 
-            async def turn(prompt: str) -> str:
-                streamed: list[str] = []
 
-                def follow(event: Event) -> None:
-                    if isinstance(event, AssistantDelta):
-                        streamed.append(event.text)
+async def streamed(run: Callable[[TurnRequest, Emit], Awaitable[object]], request: TurnRequest) -> str:
+    pieces: list[str] = []
 
-                await run_turn(services, TurnRequest(prompt, history=history), follow)
-                return "".join(streamed)
+    def follow(event: Event) -> None:
+        if isinstance(event, AssistantDelta):
+            pieces.append(event.text)
 
-            yield turn
+    await run(request, follow)
+    return "".join(pieces)
+
+
+@asynccontextmanager
+async def contestant(url: str, history: work.History) -> AsyncIterator[work.Turn]:
+    async with running(url) as services:
+        # One for each turn, so that all begin with the same history.
+        sessions = [await _session(services, history) for _ in range(work.planned_turns())]
+        yield lambda prompt: streamed(sessions.pop().send, TurnRequest(prompt))
 
 
 if __name__ == "__main__":

@@ -15,6 +15,7 @@ from contextlib import AbstractAsyncContextManager
 INSTRUCTIONS = "You are a test agent."
 CHUNKS = 20
 ROUNDS = 5
+CROWD_ROUNDS = 3
 AT_ONCE = 100
 
 History = list[dict[str, str]]
@@ -85,7 +86,7 @@ async def _turns_a_second(turn: Turn, turns: int) -> float:
             await _checked(turn, who, 2, 0)
 
     rounds = []
-    for _ in range(4):
+    for _ in range(CROWD_ROUNDS + 1):
         began = time.perf_counter()
         await asyncio.gather(*map(keep_going, range(AT_ONCE)))
         rounds.append(AT_ONCE * turns / (time.perf_counter() - began))
@@ -108,6 +109,12 @@ async def median_ms(call: Callable[[], Awaitable[str]], count: int) -> float:
             raise SystemExit(f"A wrong result: {got!r}")
         times.append((time.perf_counter() - began) * 1000)
     return statistics.median(times)
+
+
+def planned_turns() -> int:
+    """How many turns `main` will ask for, the warm-up included."""
+    _, kind, _, turns = sys.argv[1:]
+    return {"step": (ROUNDS + 1) * int(turns), "crowd": (CROWD_ROUNDS + 1) * AT_ONCE * int(turns), "once": 1}[kind]
 
 
 def main(contestant: Contestant) -> None:
