@@ -23,7 +23,7 @@ from pepe.cli import terminal
 HERE = Path(__file__).with_name("peers")
 PEPE, STATELESS = "pepe", "pepe_stateless"
 FRAMEWORKS = ("agno", "openai_agents", "langgraph", "pydantic_ai")
-PASSES = 3
+PASSES = 5
 _QUIET = {"AGNO_TELEMETRY": "false", "OPENAI_AGENTS_DISABLE_TRACING": "1", "LANGSMITH_TRACING": "false"}
 _ENVIRONMENT = {**os.environ, **_QUIET, "PEERS_KEY": "a-key-for-no-model", "no_proxy": "127.0.0.1", "PEPE_CONFIG": ""}
 
@@ -38,8 +38,8 @@ def _output(command: list[str], **env: str) -> str:
     return done.stdout
 
 
-def _rollups(pid: int) -> set[str]:
-    """Of the process and its descendants. A child of vfork has its parent's until it execs, and so counts once."""
+def _rollups(pid: int, descendants: bool = True) -> set[str]:
+    """A child of vfork has its parent's until it execs, which a set counts once."""
     try:
         # Listed first: the parent of such a child stands still from then on.
         children = [
@@ -48,12 +48,13 @@ def _rollups(pid: int) -> set[str]:
         own = Path(f"/proc/{pid}/smaps_rollup").read_text()
     except OSError:
         return set()
-    return {own}.union(*map(_rollups, children))
+    return {own}.union(*map(_rollups, children if descendants else ()))
 
 
-def _megabytes(pid: int) -> float:
-    """With its descendants. A page that processes share is divided among them."""
-    return sum(map(int, re.findall(r"^Pss:\s+(\d+)", "".join(_rollups(pid)), re.M))) / 1000
+def _megabytes(name: str, pid: int) -> float:
+    """A page that processes share is divided among them. A peer's children, such as `uname`, are left out."""
+    rollups = _rollups(pid, descendants=name == PEPE)
+    return sum(map(int, re.findall(r"^Pss:\s+(\d+)", "".join(rollups), re.M))) / 1000
 
 
 def _check_cold(name: str, printed: str) -> None:
@@ -85,7 +86,7 @@ class Contest:
         peak, streams = 0.0, {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
         with subprocess.Popen(self._cold(name), env={**_ENVIRONMENT, "PEPE_HOME": self._home}, **streams) as process:
             while process.poll() is None:
-                peak = max(peak, _megabytes(process.pid))
+                peak = max(peak, _megabytes(name, process.pid))
             printed = process.communicate()[0].decode()
         if process.returncode:
             raise SystemExit(f"The cold run of {name} failed.")

@@ -74,9 +74,7 @@ async def _serve(file: ConfigFile, sockets: Sequence[socket.socket]) -> None:
     ):
         for level, text in access_notes(file.home, file.current(), [host for host, _ in site.addresses]):
             log.log(logging.INFO if level == "ok" else logging.WARNING, text)
-        # A short command can put off collecting. Here the cycles of finished turns would pile up meanwhile.
-        gc.freeze()
-        gc.set_threshold(*_COLLECT_AFTER)
+        tune_collector()
         for url in site.urls:
             log.info("listening", extra={"url": url})
             terminal.answer(f"Listening on {url}")
@@ -119,3 +117,9 @@ def _others_can_read_stdout() -> bool:
 def _is_heard(number: int) -> bool:
     """One that the parent ignores, as under nohup, stays ignored."""
     return signal.getsignal(number) is not signal.SIG_IGN
+
+
+def tune_collector() -> None:
+    """A short command can put off collecting. In a server the cycles of finished turns would pile up meanwhile."""
+    gc.freeze()
+    gc.set_threshold(*_COLLECT_AFTER)

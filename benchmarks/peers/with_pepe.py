@@ -9,6 +9,7 @@ from pathlib import Path
 
 import work
 
+from pepe.cli.serve import tune_collector
 from pepe.protocol.events import AssistantDelta, Emit, Event
 from pepe.supervisor.config.file import ConfigFile
 from pepe.supervisor.config.home import Home
@@ -39,6 +40,7 @@ async def _session(services: Services, history: work.History) -> Conversation:
 async def running(url: str) -> AsyncIterator[Services]:
     with tempfile.TemporaryDirectory() as folder:
         async with supervisor(ConfigFile(furnish(Path(folder), url)), attended=False) as services:
+            tune_collector()
             yield services
 
 
