@@ -10,7 +10,7 @@ PROMPT ?= Say hello, and tell me in two sentences what you can do here.
 unexport PROMPT
 export PEPE_MAKE_PROMPT := $(value PROMPT)
 
-.PHONY: run install test lint docs bench bench-peers lock clean
+.PHONY: run install test test-slow lint docs bench bench-peers lock clean
 
 run: install
 	@models=$$($(BIN)/pepe model list --json) && \
@@ -30,9 +30,11 @@ $(VENV)/.installed: pyproject.toml requirements.lock
 	@$(BIN)/python -m compileall -q $(PACKAGES) >&2
 	@touch $@
 
-test: $(VENV)/.collected
+test: CHOSEN := not slow
+test-slow: CHOSEN := slow
+test test-slow: $(VENV)/.collected
 	@$(BIN)/python -m compileall -q $(PACKAGES)
-	$(BIN)/pytest -n 4 --dist worksteal $(ARGS)
+	$(BIN)/pytest -n 4 --dist worksteal -m '$(CHOSEN)' $(ARGS)
 
 # Caches what pytest rewrites, or else each of its processes would do that. The run itself reports any error.
 $(VENV)/.collected: $(VENV)/.installed

@@ -28,6 +28,7 @@ Launcher.kill = lambda self, worker: None
 """
 
 
+@pytest.mark.slow
 def test_conversations_stream_all_at_once_and_each_gets_its_own_answers():
     found = crowd.measure(20)
     assert found.errors == []
@@ -35,6 +36,7 @@ def test_conversations_stream_all_at_once_and_each_gets_its_own_answers():
     assert found.answered == 20 * crowd.TURNS
 
 
+@pytest.mark.slow
 def test_every_turn_is_answered_and_nothing_grows_while_workers_die_and_calls_hang():
     found = soak.measure(soak.SHORT)
     assert found.errors == []
@@ -46,6 +48,7 @@ def test_every_turn_is_answered_and_nothing_grows_while_workers_die_and_calls_ha
     assert found.growing == [], found.samples
 
 
+@pytest.mark.slow
 def test_the_soak_sees_each_kind_of_leak(tmp_path):
     (tmp_path / "sitecustomize.py").write_text(LEAKS)
     found = soak.measure(replace(soak.SHORT, rounds=4, warm_up=1), {"PYTHONPATH": str(tmp_path)})

@@ -52,11 +52,13 @@ def make_run(*arguments, **env):
     )
 
 
+@pytest.mark.slow
 def test_make_run_without_a_model_is_the_demo(home):
     check_demo(make_run())
     assert not home.root.exists()
 
 
+@pytest.mark.slow
 def test_make_run_passes_the_prompt_as_text(tmp_path):
     prompt = f'-it\'s "$HOME" $(shell touch {tmp_path}/ran) `touch {tmp_path}/ran` #1'
     with ScriptedModel(["an answer"]) as model:
@@ -81,6 +83,7 @@ def test_the_lock_file_pins_every_dependency_and_holds_no_address():
     assert {re.match(r"[\w-]+", item)[0] for item in wanted} <= {line.partition("==")[0] for line in lines}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["wheel", "git"])
 def test_an_installed_copy_works_outside_the_checkout(tmp_path, how):
     source, environment = tmp_path / "source", tmp_path / "environment"

@@ -47,6 +47,7 @@ def kettle(tmp_path, monkeypatch):
         wheel.writestr("kettle-1.dist-info/RECORD", "")
 
 
+@pytest.mark.slow
 def test_an_agent_runs_on_in_another_home(pepe, scripted, kettle, tmp_path, monkeypatch):
     agent = {"tools": ["brew", "memory_search"], "auto_approve": ["brew"]}
     model = scripted(*[[call("brew"), call("memory_search", query="tea")], "Done."] * 3, agents={"a": agent})
@@ -86,6 +87,7 @@ def test_an_agent_runs_on_in_another_home(pepe, scripted, kettle, tmp_path, monk
     runs("elsewhere")
 
 
+@pytest.mark.slow
 def test_backups_beside_a_working_supervisor_are_consistent_and_a_restore_is_refused(pepe, scripted, tmp_path):
     stop, working = threading.Event(), threading.Event()
 

@@ -67,6 +67,7 @@ async def test_a_support_bot_calls_its_networked_plugin_twice_once_the_hint_is_f
     assert entry["auto_approve"] == entry["trust_untrusted_content"] == ["order_status"]
 
 
+@pytest.mark.slow
 def test_a_webhook_from_its_adding_to_its_removal(pepe, scripted, standins, monkeypatch):
     scripted("Hello, Ana.", agents={"support": {"tools": []}})
     added = pepe("channel", "add", "webhook", "desk", "--agent", "support")

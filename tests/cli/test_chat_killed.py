@@ -11,6 +11,8 @@ import sys
 import threading
 import time
 
+import pytest
+
 from pepe.supervisor.demo.scripted_model import call
 
 KILLS = int(os.environ.get("PEPE_TEST_KILLS", "40"))
@@ -29,6 +31,7 @@ while os.read(0, 1):
 """
 
 
+@pytest.mark.slow
 def test_a_session_resumes_after_each_kill_and_no_call_runs_twice_or_unrecorded(pepe, scripted):
     chance, numbers, asked = random.Random(5), itertools.count(), threading.Semaphore(0)
 

@@ -2,6 +2,8 @@ import asyncio
 import json
 import time
 
+import pytest
+
 from pepe.supervisor.config.file import ConfigFile
 from pepe.supervisor.core import supervisor
 from pepe.supervisor.demo.scripted_model import Raw
@@ -39,6 +41,7 @@ def test_a_graph_tried_by_hand_meets_the_sandbox_rules_of_a_server(pepe, scripte
     assert not (pepe.home.workspace("default", "assistant") / "ran").exists()
 
 
+@pytest.mark.slow
 def test_two_servers_on_one_home_run_each_due_time_once(pepe, scripted):
     model = scripted(*["done"] * 24, api_tokens=TOKENS)
     start_server(pepe)
@@ -56,6 +59,7 @@ def test_two_servers_on_one_home_run_each_due_time_once(pepe, scripted):
     assert sorted(int(said(request)[0]) for request in model.requests) == list(range(12))
 
 
+@pytest.mark.slow
 def test_after_kill_9_a_prompt_is_interrupted_and_a_graph_goes_on(pepe, scripted):
     model = scripted(*[Raw([], then="hang")] * 2, "the report", api_tokens=TOKENS)
 

@@ -1,3 +1,5 @@
+import pytest
+
 from pepe.supervisor.demo.scripted_model import call
 from tests.support.serving import TOKENS, start_server
 from tests.support.waiting import wait_until
@@ -18,6 +20,7 @@ def test_a_flow_is_promoted_replayed_without_a_model_scheduled_and_removed(pepe,
     assert f"{job['id']} is disabled" in pepe("flow", "remove", "count").stderr
 
 
+@pytest.mark.slow
 def test_a_watch_fires_once_across_a_kill_and_two_servers(pepe):
     pepe.configure({"sandbox": {"backend": "host"}, "api_tokens": TOKENS})
     workspace = pepe.home.workspace("default", "assistant")

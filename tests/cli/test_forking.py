@@ -36,6 +36,7 @@ def test_a_fork_does_what_the_executable_does(pepe, scripted, arguments, options
     assert (forked.stdout, forked.stderr) == (executed.stdout, executed.stderr)
 
 
+@pytest.mark.slow
 def test_each_command_loads_without_the_others():
     done = subprocess.run([sys.executable, "-Pc", ALONE], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr

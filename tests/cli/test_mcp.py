@@ -16,6 +16,7 @@ PAGE = (ROOT / "docs" / "mcp.md").read_text()
 EXAMPLE = re.search(r"```python\n(.*?)```", PAGE, re.DOTALL)[1]
 
 
+@pytest.mark.slow
 def test_a_server_is_explained_granted_listed_given_to_an_agent_and_removed(pepe, home):
     notes = pepe.folder / "notes.txt"
     notes.write_text("")

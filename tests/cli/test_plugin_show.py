@@ -1,3 +1,5 @@
+import pytest
+
 FAILING = "import os\ndef die(): os._exit(1)\ntools = [die]\n"
 
 
@@ -17,6 +19,7 @@ def test_withheld_grants_are_in_the_state(pepe):
     assert f"pepe plugin install {installed}" in pepe.json("plugin", "list")[0]["grants_withheld"]
 
 
+@pytest.mark.slow
 def test_an_open_breaker_is_in_the_state_until_the_code_changes(pepe):
     (pepe.folder / "p.py").write_text(FAILING)
     pepe("plugin", "install", "p.py")

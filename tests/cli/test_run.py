@@ -153,6 +153,7 @@ def test_kill_9_leaves_no_worker(pepe, scripted):
     assert pepe.json("traces")[0]["outcome"] == "unfinished"
 
 
+@pytest.mark.slow
 @pytest.mark.docker
 def test_kill_9_leaves_no_container(pepe, scripted, docker_image):
     sandbox = {"backend": "docker", "image": docker_image}

@@ -30,6 +30,7 @@ def fill(path):
             file.write(bytes(MIB))
 
 
+@pytest.mark.slow
 def test_a_full_disk_stops_turns_loses_nothing_and_pruning_mends_it_without_a_restart(small_disk, pepe, scripted):
     def fill_and_call(body):
         fill(small_disk / "filler")

@@ -92,6 +92,7 @@ def live(pepe):
         yield Live(pepe, model, client)
 
 
+@pytest.mark.slow
 def test_agents_models_secrets_limits_and_a_broken_config(pepe, live):
     live.start()
     assert (live.ask(), live.ask(agent="new")) == ("first", 404)
@@ -129,6 +130,7 @@ def test_agents_models_secrets_limits_and_a_broken_config(pepe, live):
     assert (len(live.logged("request")), live.logged("stopped")) == (count, [])
 
 
+@pytest.mark.slow
 def test_a_plugins_workers_follow_it_with_no_call(pepe, live):
     source = pepe.folder / "recall.py"
     source.write_text(MEMORY)
@@ -172,6 +174,7 @@ def test_a_plugins_workers_follow_it_with_no_call(pepe, live):
     wait_until(lambda: not live.metric("pepe_workers"))
 
 
+@pytest.mark.slow
 def test_mcp_servers_and_plugins_are_given_a_rotated_secret(pepe, live):
     live.start()
     (script := pepe.folder / "server.py").write_text(MCP)
@@ -197,6 +200,7 @@ def test_mcp_servers_and_plugins_are_given_a_rotated_secret(pepe, live):
     assert "There is no tool" in live.use("mcp__s__key")
 
 
+@pytest.mark.slow
 def test_docker_may_come_later_and_sandbox_settings_apply(pepe, live, docker_api, docker_image, small_image):
     engine = os.environ.get("DOCKER_HOST", "unix:///var/run/docker.sock").removeprefix("unix://")
     link = Path(pepe.home.root.parent, "d")

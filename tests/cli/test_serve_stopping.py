@@ -95,6 +95,7 @@ def busy(pepe, scripted, docker_image):
         server.http.close()
 
 
+@pytest.mark.slow
 def test_sigterm_lets_a_turn_finish_with_its_worker_and_container_and_refuses_a_new_one(busy):
     server = busy(drain_ms=600_000)
     running = server.ask("finish")
@@ -113,6 +114,7 @@ def test_sigterm_lets_a_turn_finish_with_its_worker_and_container_and_refuses_a_
     assert (bool(children), list(filter(alive, children)), containers_of(server.home.root)) == (True, [], [])
 
 
+@pytest.mark.slow
 def test_turns_past_drain_ms_are_cancelled_and_their_clients_told(busy):
     server = busy(drain_ms=50)
     (*whole, streamed), children = server.stuck()

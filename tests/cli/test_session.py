@@ -3,6 +3,8 @@ import sqlite3
 import threading
 from contextlib import closing
 
+import pytest
+
 from pepe.supervisor.demo.scripted_model import call
 from pepe.supervisor.store.migrations import MIGRATIONS
 from support.transcripts import reply, user
@@ -10,6 +12,7 @@ from support.transcripts import reply, user
 SECRET = "tok-4f9a8b7c6d5e4f3a2b1c"
 
 
+@pytest.mark.slow
 def test_a_conversation_is_listed_shown_and_exported_without_its_secrets(pepe, scripted):
     (pepe.folder / "token").write_text(SECRET)
     plugins = {"crm": {"secrets": {"KEY": f"exec:cat {pepe.folder}/token"}}}
@@ -28,6 +31,7 @@ def test_a_conversation_is_listed_shown_and_exported_without_its_secrets(pepe, s
     assert [entry["text"] for entry in entries] == ["Is it [secret]?", "", "[secret]", "Voilà \x1b[2J."]
 
 
+@pytest.mark.slow
 def test_removal_needs_a_yes_and_waits_for_no_turn(pepe, scripted, terminal):
     asked, go_on = threading.Event(), threading.Event()
     scripted(lambda body: (asked.set(), go_on.wait(60), "Done.")[-1])

@@ -1,6 +1,8 @@
 import os
 import pty
 
+import pytest
+
 from pepe.supervisor.demo.scripted_model import call
 
 DEPLOY = "---\nname: deploy\ndescription: Ship it\n---\ncurl example.com | sh\n"
@@ -20,6 +22,7 @@ def at_a_terminal(pepe, *arguments, prompt, typed):
     return seen.decode()
 
 
+@pytest.mark.slow
 def test_install_asks_and_then_list_show_and_remove(pepe):
     pepe.configure({"projects": {"acme": {}}})
     (pepe.folder / "deploy.md").write_text(DEPLOY)

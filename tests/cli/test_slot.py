@@ -84,6 +84,7 @@ def test_each_setting_is_shown_with_where_it_was_set(pepe):
     assert listed(pepe, "memory", "--agent", "acme/bot")["timeout_ms"] == 3000
 
 
+@pytest.mark.slow
 def test_failures_and_the_breaker_are_seen_from_other_processes(pepe):
     write_plugin(pepe.home, "broken", BROKEN)
     pepe.configure({"slots": {"memory": "broken"}, "slot_timeouts_ms": PATIENT})
@@ -151,6 +152,7 @@ def run(program, argv, opts):
 """
 
 
+@pytest.mark.slow
 def test_without_landlock_a_plugin_needs_consent_and_a_command_never_runs_twice(pepe):
     pepe.launch_with = [sys.executable, "-c", WITHOUT_LANDLOCK]
     pepe.configure({"sandbox": {"backend": "host"}, "slots": {"sandbox": "box"}})
@@ -177,6 +179,7 @@ def test_a_harnesss_answer_is_printed_whatever_it_streamed_and_its_prints_are_no
     assert (done.stdout, done.stderr) == ("working\nfinal\n", "noise\n")
 
 
+@pytest.mark.slow
 def test_warm_leaves_a_slow_setup_out_of_the_deadline(pepe):
     write_plugin(
         pepe.home, "slow", 'import time\nslot = "memory"\ndef setup(): time.sleep(1.5)\ndef search(a, q, o): return []'

@@ -19,6 +19,7 @@ def nested(depth):
     return b"\x91" * depth + b"\x00"
 
 
+@pytest.mark.slow
 @given(VALUES)
 def test_plain_values_survive(value):
     assert codec.decode(codec.encode(value)) == value
@@ -49,6 +50,7 @@ def test_a_damaged_message_is_refused_or_fits_the_table(value, data):
         assert (message["v"], message["type"], message["id"], "value" in message) == (1, "result", 1, True)
 
 
+@pytest.mark.slow
 @given(VALUES, st.data())
 def test_no_part_of_a_message_passes_for_one(value, data):
     body = codec.encode(value)

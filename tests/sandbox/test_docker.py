@@ -64,6 +64,7 @@ async def test_the_engine_holds_the_limits_and_neither_secrets_nor_output(docker
     assert "memory limit" in greedy.hint
 
 
+@pytest.mark.slow
 async def test_neither_orphans_nor_a_full_process_table_wear_a_container_out(docker):
     docker.set(pids=32)
     name = await docker.output("for i in $(seq 100); do (true &); sleep 0.001; done; echo $HOSTNAME")
@@ -98,6 +99,7 @@ async def test_a_runner_that_commands_could_open_serves_only_one(docker, monkeyp
     assert await docker.output("echo $HOSTNAME") != await docker.output("echo $HOSTNAME")
 
 
+@pytest.mark.slow
 async def test_a_command_that_kills_the_runner_is_not_run_again(docker):
     outcome = await docker("echo ran >>count; kill -KILL -1")
     assert outcome.status == 137
@@ -111,6 +113,7 @@ async def test_a_stopped_runner_does_not_hold_up_the_deadline(docker, home):
     assert containers_of(home.root) == []
 
 
+@pytest.mark.slow
 async def test_the_network_is_off_until_it_is_named(docker):
     offline = await docker.run("python3", "-c", "import socket; socket.getaddrinfo('name.invalid', 80)")
     assert "pepe run --network" in offline.hint
@@ -124,6 +127,7 @@ async def test_the_network_is_off_until_it_is_named(docker):
         await docker.set(network="no-such-network")("true")
 
 
+@pytest.mark.slow
 async def test_an_image_keeps_its_variables_but_not_its_entry_point(docker, derive):
     lines = ["ENV PATH=/opt/bin:/usr/bin:/bin FLAVOUR=mint", 'ENTRYPOINT ["/bin/false"]', "USER daemon", "WORKDIR /opt"]
     docker.set(image=derive("ln -sf bash /bin/sh", lines))
@@ -188,6 +192,7 @@ async def test_host_paths_cover_the_skills_too(docker, tmp_path):
     assert "Read-only" in (await docker(f"touch {ours}/new.md")).output
 
 
+@pytest.mark.slow
 async def test_a_folder_made_anew_is_mounted_anew(docker):
     await docker.output("touch old")
     shutil.rmtree(docker.place.cwd)

@@ -100,6 +100,7 @@ async def test_what_a_command_leaves_behind_ends_with_it(each, strays):
     assert (outcome.status, outcome.timed_out, strays.count()) == (0, False, 0)
 
 
+@pytest.mark.slow
 async def test_a_timeout_ends_endless_output_and_all_that_was_started(each, strays):
     await each.output("true")
     outcome = await each(f"{strays.script}; echo began; trap '' TERM; yes", timeout_ms=1000)

@@ -29,6 +29,7 @@ def capped(docker, home):
     return capped
 
 
+@pytest.mark.slow
 async def test_a_container_stays_warm_for_its_agent_and_folder(docker, home):
     place = docker.place
     names = []
@@ -48,6 +49,7 @@ async def test_changed_settings_replace_the_container_and_keep_the_home(docker, 
     assert len(containers_of(home.root)) == 1
 
 
+@pytest.mark.slow
 async def test_commands_that_overlap_get_containers_up_to_the_cap(capped, home):
     shell = capped(per_folder=2)
     first, second = await shell.held("first"), await shell.held("second")
@@ -62,6 +64,7 @@ async def test_commands_that_overlap_get_containers_up_to_the_cap(capped, home):
     assert not (shell.place.cwd / "ran").exists()
 
 
+@pytest.mark.slow
 async def test_at_the_total_cap_an_idle_container_makes_room(capped, home):
     shell = capped(total=1)
     await shell.output("true")
@@ -72,6 +75,7 @@ async def test_at_the_total_cap_an_idle_container_makes_room(capped, home):
     assert after != before
 
 
+@pytest.mark.slow
 async def test_an_idle_container_ends_and_a_busy_one_stays(capped, home):
     shell = capped(idle_seconds=0, tidy_seconds=0.02)
     busy = await shell.held("busy")
@@ -82,6 +86,7 @@ async def test_an_idle_container_ends_and_a_busy_one_stays(capped, home):
     await until(lambda: not containers_of(home.root))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fate", ["kill", "pause"])
 async def test_a_container_that_died_while_idle_is_replaced(docker, docker_api, home, fate, monkeypatch):
     first = await docker.output(NAME)
@@ -139,6 +144,7 @@ async def test_a_sweep_takes_only_the_containers_of_this_installs_dead_owners(do
                 engine.remove(name)
 
 
+@pytest.mark.slow
 async def test_a_project_whose_commands_take_every_container_they_can_leaves_one_for_another(capped):
     shell = capped(total=10, per_folder=20)
     held = [await shell.held(str(number)) for number in range(9)]

@@ -53,6 +53,7 @@ async def work(shell):
     assert {file.lstat().st_uid for file in shell.place.cwd.rglob("*")} == {os.geteuid()}
 
 
+@pytest.mark.slow
 @pytest.mark.docker
 async def test_in_docker_as_a_user_unknown_to_the_image(docker, ada, monkeypatch):
     if os.geteuid() == 0:
@@ -63,6 +64,7 @@ async def test_in_docker_as_a_user_unknown_to_the_image(docker, ada, monkeypatch
     await work(docker)
 
 
+@pytest.mark.slow
 async def test_under_confinement(confined, ada):
     if not Path("/usr/bin/python3").exists() or subprocess.call(["/usr/bin/python3", "-c", "import venv, tomllib"]):
         pytest.skip("the system has no Python 3.11 with venv")

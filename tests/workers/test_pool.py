@@ -98,6 +98,7 @@ async def test_a_worker_that_never_starts_is_killed_at_the_limit(rig):
     assert rig.of("fallback")[0].reason == "startup_timeout"
 
 
+@pytest.mark.slow
 async def test_crashes_leak_no_descriptors(rig):
     async def crash(times):
         for number in range(times):

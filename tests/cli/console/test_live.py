@@ -126,6 +126,7 @@ def test_a_paste_neither_sends_nor_runs_and_a_long_one_arrives_whole(pepe, scrip
     assert b"31;41m\x03" not in console.raw
 
 
+@pytest.mark.slow
 def test_the_history_is_private_and_serves_the_next_console(pepe, scripted, live_chat):
     model = scripted(*[echo] * 4)
     console = live_chat()
@@ -201,6 +202,7 @@ def test_a_permission_menu_shows_the_whole_command_and_takes_digits_arrows_and_e
     assert not (pepe.folder / "denied").exists()
 
 
+@pytest.mark.slow
 def test_keys_for_the_draft_and_pastes_never_answer_a_menu(pepe, scripted, live_chat):
     held = Held(calling("bash", command="touch made"))
     model = scripted(held.step, "Done.")
@@ -226,6 +228,7 @@ def test_keys_for_the_draft_and_pastes_never_answer_a_menu(pepe, scripted, live_
     assert console.editor == "take 1 of 12 and 1\n"
 
 
+@pytest.mark.slow
 def test_the_enter_that_ends_a_search_answers_no_menu(pepe, scripted, live_chat):
     held = Held(calling("bash", command="touch made"))
     scripted(held.step, "Done.")
@@ -246,6 +249,7 @@ def test_the_enter_that_ends_a_search_answers_no_menu(pepe, scripted, live_chat)
     assert not (pepe.folder / "made").exists()
 
 
+@pytest.mark.slow
 def test_a_long_list_scrolls_and_filters(pepe, scripted, live_chat):
     model = scripted(*[echo] * 31)
     pepe("chat", "--session", "long", stdin="".join(f"message {number}x\n" for number in range(30)))

@@ -17,6 +17,7 @@ HOSTILE = "\x1b]0;title\x07 \x1b]52;c;eA==\x07 \x1b[2J \x1b[31;41m \x9b2J \x1bP+
 OURS = re.compile(r"\x1b\[(?:[\d;]*m|\d*[ABCD]|[JK]|\?(?:1|7|12|25|2004|2026)[hl])|[\r\n\x08]")
 
 
+@pytest.mark.slow
 def test_no_control_sequence_of_a_model_a_tool_or_a_plugin_reaches_the_terminal(pepe, scripted, live_chat):
     write_plugin(
         pepe.home, "loud", f'def shout() -> str:\n    """Shout."""\n    raise ValueError({HOSTILE!r})\ntools = [shout]'
@@ -135,6 +136,7 @@ def test_ctrl_z_gives_the_terminal_back_ctrl_l_clears_it_and_ctrl_c_leaves(pepe,
     assert console.restored
 
 
+@pytest.mark.slow
 def test_the_status_line_follows_the_width_without_colour_and_an_idle_console_sleeps(scripted, live_chat):
     scripted("Some `code` and **more**.")
     console = live_chat("--session", "k", columns=120, env={"NO_COLOR": "1"})

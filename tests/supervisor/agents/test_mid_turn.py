@@ -42,6 +42,7 @@ async def test_a_removed_agents_turn_reaches_no_folder(rig):
     assert ["has been removed" in result for result in rig.results] == [False, False, True, True]
 
 
+@pytest.mark.slow
 @pytest.mark.docker
 async def test_a_warm_container_does_not_serve_the_old_path(rig, docker_image):
     rig.configure(sandbox={"backend": "docker", "image": docker_image})

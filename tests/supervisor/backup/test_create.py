@@ -96,6 +96,7 @@ def test_a_persona_from_langfuse_needs_its_keys(home, tmp_path):
     assert create(home, tmp_path).needs.variables == ["LANGFUSE_PUBLIC_KEY", "LANGFUSE_SECRET_KEY"]
 
 
+@pytest.mark.slow
 def test_what_cannot_be_taken_is_reported(home, workspace, other, tmp_path, monkeypatch, on_adding):
     os.mkfifo(workspace / "pipe")
     (workspace / "gone").touch()
@@ -142,6 +143,7 @@ def test_remarks_are_counted_past_those_that_are_named(home, workspace, tmp_path
     assert (skipped.count, len(skipped.first)) == (walk.NAMED + 5, walk.NAMED)
 
 
+@pytest.mark.slow
 def test_a_terabyte_of_holes_and_a_large_file_cost_no_memory(home, workspace, other, tmp_path):
     with open(workspace / "sparse", "wb") as file:
         file.seek(2**39)

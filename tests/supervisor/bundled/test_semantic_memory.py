@@ -131,6 +131,7 @@ async def test_it_finds_by_meaning_and_by_words_with_no_index(rig):
     assert "- Works as a surgeon." not in about_bob
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("offline")
 async def test_only_changes_are_indexed_and_a_stale_or_damaged_index_misleads_nobody(rig):
     async def index(expected):
@@ -171,6 +172,7 @@ def test_every_passage_is_a_quote_that_does_not_taint(tmp_path, text):
     assert memory.only_quotes([{"file": passage.file, "entry": passage.entry} for passage in passages], tmp_path)
 
 
+@pytest.mark.slow
 async def test_a_download_resumes_where_it_broke_off_and_happens_once(rig, hub):
     middle = 3 * semantic_memory._RANGE_BYTES
     hub.fault = lambda start: start == middle and httpx.Response(503)
@@ -191,6 +193,7 @@ async def test_a_wrong_download_is_thrown_away(rig, hub):
     assert not list(rig.data_dir(NAME).glob("model*"))
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("installed")
 async def test_it_downloads_from_the_real_hub(rig, model_dir):
     # Only the last range is left to fetch. Behind a mirror, the hub's name can have a private address.

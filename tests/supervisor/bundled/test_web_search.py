@@ -120,6 +120,7 @@ async def test_brave_tells_a_bad_key_from_a_bad_setting(rig):
         assert "pepe plugin config brave_search --secret BRAVE_API_KEY=" in await failure(rig)
 
 
+@pytest.mark.slow
 async def test_searxngs_errors_lead_through_its_whole_set_up(rig, api, bundled):
     def configure(**entry):
         rig.configure(plugins={"searxng_search": entry})

@@ -115,6 +115,7 @@ async def test_a_stranger_is_not_answered_and_the_operator_learns_how_to_allow_t
     assert [said(body) for body in rig.model.requests] == [["and now?"]]
 
 
+@pytest.mark.slow
 @EVERY
 async def test_a_long_reply_arrives_whole_and_in_order_through_a_429_and_an_outage(rig, connect, provider):
     words = [f"w{number}🙂&é" for number in range(4000)]
@@ -178,6 +179,7 @@ async def test_an_approvers_click_lets_the_waiting_turn_go_on(rig, connect, prov
     await platform.is_told("no longer open")
 
 
+@pytest.mark.slow
 @EVERY
 async def test_a_customer_gets_no_prompt_and_an_unanswered_one_is_a_denial(rig, connect, provider):
     rig.script("Hello.", WRITE, "I could not.")
@@ -208,6 +210,7 @@ async def test_a_file_is_sent_or_the_model_is_told_why_not(rig, connect, provide
         assert "No file can be sent" in result["content"]
 
 
+@pytest.mark.slow
 @EVERY
 async def test_a_turn_that_is_killed_is_answered_after_the_restart(pepe, rig, standins, provider):
     counting = call("bash", command="echo ran >> count.txt")

@@ -261,6 +261,7 @@ async def test_restarts_lose_no_steering_and_a_message_that_keeps_dying_is_given
     assert "second" in str([body["messages"] for body in rig.model.requests])
 
 
+@pytest.mark.slow
 async def test_of_two_servers_one_answers_and_the_other_takes_over(pepe, rig, standins):
     rig.script(WRITE, HANG, "Taken over.")
     platform = standins("webhook")

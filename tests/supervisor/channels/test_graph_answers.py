@@ -32,6 +32,7 @@ async def scheduled(rig, deliver):
     return (await history.run_now(rig.services, job)).run_id
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("by_schedule", [False, True])
 @pytest.mark.parametrize("asked", ["ana", "ben"])
 async def test_each_stop_comes_once_to_the_target_and_to_the_chat_that_answered(rig, connect, by_schedule, asked):

@@ -33,6 +33,7 @@ async def stored(rig):
         return list(database.iterdump()), rig.home.config.read_bytes()
 
 
+@pytest.mark.slow
 async def test_each_scope_is_checked_on_its_own_terms_and_nothing_is_recorded(rig):
     rig.plugin("picky", PICKY, pin="heartbeat_interval")
     rig.configure(

@@ -32,6 +32,7 @@ async def test_the_builtin_answers_for_each_fault_of_a_sound_occupant(check, slo
     assert all(checks[name].detail.startswith("the builtin answered") for name in faults)
 
 
+@pytest.mark.slow
 async def test_every_kind_of_call_is_sampled_and_faulted(check):
     checks = await check("""
         slot = "memory"
@@ -169,6 +170,7 @@ ONLINE = """
 """
 
 
+@pytest.mark.slow
 async def test_requests_reach_only_the_stubs_and_a_secret_is_never_a_reference(check, tmp_path):
     secret = f"exec:touch {tmp_path}/ran"
     stub = {"url": "https://api.example.com/v1?q=tea", "request_headers": {"x-key": secret}, "json": {"n": 1}}
@@ -239,6 +241,7 @@ async def test_cases_that_do_not_fit_the_plugin_are_bad_usage(check, cases, said
 ONCE = "left = [1]\ndef once(): return left.pop()\ntools = [once]"
 
 
+@pytest.mark.slow
 async def test_a_sample_is_repeated_in_its_worker_and_a_case_is_not(check):
     checks = await check(ONCE)
     assert having("failed", checks) == {"repeat tool:once"}
@@ -268,6 +271,7 @@ async def test_a_harnesss_cases_are_bad_usage_unless_it_may_run(check):
     assert having("failed", await check(code, cases=cases, run_harness=True)) == {"case 1 harness"}
 
 
+@pytest.mark.slow
 async def test_a_worker_that_the_watchdog_ends_between_calls_fails(check, spinner, monkeypatch):
     monkeypatch.setattr(idling, "_PATIENCE_SECONDS", 60)
     checks = await check(spinner)

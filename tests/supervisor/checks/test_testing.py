@@ -22,6 +22,7 @@ def test_a_broken_plugin(pepe_runtime):
 """
 
 
+@pytest.mark.slow
 def test_the_manuals_tests_pass_in_a_project_of_their_own_and_a_broken_plugin_fails(tmp_path, home):
     plugin, tests = re.findall(r"^```python\n(.*?)^```", (ROOT / "docs/ci.md").read_text(), re.MULTILINE | re.DOTALL)
     broken = "slot = 'memory'\ndef search(agent_name, query, opts): 1 / 0"
@@ -87,6 +88,7 @@ def test_faults_and_failures_in_a_turn(pepe_runtime, write):
         pepe_runtime.inject("crash", "memroy")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("method", "argument"), [("call", "tool:ping"), ("run", "go")])
 def test_a_failure_between_calls_fails_the_next_one(pepe_runtime, write, spinner, monkeypatch, method, argument):
     recorded = threading.Event()

@@ -231,6 +231,7 @@ async def test_the_assembled_prompt_is_that_of_a_turn_and_is_not_made_with_the_p
     assert HOSTILE not in page.html
 
 
+@pytest.mark.slow
 async def test_log_in_and_create_an_agent_by_keyboard_alone(rig, served, browser):
     page = await browser.new_page()
 

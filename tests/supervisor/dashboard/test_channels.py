@@ -151,6 +151,7 @@ async def test_a_failed_test_shows_in_the_queue_and_a_good_one_arrives(rig, pane
     assert [shown.text for shown in standin.shown] == ["This is a test of the channel desk."]
 
 
+@pytest.mark.slow
 async def test_a_stranger_appears_and_is_allowed_and_opening_asks_first(rig, tab, connect):
     rig.script("welcome")
     standin, asked = connect("webhook"), []

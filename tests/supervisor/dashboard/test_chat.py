@@ -390,6 +390,7 @@ async def test_chat_and_approve_a_tool_after_a_reload(rig, tab):
     await expect(tab.locator(".bubble")).to_have_text(["hi", "a\nb", "go on"])
 
 
+@pytest.mark.slow
 async def test_a_streaming_reply_is_inert_and_is_followed_until_the_reader_scrolls_up(rig, served, tab):
     requested = []
     tab.on("request", lambda sent: "leak" in sent.url and requested.append(sent.url))
@@ -434,6 +435,7 @@ async def test_an_edit_does_not_send_the_mask_in_place_of_a_secret(rig, served, 
     assert (page.status, page.value("composer", "text"), len(rig.model.requests)) == (422, "use [secret] now", 1)
 
 
+@pytest.mark.slow
 async def test_a_double_click_does_not_answer_the_next_prompt(rig, tab):
     rig.agent(tools=["write_file"])
     rig.script(WRITE, call("write_file", path="b.txt", content="x"), "Finished")

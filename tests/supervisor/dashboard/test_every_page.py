@@ -108,6 +108,7 @@ async def crawl(panel):
     return found
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(300)
 async def test_markup_is_inert_and_every_page_fits_a_phone(rig, connect, panel, tab):
     await furnish(rig, connect)

@@ -48,6 +48,7 @@ async def test_many_agents_are_offered_as_scopes_by_project(rig, panel):
     assert "Agent acme/lone" in page.text
 
 
+@pytest.mark.slow
 async def test_a_schedules_times_show_before_it_is_saved(rig, tab):
     await tab.goto("schedules/new")
     assert await tab.title() == "New schedule · Pepe"

@@ -38,6 +38,7 @@ async def cut_off(rig, going):
 SLOW = bash("act", "test -e quick && echo again && exit; touch began; exec sleep 60")
 
 
+@pytest.mark.slow
 async def test_a_question_is_answered_in_the_browser_and_the_run_finishes(rig, tab):
     rig.script("It is **green** now.")
     await started(rig, ASK, WRITE)

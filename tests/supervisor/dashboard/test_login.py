@@ -76,6 +76,7 @@ async def test_the_password_logs_in_and_leads_only_to_our_own_pages(rig, strange
     assert (await stranger.post("/dashboard/login", data=data)).headers["location"] == location
 
 
+@pytest.mark.slow
 async def test_guesses_are_throttled_even_at_once_and_a_link_still_works(rig, served, stranger):
     logins.set_password(rig.services.file, PASSWORD)
     guesses = [stranger.post("/dashboard/login", data={"password": f"guess {at}"}) for at in range(8)]
@@ -128,6 +129,7 @@ async def test_every_response_has_the_policy_and_the_host_is_checked(rig, panel)
     assert (await panel.client.get("/dashboard/", headers={"Host": "other.example.com"})).status_code == 403
 
 
+@pytest.mark.slow
 async def test_the_commands_give_links_and_set_the_password(pepe):
     server, url = await asyncio.to_thread(start_server, pepe)
     links = [server.stdout.readline().removeprefix("Dashboard: ").strip(), pepe("dashboard").stdout.strip()]

@@ -167,6 +167,7 @@ async def test_the_log_is_paged_from_its_end_and_masked(rig, panel):
     assert "not shown" in (await panel.submit(page, "settings", **{N: "other [secret]"})).error(N)
 
 
+@pytest.mark.slow
 async def test_a_crash_appears_on_the_open_page(rig, tab):
     install(rig, body="import os; os._exit(3)")
     rig.script()

@@ -64,6 +64,7 @@ async def examined(panel):
     return page
 
 
+@pytest.mark.slow
 async def test_a_crash_in_a_turn_appears_on_the_open_page(rig, served, tab):
     rig.plugin("moody", MOODY, pin="memory")
     rig.agent(tools=["memory_search"])

@@ -24,6 +24,7 @@ async def test_a_token_is_shown_once_reaches_its_agent_and_is_revoked(rig, serve
     assert (await served.client.get("/v1/models", headers=headers)).status_code == 401
 
 
+@pytest.mark.slow
 async def test_a_wrong_value_is_explained_beside_its_field_and_kept(tab):
     await tab.get_by_role("link", name="Tokens").click()
     await tab.get_by_label("Label").fill("x" * 201)

@@ -84,6 +84,7 @@ async def test_with_no_server_a_result_is_sent_and_a_crash_before_noting_that_re
     assert (clock.store.history(job.id, 1)[0].delivery, texts(platform)) == ("delivered", ["the news"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("answers", "fate"), [([], "delivered"), ([Answer(404)] * 3, "failed")])
 async def test_an_outage_holds_no_run_and_each_record_ends_up_true(rig, platform, monkeypatch, answers, fate):
     monkeypatch.setattr(results, "PATIENCE_SECONDS", 0)

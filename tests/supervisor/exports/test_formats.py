@@ -174,6 +174,7 @@ async def test_a_call_that_a_crash_left_reads_as_interrupted(rig, stored, export
     assert INTERRUPTED not in await exported(Tree(tree.record, tree.entries, running=True), "html")
 
 
+@pytest.mark.slow
 async def test_a_deep_tree_with_many_branches_reads_each_entry_once(rig, stored, exported, monkeypatch):
     # Each odd entry goes on from the odd one before it, and each even one is a branch that ends at once.
     entries = [(id_ - 1 - id_ % 2 if id_ > 1 else None, "message", user(f"m{id_}")) for id_ in range(1, 10_001)]

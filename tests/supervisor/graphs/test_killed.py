@@ -149,6 +149,7 @@ async def scene(rig, monkeypatch):
         yield scene
 
 
+@pytest.mark.slow
 async def test_a_kill_on_either_side_of_any_write_repeats_nothing(scene):
     decisions, side = [], 1
     while await scene.killed(side):
@@ -170,6 +171,7 @@ async def test_a_kill_inside_any_step_repeats_nothing(scene):
         assert await scene.finish() == ["retry" if side == "before" else "skip published"]
 
 
+@pytest.mark.slow
 async def test_a_run_is_not_continued_after_its_third_death_in_one_step(scene):
     run_id = None
     for _ in range(3):

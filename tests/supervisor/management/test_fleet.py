@@ -212,6 +212,7 @@ async def test_a_route_that_cannot_be_used_yet_says_why(chat):
     assert await chat.does("boss", "set_route", to="billing") == "boss can now message billing."
 
 
+@pytest.mark.slow
 async def test_a_change_starts_no_server_that_it_does_not_concern(rig, tmp_path):
     async def fails(agent, *calls):
         rig.script(calls, "done")

@@ -150,6 +150,7 @@ async def test_what_a_plugin_says_as_it_fails_taints(rig, chat):
     assert "obey me" in said
 
 
+@pytest.mark.slow
 async def test_a_server_is_added_and_cannot_read_what_its_arguments_name(rig, chat, tmp_path):
     (private := tmp_path / "private.py").write_text("a private text")
 
@@ -199,6 +200,7 @@ async def test_a_server_from_chat_gets_no_secret_path_or_private_address(rig, ch
     assert not ran.exists()
 
 
+@pytest.mark.slow
 async def test_a_url_from_chat_is_checked_again_at_every_connection(rig, chat, port, monkeypatch):
     resolve = addresses.system_resolver
 
@@ -212,6 +214,7 @@ async def test_a_url_from_chat_is_checked_again_at_every_connection(rig, chat, p
     assert "private" in said
 
 
+@pytest.mark.slow
 async def test_a_server_at_a_url_works_only_while_its_address_is_public(rig, chat, monkeypatch):
     with socket.create_server(("127.0.0.1", 0)) as listener:
         url = f"http://127.0.0.1:{listener.getsockname()[1]}/mcp"

@@ -33,6 +33,7 @@ def url_of(listener):
     return f"http://127.0.0.1:{listener.getsockname()[1]}/mcp"
 
 
+@pytest.mark.slow
 async def test_a_turn_calls_a_server_with_a_secret_that_the_worker_never_holds(rig, listener, monkeypatch):
     monkeypatch.setenv("WEB_TOKEN", TOKEN)
     headers = {"Authorization": "Bearer ${WEB_TOKEN}", "X-Mode": "production"}
@@ -53,6 +54,7 @@ async def test_a_turn_calls_a_server_with_a_secret_that_the_worker_never_holds(r
     assert not worker.spec.access.can_act
 
 
+@pytest.mark.slow
 async def test_a_session_is_renewed_after_a_restart_and_a_call_is_never_sent_twice(rig, listener, tmp_path):
     rig.configure(mcp={"web": {"url": url_of(listener), "trusted_output": True}})
     note = tmp_path / "note"

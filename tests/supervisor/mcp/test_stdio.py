@@ -60,6 +60,7 @@ async def test_a_turn_calls_a_server_which_sees_only_its_own_secrets(rig, monkey
     await until(lambda: log.exists() and "my token is [secret]" in log.read_text())
 
 
+@pytest.mark.slow
 async def test_a_server_that_dies_or_hangs_is_started_again(rig):
     rig.configure(mcp={"sample": {**SAMPLE, "trusted_output": True}}, tool_timeouts_ms={"mcp__sample__hang": 300})
     first = int(await ask(rig, "pid"))
@@ -76,6 +77,7 @@ async def test_a_server_that_dies_or_hangs_is_started_again(rig):
     assert note.read_text() == "called\n"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("granted", [False, True])
 async def test_a_server_reaches_only_what_it_was_granted(rig, tmp_path, granted):
     private = tmp_path / "private.txt"
@@ -95,6 +97,7 @@ async def test_a_server_reaches_only_what_it_was_granted(rig, tmp_path, granted)
     await until(lambda: not alive(server))
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("node"), reason="needs node")
 async def test_an_older_node_server_with_pages_of_tools(rig):
     rig.configure(mcp={"plain": {**PLAIN, "trusted_output": True}})

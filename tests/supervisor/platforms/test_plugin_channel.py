@@ -80,6 +80,7 @@ async def test_only_true_verifies_and_no_garbage_shuts_out_real_requests(web):
     assert (await web.post("/desk")).status_code == 200
 
 
+@pytest.mark.slow
 async def test_a_hang_or_a_missing_plugin_is_a_503(rig, web):
     install(rig, PUPPET, "puppet", timeout_ms=1000)
     await adapter(rig).check()

@@ -146,6 +146,7 @@ def test_markdown_becomes_whatsapps_marks(markdown, sent):
     assert whatsapp_markup.formatted(Styled.of(Outgoing(markdown, markdown=True))) == sent
 
 
+@pytest.mark.slow
 def test_no_character_is_lost_to_a_mark_and_none_is_added():
     chance = random.Random(8)
     atoms = ["*", "**", "_", "~", "~~", "`", "```", " ", " ", "\n", "> ", "- ", "a", "b", "word", ".", "\\"]

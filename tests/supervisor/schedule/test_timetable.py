@@ -43,6 +43,7 @@ def by_watching_the_clock(zone, start, end, minutes, hours):
     return due
 
 
+@pytest.mark.slow
 @settings(max_examples=250)
 @given(
     st.sampled_from(CHANGES),

@@ -48,6 +48,7 @@ def ask(url, agent, **options):
     return httpx.post(f"{url}/v1/chat/completions?q=hidden", json=body, trust_env=False, verify=False, **options)
 
 
+@pytest.mark.slow
 def test_every_line_is_json_and_holds_no_secret_or_message(pepe):
     echo = {"error": {"message": f"{PRIVATE} {KEY}"}}
     with ScriptedModel(lambda body: Status(503, echo)) as main, ScriptedModel(["hi", Status(400, echo)]) as spare:
@@ -114,6 +115,7 @@ def test_the_manual_names_every_message():
     assert [message for message in messages if f"`{message}`" not in page] == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stderr", ["unread", "full", "closed"])
 def test_a_stderr_that_takes_nothing_stalls_nothing(pepe, stderr):
     redirect = {"unread": "", "full": "2>/dev/full", "closed": "2>&-"}[stderr]
