@@ -3,15 +3,16 @@
 import json
 import re
 import shlex
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import httpx
 import pytest
 
 from pepe.supervisor.demo.scripted_model import call
 from support.channels import point
-from support.platforms.standin import Answer, StandIn
 from support.platforms.webhook import SECRET
 from support.serving import start_server
+from support.threaded import in_thread
 from support.waiting import wait_until
 
 TOKEN = "123456:a-token-that-nobody-may-see"
@@ -29,15 +30,25 @@ tools = [order_status]
 '''
 
 
-class Shop(StandIn):
-    def serve(self, request):
-        return Answer(200, f"order {request.path[1:]} has shipped".encode())
+class Shop(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.send_response_only(200)
+        self.end_headers()
+        self.wfile.write(f"order {self.path[1:]} has shipped".encode())
+
+
+@pytest.fixture
+def shop():
+    with in_thread(HTTPServer(("127.0.0.1", 0), Shop)) as server:
+        yield f"http://127.0.0.1:{server.server_port}"
 
 
 @pytest.mark.anyio
-async def test_a_support_bot_calls_its_networked_plugin_twice_once_the_hint_is_followed(rig, served, pepe, standins):
-    shop, customers = standins(Shop()), standins("webhook")
-    rig.plugin("orders", ORDERS.replace("SHOP", shop.url))
+async def test_a_support_bot_calls_its_networked_plugin_twice_once_the_hint_is_followed(
+    rig, served, pepe, standins, shop
+):
+    customers = standins("webhook")
+    rig.plugin("orders", ORDERS.replace("SHOP", shop))
     rig.grant("orders", private_hosts=["127.0.0.1"])
     rig.agent(tools=["order_status", "bash", "manage_channel", "read_file"])
     turn = [call("order_status", number=1), call("order_status", number=2), call("bash", command="echo ran")]

@@ -7,6 +7,7 @@ import itertools
 import json
 import threading
 import time
+from abc import ABC, abstractmethod
 from collections import deque
 from dataclasses import dataclass, field
 from email.parser import BytesParser
@@ -82,7 +83,7 @@ class Shown:
     at: float = field(default_factory=time.monotonic)
 
 
-class StandIn:
+class StandIn(ABC):
     provider = ""
     senders = ()
     """Three ids."""
@@ -105,29 +106,29 @@ class StandIn:
         self.numbers = itertools.count(1)
         self._faults = deque()
 
+    @abstractmethod
     def config(self):
         """The channel's `config`, pointed at `self.url`."""
-        raise NotImplementedError
 
+    @abstractmethod
     def serve(self, request):
         """The platform's API. A request that would show a message is answered with `self.show(...)`."""
-        raise NotImplementedError
 
     def too_many_requests(self, seconds):
         """The platform's own way to say so."""
         return Answer(429, {}, {"Retry-After": str(seconds)})
 
+    @abstractmethod
     def message(self, sender, text, *, group=False, mention=True):
         """An Event. All of one sender's direct messages are in one conversation, as are all of theirs in the group."""
-        raise NotImplementedError
 
+    @abstractmethod
     def click(self, sender, shown, label):
         """The Event of pressing a button, or of whatever the platform has in its place."""
-        raise NotImplementedError
 
     def headers(self, event, *, forged=False):
-        """With `forged`, well formed but made with another key."""
-        raise NotImplementedError
+        """With `forged`, well formed but made with another key. A platform that is polled signs nothing."""
+        return {}
 
     def target(self, sender):
         """The chat that `--deliver` names to reach them."""
