@@ -108,7 +108,7 @@ async def _store(services: Services, trace: Trace, agent: Agent, count: int, *, 
     services.database.submit(partial(ledger.insert, entry=entry, project=agent.project.name, agent=agent.handle))
     written = services.traces.finish(trace.id, 900.0, trace.outcome, None)
     if wait:
-        await asyncio.wrap_future(written)
+        await written
 
 
 def _nodes() -> Iterator[dict[str, object]]:

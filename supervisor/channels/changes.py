@@ -153,7 +153,7 @@ async def remove(services: Services, name: str, *, project: str | None = None, g
         return channel
 
     channel = await asyncio.to_thread(edit)
-    await asyncio.wrap_future(ChannelRecords(services.database).forget(channel.id))
+    await ChannelRecords(services.database).forget(channel.id)
     return channel
 
 

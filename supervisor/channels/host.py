@@ -13,9 +13,9 @@ from pepe.supervisor.platforms.errors import PlatformError
 from pepe.supervisor.platforms.messages import Address, Incoming, Outgoing
 from pepe.supervisor.platforms.providers import Adapters
 from pepe.supervisor.slots.services import Services
-from pepe.supervisor.store.database import Written
 from pepe.supervisor.store.inbox import Inbox
 from pepe.supervisor.store.outbox import Outbox
+from pepe.supervisor.store.written import Written
 from pepe.workers.background import Background
 
 T = TypeVar("T")
@@ -126,7 +126,7 @@ class Office:
                 if event := self.expected.pop(arrival.id, None):
                     event.set()
 
-        stored = asyncio.wrap_future(written)
+        stored = written.future()
         stored.add_done_callback(stir)
         return stored
 

@@ -111,5 +111,5 @@ async def _overflow(office: Office, channel: Channel, message: Incoming, *, poll
 async def _turn_away(office: Office, channel: Channel, message: Incoming) -> None:
     name = one_line(message.sender_name, 80)
     noted = Contacts(office.services.database).turned_away(channel.id, message.sender, name, message.address.chat)
-    if await asyncio.wrap_future(noted) and office.may_warn(channel, Outcome.NOT_ALLOWED):
+    if await noted and office.may_warn(channel, Outcome.NOT_ALLOWED):
         log.warning("sender not allowed", extra={**named(channel), "detail": how_to_allow(channel, message.sender)})

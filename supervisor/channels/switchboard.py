@@ -196,7 +196,7 @@ class Switchboard:
         while True:
             for forget in (inbox.forget_answered, outbox.forget_settled):
                 with suppress(StoreError):
-                    while await asyncio.wrap_future(forget(time.time() - REMEMBERED_SECONDS, _BATCH)):
+                    while await forget(time.time() - REMEMBERED_SECONDS, _BATCH):
                         pass
             await asyncio.sleep(_TIDY_SECONDS)
 

@@ -43,7 +43,7 @@ async def _send(services: Services, adapters: Adapters, channel: Channel, chat: 
     address = adapters.of(channel).address_of(chat, Address(chat, json.loads(contact.route)) if contact else None)
     message = Outgoing(f"This is a test of the channel {channel.name}.")
     letter = letters.written(services.secrets, channel, address, message, seconds=SEND_SECONDS)
-    await asyncio.wrap_future(outbox.add([letter]))
+    await outbox.add([letter])
     try:
         courier.take_up(channel.id, address.chat)
         with suppress(TimeoutError):

@@ -123,7 +123,7 @@ async def _through_the_outbox(
             text = clip(services.secrets.mask(text), letters.MOST_CHARACTERS - _ROOM_FOR_A_HINT)
             text += f"\n\nTo answer here, send `{result.answer_with}`{reply}."
         letter = replace(letters.written(services.secrets, channel, address, Outgoing(text, True)), id=letter_id)
-        await to_the_end(asyncio.wrap_future(outbox.add_again(letter) if row else outbox.add([letter])))
+        await to_the_end((outbox.add_again(letter) if row else outbox.add([letter])).future())
         row = outbox.get(letter_id)
     if row and row.state == State.QUEUED:
         lead = Leases(services.database).holder(LEAD)

@@ -42,7 +42,7 @@ class Claim:
         async def written() -> None:
             async with self._writing:
                 stamped = {**changes, "updated_at": time.time()}
-                if not await asyncio.wrap_future(self.store.change(self.row, stamped, step)):
+                if not await self.store.change(self.row, stamped, step):
                     raise Lost
                 self.row = replace(self.row, **stamped, revision=self.row.revision + 1)
 

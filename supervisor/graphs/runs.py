@@ -71,7 +71,7 @@ async def start(
     row = RunRow(run_id, graph.id, frozen.name, *owner, terms.stored(), Status.RUNNING, frozen.entry, now, now)
     with claiming(services, row) as claim, suppress(Lost):
         claim.row, began_with = replace(row, **claim.mine), json.dumps(given)
-        await to_the_end(asyncio.wrap_future(claim.store.add(claim.row, json.dumps(to_json(frozen)), began_with)))
+        await to_the_end(claim.store.add(claim.row, json.dumps(to_json(frozen)), began_with).future())
         await Engine(services, claim, frozen, Values(frozen, began_with, ()), terms, on_step, emit).run()
         with suppress(Lost):  # its question was answered while it was being delivered
             await reports.deliver(services, claim)

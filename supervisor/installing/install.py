@@ -1,6 +1,5 @@
 """Installing and updating a plugin: fetch, ask, get its dependencies, load it in a worker, and only then swap."""
 
-import asyncio
 import os
 from collections.abc import Awaitable, Callable, Collection
 from contextlib import AbstractContextManager, ExitStack
@@ -125,7 +124,7 @@ async def _carry_out(services: Services, order: _Order) -> Installed:
                 if replaced:
                     kept = await in_thread(partial(keep_handwritten, home, name, file.current().plugin(name).installed))
                 if code.path_of(home, name) is None:
-                    await asyncio.wrap_future(services.catalog.records.forget(name))
+                    await services.catalog.records.forget(name)
                 moved = None if unchanged or fetched.in_place else shelf.swapped(home, name, fetched.path, staging)
                 tools = [tool.name for tool in listing.offers.tools]
                 await in_thread(partial(_commit, services, order, proposal, record, tools, moved, unconfined, replaced))

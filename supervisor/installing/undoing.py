@@ -1,6 +1,5 @@
 """Going back to the previous version of a plugin, and removing one."""
 
-import asyncio
 from functools import partial
 from pathlib import Path
 
@@ -90,5 +89,5 @@ async def remove(services: Services, name: str, *, keep_data: bool, guard: Guard
         leftovers += [] if keep_data else [home.plugin_data(name), log, log.with_suffix(".log.1")]
         for leftover in leftovers:
             await in_thread(partial(erase, leftover))
-        await asyncio.wrap_future(services.catalog.records.forget(name))
+        await services.catalog.records.forget(name)
     return kept

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from pepe.protocol.failures import PluginFailure, Reason
-from pepe.supervisor.store.database import Written
 from pepe.supervisor.store.health import BreakerState, HealthRecords
+from pepe.supervisor.store.written import Written
 from pepe.workers.waiting import backoff
 
 THRESHOLD = 3
@@ -33,7 +33,7 @@ class Breaker:
 
     def is_tripped(self, revision: str) -> bool:
         # While our own write is on its way, the store is behind us.
-        if (self._state or time.monotonic() > self._clear_until) and (self._saving is None or self._saving.done()):
+        if (self._state or time.monotonic() > self._clear_until) and (self._saving is None or self._saving.done):
             self._state = self.records.breaker(self.plugin, self.project_id)
             self._clear_until = time.monotonic() + _TRUSTED_SECONDS
         return self._note(self._failures(revision) >= THRESHOLD)

@@ -130,7 +130,7 @@ class Catalog:
         released = {pair for pair in owners.items() if pair[1] not in unsure}.difference(offered)
         claimed = [pair for pair in offered if pair[0] not in owners or (pair[0], owners[pair[0]]) in released]
         if released or claimed:
-            await asyncio.wrap_future(self.records.move_tools(released, claimed))
+            await self.records.move_tools(released, claimed)
             owners = self.records.tool_owners()
         return [_own_tools_only(item, owners) for item in found]
 

@@ -59,7 +59,7 @@ class Servers:
             self._plugins.health.remember((plugin, LOAD, project.id), failure)
             last = _offers(self._stored(plugin, entry, project))
             failed = Described(mcp_terms.source_of(plugin, entry).revision, last.to_json(), failure.detail)
-            await asyncio.wrap_future(self._records.save_described(_key(plugin, project), failed))
+            await self._records.save_described(_key(plugin, project), failed)
             return Listing(plugin, last, failure.detail)
 
     async def trial(self, name: str, entry: McpEntry) -> Description:
@@ -90,7 +90,7 @@ class Servers:
         tools = tuple(ToolSpec(tool.name, *self._masked([tool.description, tool.parameters])) for tool in own)
         offers = Description(tools=tools, problems=tuple(map(self._secrets.mask, offers.problems)))
         described = Described(mcp_terms.source_of(plugin, entry).revision, offers.to_json(), None)
-        await asyncio.wrap_future(self._records.save_described(_key(plugin, project), described))
+        await self._records.save_described(_key(plugin, project), described)
         return Listing(plugin, offers)
 
     async def keep_up(self, name: str, config: Config, project: Project) -> None:

@@ -54,7 +54,7 @@ async def add(file: ConfigFile, catalog: Catalog, proposal: Proposal, *, guard: 
                 await asyncio.to_thread(file.home.plugin_data(MCP_PLUGIN + name).rmdir)
         raise PepeError(f"{name} was not {'added' if is_new else 'changed'}: {failure.detail}") from failure
     await asyncio.to_thread(save_server, file, name, proposal.fields, guard)
-    await asyncio.wrap_future(catalog.records.forget(MCP_PLUGIN + name))
+    await catalog.records.forget(MCP_PLUGIN + name)
     return await catalog.servers.remember(name, proposal.entry, offers)
 
 
@@ -62,7 +62,7 @@ async def remove(file: ConfigFile, catalog: Catalog, name: str, *, keep_data: bo
     await asyncio.to_thread(delete_server, file, name, guard)
     if not keep_data:
         await asyncio.to_thread(_erase_data, file.home, MCP_PLUGIN + name)
-    await asyncio.wrap_future(catalog.records.forget(MCP_PLUGIN + name))
+    await catalog.records.forget(MCP_PLUGIN + name)
 
 
 def agents_naming(config: Config, server: str) -> list[Agent]:

@@ -1,6 +1,5 @@
 """One pass over a home. Each change is small and is awaited, so a turn's writes wait for one of them at most."""
 
-import asyncio
 import time
 from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import suppress
@@ -14,10 +13,11 @@ from pepe.supervisor.retention import files
 from pepe.supervisor.sessions import lock
 from pepe.supervisor.slots.services import Services
 from pepe.supervisor.store.channel_records import ChannelRecords
-from pepe.supervisor.store.database import StoreError, Written
+from pepe.supervisor.store.database import StoreError
 from pepe.supervisor.store.graph_runs import GraphRuns
 from pepe.supervisor.store.orphans import Orphans
 from pepe.supervisor.store.space import Idle, Stored
+from pepe.supervisor.store.written import Written
 
 DAY = 86_400
 BATCH_BYTES = MIB
@@ -92,7 +92,7 @@ class _Pass:
         await in_thread(lambda: files.prune_locks(self._home, self._now - _LOCKS_KEPT))
         with suppress(StoreError):  # neither is worth the last of a disk
             space.check_room()
-            await asyncio.wrap_future(space.remove_holds(int((self._now - DAY) * 1e6)))
+            await space.remove_holds(int((self._now - DAY) * 1e6))
             while traces := await in_thread(space.unmeasured):
                 await self._written(space.note_sizes(traces))
         return pruned
@@ -101,7 +101,7 @@ class _Pass:
         return self._now - days * DAY if days else float("-inf")
 
     async def _written(self, written: Written) -> Any:
-        result = await asyncio.wrap_future(written)
+        result = await written
         if not await in_thread(self._space.checkpoint):
             raise Postponed
         return result

@@ -16,10 +16,12 @@ from pepe.supervisor.sessions.marks import FAILED, PASSED, PASSING, SHELL, TYPED
 from pepe.supervisor.sessions.state import SessionState
 from pepe.supervisor.sessions.tree import unanswered
 from pepe.supervisor.sessions.unstored import Store
-from pepe.supervisor.store.database import StoreError, Written
+from pepe.supervisor.store.database import StoreError
 from pepe.supervisor.store.sessions import Entry, Kind, Record, Session, Tokens
+from pepe.supervisor.store.written import Written
 
 _TITLE = 1000
+_NEAR_SECONDS = 1
 
 
 class Journal:
@@ -39,6 +41,7 @@ class Journal:
         self._saved_state: object = None
         self._saved_tokens: tuple[Vault | None, int] = None, 0
         self._writes: deque[Written] = deque()
+        self._dated = False
 
     @property
     def messages(self) -> list[Message]:
@@ -48,6 +51,7 @@ class Journal:
         """Catch up with other processes, and forget what could not be stored."""
         await self.flushed()
         self._writes.clear()
+        self._dated = False
         session = self.record.session
         if self._sessions.revision(session.id) == self.record.revision and not anyway:
             return
@@ -59,18 +63,22 @@ class Journal:
         self.record, self._saved_state = record, state.version
         self._hold(context, state)
 
+    @property
+    def pending(self) -> bool:
+        return bool(self._writes) and not self._writes[-1].done
+
     async def flushed(self) -> None:
         """Every change so far has been stored, or has failed."""
-        if self._writes and not self._writes[-1].done():
-            self._sessions.hurry()
+        if self.pending:
             with suppress(StoreError):
-                await asyncio.wrap_future(self._writes[-1])
+                await self._writes[-1]
 
     async def stored(self) -> None:
         """Raises StoreError if a change was lost. Then so are all after it, until `refresh`."""
         await self.flushed()
-        while self._writes and self._writes[0].done():
-            self._writes[0].result()
+        while self._writes and self._writes[0].done:
+            if failure := self._writes[0].failure:
+                raise failure
             self._writes.popleft()
 
     def add(self, message: Message, dequeued: Collection[str] = ()) -> None:
@@ -153,7 +161,10 @@ class Journal:
             tokens = self._unsaved_tokens()
         # Not a count: after a lost write, or a removal, a count could match what another process has stored.
         changes |= {"revision": random.getrandbits(62) + 2, "entries": old.entries + len(added), **self.origin}
-        self.record = dataclasses.replace(old, updated_at=time.time(), **changes)
+        # Five indexes hold this time, so within a turn it is left while it is near enough.
+        if not (self._dated and 0 <= time.time() - old.updated_at < _NEAR_SECONDS):
+            self._dated, changes["updated_at"] = True, time.time()
+        self.record = dataclasses.replace(old, **changes)
         self._writes.append(self._sessions.save(old, self.record, added, dequeued, tokens))
 
     def _unsaved_tokens(self) -> Tokens:

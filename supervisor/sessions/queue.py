@@ -65,8 +65,7 @@ class Queue:
         queued = Queued(os.urandom(8).hex(), delivery, said)
         self._unwritten[queued.id] = queued
         self._ours.add(queued.id)
-        written = self._sessions.enqueue(self._session_id, queued.id, delivery, dataclasses.asdict(said))
-        stored = asyncio.wrap_future(written)
+        stored = self._sessions.enqueue(self._session_id, queued.id, delivery, dataclasses.asdict(said)).future()
         stored.add_done_callback(lambda _: self._unwritten.pop(queued.id))
         await asyncio.shield(stored)
 
@@ -89,7 +88,7 @@ class Queue:
             if removal.exception():
                 self.claimed.difference_update(taken)
 
-        removal: asyncio.Future[object] = asyncio.wrap_future(self._sessions.dequeue(taken))
+        removal = self._sessions.dequeue(taken).future()
         self.claimed.update(taken)
         removal.add_done_callback(settle)
         return list(taken.values()), removal

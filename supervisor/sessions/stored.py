@@ -33,5 +33,5 @@ async def read_tree(home: Home, sessions: Sessions, record: Record) -> Tree:
 async def remove(home: Home, sessions: Sessions, record: Record) -> None:
     """Raises Busy while a turn runs in it."""
     async with lock.held(home, record.session):
-        await asyncio.wrap_future(sessions.remove(record.session.id))
+        await sessions.remove(record.session.id)
         lock.path_of(home, record.session).unlink(missing_ok=True)

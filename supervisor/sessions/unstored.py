@@ -1,11 +1,10 @@
 """Where a conversation's entries and queue go: the database, or nowhere."""
 
 from collections.abc import Collection, Mapping, Sequence
-from concurrent.futures import Future
 from typing import Any, Protocol
 
-from pepe.supervisor.store.database import Written
 from pepe.supervisor.store.sessions import Entry, Record, Tokens
+from pepe.supervisor.store.written import Written
 
 
 class Store(Protocol):
@@ -17,7 +16,6 @@ class Store(Protocol):
     def save(
         self, old: Record, new: Record, added: Sequence[Entry], dequeued: Collection[str], tokens: Tokens | None
     ) -> Written: ...
-    def hurry(self) -> None: ...
     def queued_ids(self, session_id: str) -> list[str]: ...
     def queue(self, session_id: str) -> list[tuple[str, str, dict[str, Any]]]: ...
     def enqueue(self, session_id: str, id_: str, kind: str, data: Mapping[str, Any]) -> Written: ...
@@ -46,9 +44,6 @@ class Unstored:
         self._record = new
         return self.dequeue(dequeued)
 
-    def hurry(self) -> None:
-        """No write is ever pending."""
-
     def queued_ids(self, session_id: str) -> list[str]:
         return list(self._queue)
 
@@ -66,6 +61,5 @@ class Unstored:
 
 
 def _written() -> Written:
-    done: Written = Future()
-    done.set_result(None)
+    Written.settle([(done := Written(), None)])
     return done

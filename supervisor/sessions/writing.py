@@ -46,7 +46,8 @@ class Writer:
             finally:
                 journal.save_state()
                 # The lock must outlast the writes, or the next holder would not see them.
-                await to_the_end(journal.flushed())
+                if journal.pending:
+                    await to_the_end(journal.flushed())
             await journal.stored()
 
     @asynccontextmanager

@@ -71,7 +71,7 @@ async def index(slots: Occupancy, plugin: str) -> None:
         offers = {"memory_files": lambda: files(slots)}
         request = Request(plugin, "index", "index", (agent.handle,), INDEX_TIMEOUT_MS, bool, offers=offers)
         await services.plugins.call(request, slots.caller)
-        await asyncio.wrap_future(services.catalog.records.save_indexed(plugin, agent.id, digest))
+        await services.catalog.records.save_indexed(plugin, agent.id, digest)
 
 
 def index_if_changed(slots: Occupancy) -> None:

@@ -36,7 +36,7 @@ class Pins:
 
     async def record(self, services: Services) -> None:
         for plugin, sha256 in self.hashes.items():
-            await asyncio.wrap_future(services.catalog.records.pin_harness(plugin, sha256, replace=True))
+            await services.catalog.records.pin_harness(plugin, sha256, replace=True)
 
 
 async def check_pins(services: Services, occupants: Mapping[str, str]) -> Pins:
@@ -144,7 +144,7 @@ async def reset_breakers(services: Services, name: str | None, agent: str | None
     elif name and name not in known:
         raise UsageError(f"{name!r} is neither a slot nor an installed plugin.{suggest(name, [*SLOTS, *known])}")
     records, project_id = services.plugins.health.records, scope.project.id if scope.project else None
-    return sum([await asyncio.wrap_future(records.clear_breakers(plugin, project_id)) for plugin in plugins])
+    return sum([await records.clear_breakers(plugin, project_id) for plugin in plugins])
 
 
 def unpin(file: ConfigFile, slot: Slot, agent: str | None, project: str | None) -> tuple[Scope, str | None]:

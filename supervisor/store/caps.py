@@ -10,7 +10,8 @@ from enum import StrEnum
 from typing import Any
 
 from pepe.supervisor.store import ledger
-from pepe.supervisor.store.database import Database, Transaction, Written
+from pepe.supervisor.store.database import Database, Transaction
+from pepe.supervisor.store.written import Written
 
 LARGEST_AMOUNT = 10**18
 """The largest budget. A cost or a total stops here, far below what a column can hold."""

@@ -1,7 +1,8 @@
 """Forgetting what is stored about a channel and those who wrote to it."""
 
-from pepe.supervisor.store.database import Database, Transaction, Written
+from pepe.supervisor.store.database import Database, Transaction
 from pepe.supervisor.store.outbox import State
+from pepe.supervisor.store.written import Written
 
 _PEOPLE = ("channel_contacts", "channel_strangers")
 _BATCH = 1000

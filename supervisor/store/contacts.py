@@ -3,7 +3,8 @@
 import time
 from dataclasses import astuple, dataclass
 
-from pepe.supervisor.store.database import Database, Transaction, Written
+from pepe.supervisor.store.database import Database, Transaction
+from pepe.supervisor.store.written import Written
 
 MOST_STRANGERS = 20
 _COLUMNS = "channel_id, conversation, chat, sender, direct, at, route"

@@ -8,7 +8,6 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
@@ -17,6 +16,7 @@ from pepe.protocol.errors import PepeError
 from pepe.protocol.limits import MIB
 from pepe.supervisor.store.migrations import MIGRATIONS
 from pepe.supervisor.store.reserve import FLOOR_BYTES, RESERVE_BYTES, Reserve
+from pepe.supervisor.store.written import Written
 
 _LOCK_WAIT_SECONDS = 30
 # Every write empties a reader's cache, and each thread that refills it keeps that much memory for itself.
@@ -28,7 +28,6 @@ LOG_BYTES = 8 * MIB
 
 Transaction = sqlite3.Connection
 Change = Callable[[Transaction], Any]
-Written = Future[Any]
 
 
 class StoreError(PepeError):
@@ -83,21 +82,17 @@ class Database:
             raise self._error(error) from error
 
     def submit(self, change: Change, *, awaited: bool = True) -> Written:
-        """Queue a change, which runs in a transaction. The future has its result once that is committed.
+        """Queue a change, which runs in a transaction. Its result comes once that is committed.
 
         One that is not `awaited` stays a few milliseconds for company, as waking the writer costs more than a row.
+        If someone does wait for it, it goes at once.
         """
-        written: Written = Future()
-        written.set_running_or_notify_cancel()
+        written = Written(None if awaited else self._hurry)
         self._changes.append((change, written))
         if awaited or not self._lingering:
             self._lingering = True
             self._bell.put(awaited)
         return written
-
-    def hurry(self) -> None:
-        """Someone now waits for a change that was not `awaited`."""
-        self._bell.put(True)
 
     def write(self, sql: str, *values: Any, awaited: bool = True) -> Written:
         return self.submit(lambda transaction: transaction.execute(sql, values).rowcount, awaited=awaited)
@@ -127,6 +122,9 @@ class Database:
         await asyncio.to_thread(self._thread.join)
         for connection in (*self._readers, self._writer):
             connection.close()
+
+    def _hurry(self) -> None:
+        self._bell.put(True)
 
     def _connect(self) -> sqlite3.Connection:
         connection = sqlite3.connect(
@@ -189,7 +187,7 @@ class Database:
             return
         try:
             self._writer.execute("BEGIN IMMEDIATE")
-            results = [change(self._writer) for change, _ in batch]
+            outcomes = [(written, change(self._writer)) for change, written in batch]
             self._writer.execute("COMMIT")
         except Exception as error:
             began = self._writer.in_transaction
@@ -204,11 +202,10 @@ class Database:
                     self._commit([item])
                 else:
                     self._failing = True
-                    item[1].set_exception(self._error(error))
+                    Written.settle([(item[1], None)], self._error(error))
         else:
             self._failing = False
-            for (_, written), result in zip(batch, results, strict=True):
-                written.set_result(result)
+            Written.settle(outcomes)
 
     def _error(self, error: Exception) -> StoreError:
         full = _code(error) == sqlite3.SQLITE_FULL or getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT)

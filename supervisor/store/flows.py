@@ -1,6 +1,5 @@
 """Stored flows."""
 
-import asyncio
 import json
 from dataclasses import dataclass
 from typing import Any
@@ -51,11 +50,11 @@ class Flows:
             )
             return str(found.fetchone()[0])
 
-        saved: str | None = await asyncio.wrap_future(self._database.submit(change))
+        saved: str | None = await self._database.submit(change)
         return saved
 
     async def remove(self, flow_id: str) -> None:
-        await asyncio.wrap_future(self._database.write("DELETE FROM flows WHERE id = ?", flow_id))
+        await self._database.write("DELETE FROM flows WHERE id = ?", flow_id)
 
     def get(self, flow_id: str) -> Flow | None:
         return next(iter(self._select("id = ?", flow_id)), None)

@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
-from pepe.supervisor.store.database import Database, Transaction, Written
+from pepe.supervisor.store.database import Database, Transaction
+from pepe.supervisor.store.written import Written
 
 NOBODY = ""
 """The owner of work that its process has let go of."""

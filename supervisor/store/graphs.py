@@ -1,6 +1,5 @@
 """The graphs that agents own. A name is unique for its agent, in any case."""
 
-import asyncio
 import secrets
 import time
 from dataclasses import dataclass
@@ -43,7 +42,7 @@ class Graphs:
                 *transaction.execute(f"{_SELECT} WHERE agent_id = ? AND name = ?", (agent_id, key)).fetchone()
             )
 
-        row: GraphRow | None = await asyncio.wrap_future(self._database.submit(change))
+        row: GraphRow | None = await self._database.submit(change)
         return row
 
     def named(self, agent_id: str, name: str) -> GraphRow | None:
@@ -66,7 +65,7 @@ class Graphs:
         return self._rows("ORDER BY name, agent_id LIMIT ? OFFSET ?", limit, offset)
 
     async def remove(self, graph_id: str) -> None:
-        await asyncio.wrap_future(self._database.write("DELETE FROM graphs WHERE id = ?", graph_id))
+        await self._database.write("DELETE FROM graphs WHERE id = ?", graph_id)
 
     def _rows(self, clause: str, *values: str | int) -> list[GraphRow]:
         return [GraphRow(*row) for row in self._database.read(f"{_SELECT} {clause}", *values)]

@@ -4,7 +4,8 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import astuple, dataclass, field
 
-from pepe.supervisor.store.database import Database, Transaction, Written
+from pepe.supervisor.store.database import Database, Transaction
+from pepe.supervisor.store.written import Written
 
 KEPT_LATENCIES = 200
 _SAMPLED_PROJECTS = 10

@@ -1,6 +1,5 @@
 """Messages that a channel has accepted. Once one is answered its content goes, and its id stays for a while."""
 
-import asyncio
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -8,8 +7,9 @@ from enum import StrEnum
 
 from pepe.supervisor.store import contacts, outbox
 from pepe.supervisor.store.contacts import Contact
-from pepe.supervisor.store.database import Database, Transaction, Written
+from pepe.supervisor.store.database import Database, Transaction
 from pepe.supervisor.store.outbox import Letter
+from pepe.supervisor.store.written import Written
 
 _WAITING = "FROM channel_inbox WHERE message IS NOT NULL"
 
@@ -86,7 +86,7 @@ class Inbox:
                 transaction.execute(f"{sql} {changed}", (channel_id, poll.cursor, poll.trouble))
             return [take(transaction, offer) for offer in offers]
 
-        taken: list[Taken] = await asyncio.wrap_future(self._database.submit(change))
+        taken: list[Taken] = await self._database.submit(change)
         return taken
 
     def poll(self, channel_id: str) -> Poll:
@@ -110,7 +110,7 @@ class Inbox:
 
     async def begin(self, message_id: str, attempts: int) -> None:
         sql = "UPDATE channel_inbox SET attempts = ? WHERE id = ?"
-        await asyncio.wrap_future(self._database.write(sql, attempts, message_id))
+        await self._database.write(sql, attempts, message_id)
 
     def finish(self, replies: Mapping[str, str | None], letters: Sequence[Letter]) -> Written:
         """In one transaction, so a message is answered once. A reply is kept only for a sender who fetches it."""

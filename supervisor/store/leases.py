@@ -1,7 +1,5 @@
 """Duties that one of a home's processes has at a time."""
 
-import asyncio
-
 from pepe.supervisor.store.database import Database
 
 
@@ -15,7 +13,7 @@ class Leases:
     async def take(self, name: str, owner: str, *, seen: str | None) -> bool:
         """False if its holder is no longer the one that was seen."""
         sql = "INSERT INTO leases VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET owner = ? WHERE leases.owner = ?"
-        return bool(await asyncio.wrap_future(self._database.write(sql, name, owner, owner, seen)))
+        return bool(await self._database.write(sql, name, owner, owner, seen))
 
     async def release(self, name: str, owner: str) -> None:
-        await asyncio.wrap_future(self._database.write("DELETE FROM leases WHERE name = ? AND owner = ?", name, owner))
+        await self._database.write("DELETE FROM leases WHERE name = ? AND owner = ?", name, owner)

@@ -3,7 +3,8 @@
 import time
 from enum import StrEnum
 
-from pepe.supervisor.store.database import Database, Transaction, Written
+from pepe.supervisor.store.database import Database, Transaction
+from pepe.supervisor.store.written import Written
 
 
 class Kind(StrEnum):

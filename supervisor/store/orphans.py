@@ -2,7 +2,8 @@
 
 from collections.abc import Collection, Mapping
 
-from pepe.supervisor.store.database import Database, Transaction, Written
+from pepe.supervisor.store.database import Database, Transaction
+from pepe.supervisor.store.written import Written
 
 _TABLES = ("graphs", "flows", "watches")
 

@@ -1,12 +1,12 @@
 """Messages on their way to a platform. Once one is settled its content goes, and its id stays for a while."""
 
-import asyncio
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
-from pepe.supervisor.store.database import Database, Transaction, Written
+from pepe.supervisor.store.database import Database, Transaction
+from pepe.supervisor.store.written import Written
 
 _COLUMNS = "number, id, channel_id, chat, at, expires_at, state, owner, pieces_sent, attempts, unsure, next_at, error"
 
@@ -123,7 +123,7 @@ class Outbox:
                 transaction.execute("DELETE FROM channel_outbox_contents WHERE id = ?", (seen.id,))
             return changed
 
-        return bool(await asyncio.wrap_future(self._database.submit(change)))
+        return bool(await self._database.submit(change))
 
     def forget_settled(self, before: float, limit: int) -> Written:
         old = "SELECT number FROM channel_outbox WHERE at < ? AND state != ? LIMIT ?"

@@ -5,7 +5,8 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
-from pepe.supervisor.store.database import Database, Transaction, Written
+from pepe.supervisor.store.database import Database, Transaction
+from pepe.supervisor.store.written import Written
 
 _PLUGIN_COLUMNS = {
     "breakers": "plugin",

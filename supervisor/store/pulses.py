@@ -1,7 +1,5 @@
 """When each channel's heartbeat was last due."""
 
-import asyncio
-
 from pepe.supervisor.store.database import Database
 
 
@@ -15,4 +13,4 @@ class Pulses:
 
     async def note(self, channel_id: str, at: float) -> None:
         sql = "INSERT INTO channel_pulses VALUES (?, ?) ON CONFLICT (channel_id) DO UPDATE SET at = excluded.at"
-        await asyncio.wrap_future(self._database.write(sql, channel_id, at))
+        await self._database.write(sql, channel_id, at)

@@ -1,13 +1,13 @@
 """Schedules and their history. A due time, and every change of a run, is claimed by compare-and-swap."""
 
-import asyncio
 import json
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from enum import StrEnum
 from typing import Any
 
-from pepe.supervisor.store.database import Change, Database, Transaction, Written
+from pepe.supervisor.store.database import Change, Database, Transaction
+from pepe.supervisor.store.written import Written
 
 KEPT_RUNS = 100
 KEPT_SKIPS = 20
@@ -251,10 +251,10 @@ class Schedules:
         await self._write(sql, row.schedule_id, row.number, owner)
 
     async def _write(self, sql: str, *values: Any) -> bool:
-        return bool(await asyncio.wrap_future(self._database.write(sql, *values)))
+        return bool(await self._database.write(sql, *values))
 
     async def _apply(self, change: Change) -> Any:
-        return await asyncio.wrap_future(self._database.submit(change))
+        return await self._database.submit(change)
 
     def _jobs(self, rest: str, *values: Any) -> list[Job]:
         return [_job(*row) for row in self._database.read(f"SELECT {_JOB} FROM schedules {rest}", *values)]

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from pepe.supervisor.store.database import Database, Transaction, Written
+from pepe.supervisor.store.database import Database, Transaction
 from pepe.supervisor.store.reserve import FOR_PRUNING_BYTES, RESERVE_BYTES
 from pepe.supervisor.store.sessions import Session, erase
+from pepe.supervisor.store.written import Written
 
 _PAGE = 200
 _EVENTS_AT_ONCE = 8

@@ -1,12 +1,12 @@
 """Stored runs and their events."""
 
-import asyncio
 import json
 import threading
 from dataclasses import dataclass
 from typing import Any
 
-from pepe.supervisor.store.database import Database, Transaction, Written
+from pepe.supervisor.store.database import Database, Transaction
+from pepe.supervisor.store.written import Written
 
 _MOST_JOINED = 16
 _COLUMNS = "id, project_id, agent_id, agent, source, session_key, prompt, started_at, ms, outcome, reason"
@@ -37,13 +37,12 @@ class _Run:
 
     def follow(self, written: Written) -> Written:
         self.last = written
-        written.add_done_callback(self.note)
+        written.if_failed(self.note)
         return written
 
-    def note(self, done: Written) -> None:
-        self.failure = self.failure or done.exception()
-        if self.failure:  # the writer may never have come to take them
-            self.waiting = None
+    def note(self, failure: Exception) -> None:
+        self.failure = self.failure or failure
+        self.waiting = None  # the writer may never have come to take them
 
 
 class Traces:
@@ -58,7 +57,7 @@ class Traces:
         return run.follow(self._database.write(sql, *vars(trace).values(), awaited=False))
 
     def add(self, trace_id: str, position: int, at_ms: float, event: dict[str, Any]) -> Written:
-        """It joins the run's events that are still waiting for the writer, and shares their future."""
+        """It joins the run's events that are still waiting for the writer, and shares their outcome."""
         row, run = (trace_id, position, at_ms, json.dumps(event)), self._running.get(trace_id) or _Run()
         with self._joining:
             # Read once, since `note` may clear it from the writer's thread.
@@ -90,7 +89,7 @@ class Traces:
         if run is None:
             return
         if run.last and not sound:
-            await asyncio.wrap_future(run.last)
+            await run.last
         if run.failure:
             raise run.failure
 

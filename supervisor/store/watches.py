@@ -1,6 +1,5 @@
 """Stored watches. Every change is a compare-and-swap on the row's revision."""
 
-import asyncio
 import json
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -107,14 +106,14 @@ class Watches:
             transaction.execute(f"INSERT INTO watches ({_COLUMNS}, next_at, active) VALUES ({'?, ' * 8}1)", values)
             return True
 
-        return bool(await asyncio.wrap_future(self._database.submit(change)))
+        return bool(await self._database.submit(change))
 
     async def change(self, watch_id: str, how: Callable[[State], State | None]) -> Watch | None:
         """The watch as changed, or None if `how` declines. If another got there first, `how` is asked again."""
         sql = "UPDATE watches SET state = ?, next_at = ?, active = ?, revision = ? WHERE id = ? AND revision = ?"
         while (watch := self.get(watch_id)) and (state := how(watch.state)):
             values = (json.dumps(vars(state)), state.next_at, int(state.active), watch.revision + 1)
-            if await asyncio.wrap_future(self._database.write(sql, *values, watch_id, watch.revision)):
+            if await self._database.write(sql, *values, watch_id, watch.revision):
                 return replace(watch, state=state, revision=watch.revision + 1)
         return None
 

@@ -1,6 +1,5 @@
 """Who may use the dashboard: the holder of a one-time link, or of the password. No chat tool is given these."""
 
-import asyncio
 import hashlib
 import hmac
 import secrets
@@ -38,22 +37,20 @@ def server_url(home: Home, config: Config) -> str:
 
 async def new_link(database: Database, server_url: str) -> str:
     code = secrets.token_urlsafe(24)
-    await asyncio.wrap_future(Logins(database).add(Kind.LINK, digest(code), LINK_SECONDS))
+    await Logins(database).add(Kind.LINK, digest(code), LINK_SECONDS)
     return f"{server_url.rstrip('/')}/dashboard/login?code={code}"
 
 
 async def take_link(database: Database, code: str) -> bool:
     logins = Logins(database)
     # Read first, so that guesses cause no writes.
-    return logins.holds(Kind.LINK, digest(code)) and bool(
-        await asyncio.wrap_future(logins.take(Kind.LINK, digest(code)))
-    )
+    return logins.holds(Kind.LINK, digest(code)) and bool(await logins.take(Kind.LINK, digest(code)))
 
 
 async def log_in(database: Database, config: Config) -> str:
     """Returns the secret for the browser's cookie."""
     secret = secrets.token_urlsafe(24)
-    await asyncio.wrap_future(Logins(database).add(Kind.BROWSER, _bound(config, secret), BROWSER_SECONDS))
+    await Logins(database).add(Kind.BROWSER, _bound(config, secret), BROWSER_SECONDS)
     return secret
 
 
@@ -62,12 +59,12 @@ def is_logged_in(database: Database, config: Config, secret: str) -> bool:
 
 
 async def log_out(database: Database, config: Config, secret: str) -> None:
-    await asyncio.wrap_future(Logins(database).take(Kind.BROWSER, _bound(config, secret)))
+    await Logins(database).take(Kind.BROWSER, _bound(config, secret))
 
 
 async def log_everyone_out(database: Database) -> None:
     """Links that are not yet used end too."""
-    await asyncio.wrap_future(Logins(database).clear())
+    await Logins(database).clear()
 
 
 def set_password(file: ConfigFile, password: str | None) -> None:

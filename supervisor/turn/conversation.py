@@ -268,7 +268,8 @@ class Conversation:
                 self._audience.hold(Ended())
                 branches.start_afresh(self.journal)
             try:
-                await to_the_end(self.journal.flushed())
+                if self.journal.pending:
+                    await to_the_end(self.journal.flushed())
             finally:
                 keeper.release()
 

@@ -51,7 +51,7 @@ async def _pinned_code(slots: Occupancy, plugin: str) -> HarnessCode:
         listing = await catalog.listing(plugin, slots.caller.config)
         if not listing.error and listing.offers.slot != HARNESS.name:
             raise PluginFailure(Reason.MISSING, "it does not claim the harness slot")
-        await asyncio.wrap_future(catalog.records.pin_harness(plugin, code.sha256, replace=False))
+        await catalog.records.pin_harness(plugin, code.sha256, replace=False)
     if catalog.records.harness_hash(plugin) != code.sha256:
         origin = slots.choice(HARNESS).occupant.origin
         again = f"pepe slot set harness {plugin}{slots.scope.at(origin).flags}"

@@ -21,8 +21,9 @@ from pepe.supervisor.plugins.monitor import TurnMonitor
 from pepe.supervisor.plugins.requests import Caller
 from pepe.supervisor.slots.occupancy import elapsed_ms
 from pepe.supervisor.slots.services import Services
-from pepe.supervisor.store.database import StoreError, Written
+from pepe.supervisor.store.database import StoreError
 from pepe.supervisor.store.traces import Trace
+from pepe.supervisor.store.written import Written
 from pepe.supervisor.turn.hooks import boundary_of
 from pepe.supervisor.turn.request import TurnRequest
 
@@ -91,7 +92,7 @@ class Recorder:
         written = self._services.traces.finish(self.run_id, elapsed_ms(self._began), outcome, reason)
         self._watch(written)
         with suppress(StoreError):
-            await asyncio.wrap_future(written)
+            await written
         if self._failure and isinstance(ending, Done):
             self._surface(Error(str(self._failure)))
             raise self._failure
@@ -135,9 +136,9 @@ class Recorder:
         self._watch(self._services.traces.add(self.run_id, self._position, at_ms, event.to_json()))
 
     def _watch(self, written: Written) -> None:
-        def check(done: Written) -> None:
-            self._failure = self._failure or done.exception()
-
         if written is not self._watched:
             self._watched = written
-            written.add_done_callback(check)
+            written.if_failed(self._note)
+
+    def _note(self, failure: Exception) -> None:
+        self._failure = self._failure or failure

@@ -68,7 +68,7 @@ class Accounts:
             return
         # Counted without a limit too, for one that is set later in the month.
         written = self._records.admit(terms.limits, run_id if counted else None)
-        if (terms.has_budget or terms.limits.messages is not None) and (refusal := await asyncio.wrap_future(written)):
+        if (terms.has_budget or terms.limits.messages is not None) and (refusal := await written):
             raise terms.refuse(refusal)
 
     def take_back(self, run_id: str) -> None:
@@ -113,7 +113,7 @@ class Accounts:
 
     async def reset(self, config: Config, project: Project, cap: Cap) -> int:
         """Count toward this cap from now on, and keep the ledger. Returns what no longer counts."""
-        return int(await asyncio.wrap_future(self._records.reset(cap, Terms(config, project, periods.now()).limits)))
+        return int(await self._records.reset(cap, Terms(config, project, periods.now()).limits))
 
     async def close(self) -> None:
         """Raises StoreError if a call could not be recorded."""

@@ -3,13 +3,14 @@
 import asyncio
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from pepe.supervisor.config.file import ConfigFile
 from pepe.supervisor.config.view import Project
 from pepe.supervisor.models.reminders import Reminders
 from pepe.supervisor.store.caps import LEASE_SECONDS, CapRecords, Hold, Posting, Refusal
-from pepe.supervisor.store.database import Database, StoreError, Written
+from pepe.supervisor.store.database import Database, StoreError
+from pepe.supervisor.store.written import Written
 from pepe.supervisor.usage import periods
 from pepe.supervisor.usage.terms import Terms
 
@@ -36,13 +37,13 @@ class Books:
         """Never waits, so no cancellation can come between. Rows that could not be written before go along."""
         postings = [self._unwritten.popleft() for _ in range(len(self._unwritten))] + ([posting] if posting else [])
         self._last = written = self.records.settle(postings, hold)
-        written.add_done_callback(lambda done: self._unwritten.extend(postings) if done.exception() else None)
+        written.if_failed(lambda _: self._unwritten.extend(postings))
         return written
 
     async def catch_up(self) -> None:
         """Raises StoreError while a row cannot be written, since the spend on record is then too low."""
         if self._unwritten:
-            await asyncio.wrap_future(self.post())
+            await self.post()
 
     async def reserve(self, project: Project, hold: Hold, on_wait: Callable[[], None]) -> None:
         """Raises CapReached. Waits while calls under way hold all that is left, as they may well cost less."""
@@ -78,7 +79,8 @@ class Books:
     async def posted(self) -> None:
         """Wait until the store has dealt with all that was posted."""
         if self._last:
-            await asyncio.gather(asyncio.wrap_future(self._last), return_exceptions=True)
+            with suppress(StoreError):
+                await self._last
 
     async def close(self) -> None:
         await self.posted()
@@ -93,7 +95,7 @@ class Books:
         if not terms.has_budget:
             return True
         await self.catch_up()
-        outcome: Refusal | bool = await asyncio.wrap_future(self.records.reserve(terms.limits, hold))
+        outcome: Refusal | bool = await self.records.reserve(terms.limits, hold)
         if isinstance(outcome, Refusal):
             raise terms.refuse(outcome)
         return outcome

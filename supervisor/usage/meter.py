@@ -12,8 +12,8 @@ from pepe.protocol.text import well_formed
 from pepe.supervisor.config.view import Agent, Project
 from pepe.supervisor.models.meter import Attempt
 from pepe.supervisor.store.caps import Cap, Hold, Posting
-from pepe.supervisor.store.database import Written
 from pepe.supervisor.store.ledger import Entry
+from pepe.supervisor.store.written import Written
 from pepe.supervisor.usage import money, periods
 from pepe.supervisor.usage.books import Books
 from pepe.supervisor.usage.terms import Terms
@@ -72,13 +72,13 @@ class ProjectMeter:
             raise
 
     async def _confirm(self, written: Written, emit: Emit) -> None:
-        await asyncio.wrap_future(written)
+        await written
         terms, records = self.books.terms(self.project), self.books.records
         if not terms.has_budget:
             return
         total, threshold = records.total(Cap.BUDGET, terms.limits), terms.alert_from
         due = total.amount >= threshold and total.alerted != threshold
-        if due and await asyncio.wrap_future(records.claim_alert(terms.limits, threshold)):
+        if due and await records.claim_alert(terms.limits, threshold):
             emit(Notice(terms.alert(total.amount)))
 
     def _posting(self, terms: Terms, attempt: Attempt) -> Posting | None:

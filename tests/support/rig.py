@@ -1,6 +1,5 @@
 """A real supervisor in the test's process, with a scripted model on loopback."""
 
-import asyncio
 import json
 import re
 import textwrap
@@ -119,7 +118,7 @@ class Rig:
         """Wait until all that was recorded is in the database."""
         health = self.services.plugins.health
         health.flush()
-        await asyncio.wrap_future(health.records.add_tallies({}))
+        await health.records.add_tallies({})
 
     async def status(self, name):
         await self.stored()

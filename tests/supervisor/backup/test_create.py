@@ -1,4 +1,3 @@
-import asyncio
 import errno
 import json
 import os
@@ -234,11 +233,12 @@ def test_a_plugin_that_is_updated_meanwhile_matches_its_record(home, workspace, 
     assert (other.plugins / "p.py").read_text() == ConfigFile(other).current().plugin("p").installed.sha256
 
 
-def test_the_database_has_what_only_its_log_holds_and_stays_in_wal_mode(home, workspace, other, tmp_path):
+@pytest.mark.anyio
+async def test_the_database_has_what_only_its_log_holds_and_stays_in_wal_mode(home, workspace, other, tmp_path):
     database = Database(home.database)
-    database.write("INSERT INTO tool_owners VALUES ('t', 'p')").result()
+    await database.write("INSERT INTO tool_owners VALUES ('t', 'p')")
     made = create(home, tmp_path)
-    asyncio.run(database.close())
+    await database.close()
     restore(other, made.path)
     assert [name for name in names(made.path) if "pepe.db" in name] == ["home/data/pepe.db"]
     with closing(sqlite3.connect(other.database)) as connection:

@@ -1,6 +1,5 @@
 """The operator's operations on channels, and what else has to follow them."""
 
-import asyncio
 import json
 import stat
 import time
@@ -58,7 +57,7 @@ async def test_a_secret_has_a_private_file_for_as_long_as_it_is_used(rig):
     await changes.update(rig.services, "desk", Change(settings={"bot_token": "9:other"}))
     assert key_files(rig) == {"9:other": 0o600}
     await heard_from(rig, first.id)
-    await asyncio.wrap_future(Contacts(rig.services.database).turned_away(first.id, "2", "", "2"))
+    await Contacts(rig.services.database).turned_away(first.id, "2", "", "2")
     await changes.remove(rig.services, "desk")
     assert key_files(rig) == ChannelRecords(rig.services.database).last_heard() == {}
     assert Inbox(rig.services.database).count(first.id) == 0

@@ -162,7 +162,7 @@ async def test_a_conversation_can_be_forgotten(rig, connect, setting):
     await until(lambda: not any(talk.running for talk in list(rig.services.conversations.values())))
     if "session_ttl_min" in setting:
         rig.services.database.write("UPDATE session_entries SET at = at - 61")
-        await asyncio.wrap_future(rig.services.database.write("UPDATE sessions SET revision = 1"))
+        await rig.services.database.write("UPDATE sessions SET revision = 1")
     await platform.say("ana", "two")
     await platform.sees("Two.")
     assert said(rig.model.requests[1]) == ["two"]

@@ -298,7 +298,7 @@ def test_a_plot_holds_every_call_on_its_side_of_the_timeout(timeout_ms):
 
 async def test_counts_are_of_all_projects_and_latencies_of_the_busiest(rig):
     records = rig.services.plugins.health.records
-    await asyncio.wrap_future(records.add_tallies({("m", "memory", f"p{n}"): Tally(n, 2, [n], 1) for n in range(30)}))
+    await records.add_tallies({("m", "memory", f"p{n}"): Tally(n, 2, [n], 1) for n in range(30)})
     assert records.tally("m", "memory", None) == Tally(435, 60, list(range(29, 19, -1)), 30)
     assert records.tally("m", "memory", "p3") == Tally(3, 2, [3], 1)
 

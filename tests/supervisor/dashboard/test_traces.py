@@ -19,7 +19,7 @@ async def stored(rig, id_, *happened, at=1.0, source="cli", outcome="ok", agent=
     traces.begin(Trace(id_, agent.project.id, agent.id, agent.handle, source, None, f"prompt {id_}", at))
     for position, event in enumerate(happened, 1):
         traces.add(id_, position, position * 10.0, event if isinstance(event, dict) else event.to_json())
-    await asyncio.wrap_future(traces.finish(id_, 5.0, outcome, None))
+    await traces.finish(id_, 5.0, outcome, None)
 
 
 def listed(page):

@@ -25,7 +25,7 @@ async def spent(rig, when, amount, project_id=None, **fields):
     origin = {"agent_id": None, "connection": "main", "purpose": "turn", "run_id": "r", "source": "cli"}
     tokens = {"session_key": None, "input_tokens": 1, "cached_tokens": 0, "output_tokens": 1}
     entry = ledger.Entry(os.urandom(8).hex(), moment(when), project_id, **origin, **tokens, **usual | fields)
-    await asyncio.wrap_future(rig.services.database.submit(lambda tx: ledger.insert(tx, entry, "old", None)))
+    await rig.services.database.submit(lambda tx: ledger.insert(tx, entry, "old", None))
 
 
 def of_default(rig):

@@ -1,6 +1,5 @@
 """The outbox's courier, against the webhook's stand-in. Here each word of a message is a piece."""
 
-import asyncio
 import time
 from contextlib import asynccontextmanager
 from dataclasses import replace
@@ -33,7 +32,7 @@ class Post:
     async def add(self, text, chat="ana", **how):
         (channel,) = self.services.file.current().channels
         letter = letters.written(self.services.secrets, channel, Address(chat), Outgoing(text), **how)
-        await asyncio.wrap_future(self.outbox.add([letter]))
+        await self.outbox.add([letter])
         return letter.id
 
     async def settled(self, letter_id):

@@ -1,5 +1,3 @@
-import asyncio
-
 import pytest
 
 from pepe.supervisor.exports import documents
@@ -18,7 +16,7 @@ def stored(rig):
             made.append(Entry(id_, parent, 1_700_000_000 + id_, kind, data))
         session = session_of(services.file.current().agent(agent), key)
         record = Record(session, len(made) if leaf == -1 else leaf, state or {}, 1, len(made), title)
-        await asyncio.wrap_future(services.sessions.save(Record(session, None, {}), record, made))
+        await services.sessions.save(Record(session, None, {}), record, made)
         return await read_tree(rig.home, services.sessions, record)
 
     return stored

@@ -20,7 +20,7 @@ pytestmark = pytest.mark.anyio
 # For each line it forks a process, which spares each its imports. That one starts a run and answers its question, or
 # continues one, and kills itself at the given side of a write.
 STARTER = """
-import asyncio, itertools, json, os, signal, sys
+import asyncio, itertools, json, os, signal, sys, time
 import httpx, pepe.supervisor.graphs.arguments
 from pepe.cli.options import config_file
 from pepe.supervisor.core import supervisor
@@ -35,7 +35,9 @@ def doom(fatal):
     def doomed(write):
         def written(*arguments):
             side()
-            (done := write(*arguments)).result()
+            done = write(*arguments)
+            while not done.done:
+                time.sleep(0.001)
             side()
             return done
         return written

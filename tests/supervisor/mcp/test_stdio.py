@@ -112,7 +112,7 @@ async def test_a_turn_does_not_wait_for_a_server_that_it_has_heard_before_or_doe
     rig.configure(mcp={"heard": silent, "other": silent})
     tool = {"name": "mcp__heard__look", "description": "", "parameters": {"type": "object"}}
     stored = Described("an older revision", {"tools": [tool], "problems": []}, None)
-    rig.services.catalog.records.save_described(f"{MCP_PLUGIN}heard", stored).result()
+    await rig.services.catalog.records.save_described(f"{MCP_PLUGIN}heard", stored)
     rig.agent(tools=["mcp__heard__*"])
     rig.script("done")
     await rig.run()

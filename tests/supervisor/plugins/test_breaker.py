@@ -40,7 +40,7 @@ async def change_state(rig, **changes):
     await rig.stored()
     records, project = rig.services.plugins.health.records, rig.services.file.current().project().id
     state = records.breaker("shaky", project)
-    await asyncio.wrap_future(records.save_breaker("shaky", project, dataclasses.replace(state, **changes)))
+    await records.save_breaker("shaky", project, dataclasses.replace(state, **changes))
     return state
 
 

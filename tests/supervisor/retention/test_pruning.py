@@ -31,7 +31,7 @@ async def trace(services, name, days_ago, kib=1, *, events=1, finished=True):
     written = traces.begin(Trace(name, "p", "a", "assistant", "api", None, "go", time.time() - days_ago * DAY))
     for position in range(events):
         written = traces.add(name, position, 0, {"type": "assistant", "text": "x" * 1024 * kib})
-    await asyncio.wrap_future(traces.finish(name, 1, "ok", None) if finished else written)
+    await (traces.finish(name, 1, "ok", None) if finished else written)
 
 
 def kept(rig):
@@ -140,13 +140,13 @@ async def test_idle_sessions_go_only_when_asked_and_never_one_in_use(rig):
         await rig.send(key=key)
     idle, locked, queued = [await rig.session(key) for key in ("idle", "locked", "queued")]
     sql(rig.home, "UPDATE sessions SET updated_at = 1 WHERE session_key <> 'fresh'")
-    await asyncio.wrap_future(rig.services.sessions.enqueue(queued.session.id, "q", "follow_up", {"text": "more"}))
+    await rig.services.sessions.enqueue(queued.session.id, "q", "follow_up", {"text": "more"})
     assert (await pruned(rig)).sessions == 0
     async with lock.held(rig.home, locked.session):
         assert (await pruned(rig, sessions_days=30)).sessions == 1
     assert sql(rig.home, "SELECT session_key FROM sessions ORDER BY 1") == [("fresh",), ("locked",), ("queued",)]
     assert not lock.path_of(rig.home, idle.session).exists()
-    assert not await asyncio.wrap_future(rig.services.space.remove_session(queued.session.id, 2))
+    assert not await rig.services.space.remove_session(queued.session.id, 2)
     await rig.send("anew", key="idle")
     assert len(rig.model.requests[-1]["messages"]) == 2
 

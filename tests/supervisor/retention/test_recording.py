@@ -1,7 +1,5 @@
 """A full disk, as SQLite's own limit on pages makes one."""
 
-import asyncio
-
 import pytest
 
 from pepe.supervisor.demo.scripted_model import call
@@ -20,9 +18,9 @@ def limit(rig, pages):
 
 
 @pytest.fixture
-def _nearly_full(rig, monkeypatch):
+async def _nearly_full(rig, monkeypatch):
     monkeypatch.setattr(rig.services.space.reserve, "free_bytes", lambda: 0)
-    limit(rig, 1).result()
+    await limit(rig, 1)
 
 
 @pytest.mark.usefixtures("_nearly_full")
@@ -31,7 +29,7 @@ async def test_no_model_is_asked_for_a_turn_that_is_not_on_record_and_space_mend
     with pytest.raises(DiskFull, match="pepe prune"):
         await rig.run(LONG)
     assert rig.model.requests == []
-    await asyncio.wrap_future(limit(rig, 2**30))
+    await limit(rig, 2**30)
     assert (await rig.run(LONG)).content == "an answer"
     assert sql(rig.home, "PRAGMA integrity_check") == [("ok",)]
 

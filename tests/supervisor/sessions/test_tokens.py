@@ -34,5 +34,5 @@ async def test_tokens_end_with_their_conversation_and_with_their_session(rig):
     await rig.send("bob@example.com")
     values = rig.services.sessions.record(talk.session.id).state["vault"]["values"]
     assert {token: value["text"] for token, value in values.items()} == {"[EMAIL_1]": "bob@example.com"}
-    rig.services.sessions.remove(talk.session.id).result()
+    await rig.services.sessions.remove(talk.session.id)
     assert stored_tokens(rig) == []

@@ -49,9 +49,57 @@ async def test_one_bad_write_does_not_take_its_neighbours(tmp_path):
         other.execute("BEGIN IMMEDIATE")
         writes = [store.write(PIN, name, "hash") for name in "abbc"]
         assert store.read("SELECT * FROM harness_pins") == []
-    outcomes = await asyncio.gather(*map(asyncio.wrap_future, writes), return_exceptions=True)
+    outcomes = await asyncio.gather(*writes, return_exceptions=True)
     assert [isinstance(outcome, StoreError) for outcome in outcomes] == [False, False, True, False]
     assert len(store.read("SELECT * FROM harness_pins")) == 3
+    await store.close()
+
+
+async def test_a_write_that_would_stay_for_company_goes_as_soon_as_someone_waits(tmp_path, monkeypatch):
+    monkeypatch.setattr(database, "_LINGER_SECONDS", 3600)
+    store = Database(tmp_path / "db")
+    first, second = (store.write(PIN, name, "hash", awaited=False) for name in "ab")
+    assert await first == await second == await first == 1
+    await store.close()
+
+
+async def test_a_cancelled_wait_stops_neither_the_write_nor_another_wait(tmp_path):
+    store = Database(tmp_path / "db")
+    with closing(sqlite3.connect(tmp_path / "db")) as other:
+        other.execute("BEGIN IMMEDIATE")
+        written = store.write(PIN, "a", "hash")
+        written.future().cancel()
+        waiting = written.future()
+    assert await waiting == 1
+    await store.close()
+
+
+async def test_a_failure_is_noted_before_it_is_raised_and_for_whoever_asks_later(tmp_path):
+    store, noted = Database(tmp_path / "db"), []
+    with closing(sqlite3.connect(tmp_path / "db")) as other:
+        other.execute("BEGIN IMMEDIATE")
+        good, bad = (store.write(PIN, "a", "hash") for _ in range(2))
+        good.if_failed(noted.append)
+        bad.if_failed(noted.append)
+    with pytest.raises(StoreError) as raised:
+        await bad
+    assert noted == [raised.value]
+    good.if_failed(noted.append)
+    bad.if_failed(noted.append)
+    assert noted == [raised.value] * 2
+    await store.close()
+
+
+async def test_the_writer_outlives_a_loop_that_closed_while_it_waited(tmp_path):
+    async def give_up():
+        store.write(PIN, "a", "hash").future()
+
+    store = Database(tmp_path / "db")
+    with closing(sqlite3.connect(tmp_path / "db")) as other:
+        other.execute("BEGIN IMMEDIATE")
+        await asyncio.to_thread(asyncio.run, give_up())
+    await store.write(PIN, "b", "hash")
+    assert await store.write("DELETE FROM harness_pins") == 2
     await store.close()
 
 
