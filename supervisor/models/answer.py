@@ -56,8 +56,11 @@ class Answer:
 
     def take(self, frame: Object) -> None:
         """Add a chunk of a stream, or a whole reply from a server that does not stream."""
-        choice = next(iter(as_objects(frame.get("choices"))), {})
-        if usage := frame.get("usage") or choice.get("usage") or as_object(frame.get("x_groq")).get("usage"):
+        choices = frame.get("choices")
+        if not (type(choices) is list and choices and type(choice := choices[0]) is dict):
+            choice = next(iter(as_objects(choices)), {})
+        groq = frame.get("x_groq")
+        if usage := frame.get("usage") or choice.get("usage") or (groq and as_object(groq).get("usage")):
             self._take_usage(usage)
         if reason := choice.get("finish_reason"):
             self.finish_reason = as_text(reason).lower() or self.finish_reason
@@ -140,7 +143,9 @@ class Answer:
 
     def _take_text(self, text: str) -> None:
         self._grow(len(text))
-        text = self._half + text
+        if (text := self._half + text).isascii():
+            self._show(text)
+            return
         # The first half of a UTF-16 pair waits for the second.
         text, self._half = (text[:-1], text[-1]) if "\ud800" <= text[-1] <= "\udbff" else (text, "")
         if text:

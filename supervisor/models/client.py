@@ -23,7 +23,7 @@ from pepe.supervisor.models.meter import Attempt, Meter
 from pepe.supervisor.models.recovery import REMEDIES, RESTING, Patience, Rests
 from pepe.supervisor.models.reminders import Reminders
 from pepe.supervisor.models.reply import Reply
-from pepe.supervisor.models.request import Request
+from pepe.supervisor.models.request import Earlier, Request
 from pepe.supervisor.models.stream import read_into
 from pepe.supervisor.models.tokens import estimate
 from pepe.supervisor.models.turnstile import Turnstile
@@ -56,6 +56,7 @@ class Models:
         temperature: float | None = None,
         max_tokens: int | None = None,
         retry: bool = True,
+        earlier: Earlier | None = None,
     ) -> Reply:
         """The first whole answer along the chain. Raises ModelError, or ConfigError for a fault on our side.
 
@@ -67,10 +68,9 @@ class Models:
         order = self._rests.order(chain)
         if order[0] is not chain[0]:
             emit(Failover(chain[0].name, order[0].name, RESTING))
+        request = Request(messages, tools, stream_text, temperature, max_tokens, meter, retry, earlier or Earlier())
         try:
-            return await self._walk(
-                order, Request(messages, tools, stream_text, temperature, max_tokens, meter, retry), emit
-            )
+            return await self._walk(order, request, emit)
         except PepeError:
             self._rests.end(chain[0])  # a broken fallback must not keep the first choice from its next chance
             raise

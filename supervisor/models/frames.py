@@ -34,7 +34,10 @@ class Frames:
             self._whole += chunk
         else:
             for event in self._events.feed(chunk):
-                yield from self._frames_of(event)
+                if (frame := _ordinary(event)) is None:
+                    yield from self._frames_of(event)
+                else:
+                    yield frame
         if len(self._whole) + self._events.held > limits.MESSAGE_BYTES:
             raise Fault(Kind.RUNAWAY, f"one piece of the reply is over {limits.MESSAGE_BYTES // limits.MIB} MiB")
 
@@ -49,10 +52,6 @@ class Frames:
     def _frames_of(self, event: ServerEvent) -> Iterator[Object]:
         if event.name == "error":
             raise fault_of(200, event.data, self._overflow_phrases)
-        if event.name == "" and event.data.startswith("{") and (frame := _whole_object(event.data)) is not None:
-            self._check(frame)
-            yield frame
-            return
         for value in self._values(event.data.strip()) if event.name != "ping" else ():
             for frame in as_objects(value if isinstance(value, list) else [value]):
                 self._check(frame)
@@ -82,8 +81,12 @@ class Frames:
                 raise fault_of(200, choice.get("error") or "the reply ended in an error", self._overflow_phrases)
 
 
-def _whole_object(data: str) -> Object | None:
-    """By a parser that is quicker and stricter. What it refuses takes the long way."""
+def _ordinary(event: ServerEvent) -> Object | None:
+    """One object that reports no error, by a parser that is quicker and stricter. All else takes the long way."""
+    name, data = event
+    # Among escapes, only those from \u0060 to \u007f could spell the word.
+    if name or not data.startswith("{") or "error" in data or "\\u006" in data or "\\u007" in data:
+        return None
     try:
         value: Object = pydantic_core.from_json(data)
     except (ValueError, TypeError):

@@ -24,23 +24,38 @@ _NO_SIGNATURE = {"google": {"thought_signature": "skip_thought_signature_validat
 _STRICT = json.JSONDecoder(parse_constant=int)  # int() refuses NaN and Infinity
 
 
-def on_the_wire(messages: Sequence[Message], origin: str, dialect: Dialect) -> list[Message]:
-    """One system message, then user and assistant by turns, with each call followed by its result.
+class Wording:
+    """Words the requests of one conversation. Of a history that has only grown, it reads only the end again.
 
-    A longer history starts with the same messages as a shorter one, so the provider's prompt cache holds.
+    Its messages must not be changed in place from one request to the next.
     """
-    start = next((at for at, message in enumerate(messages) if not _is_system(message)), len(messages))
-    system = "\n\n".join(filter(None, map(text_of, messages[:start])))
-    writer = _Writer(origin, dialect)
-    if not dialect.needs_reasoning:
-        writer.messages = _plain_start(messages[start:])
-    for assistant, rest in _exchanges(messages[start + len(writer.messages) :]):
-        if assistant:
-            writer.add_assistant(assistant, [message for message in rest if message.get("role") == "tool"])
-        for message in rest:
-            if message.get("role") != "tool":
-                writer.add_user(_user_content(message))
-    return [{"role": "system", "content": system}, *writer.messages] if system else writer.messages
+
+    def __init__(self) -> None:
+        self._read: list[Message] = []
+        self._writer: _Writer | None = None
+        """As it stood before the last message of `_read`, which opens an exchange."""
+
+    def on_the_wire(self, messages: Sequence[Message], origin: str, dialect: Dialect) -> list[Message]:
+        """One system message, then user and assistant by turns, with each call followed by its result.
+
+        A longer history starts with the same messages as a shorter one, so the provider's prompt cache holds.
+        """
+        start = next((at for at, message in enumerate(messages) if not _is_system(message)), len(messages))
+        system, said = "\n\n".join(filter(None, map(text_of, messages[:start]))), list(messages[start:])
+        last = next((at for at in reversed(range(len(said))) if _opens_exchange(said[at])), 0)
+        writer = self._up_to(last, said, origin, dialect).copy()
+        writer.add(said[last:])
+        return [{"role": "system", "content": system}, *writer.messages] if system else writer.messages
+
+    def _up_to(self, last: int, said: list[Message], origin: str, dialect: Dialect) -> "_Writer":
+        writer, known, self._writer = self._writer, len(self._read) - 1, None
+        if not (writer and known > 0 and writer.is_for(origin, dialect) and said[: known + 1] == self._read):
+            writer = _Writer(origin, dialect)
+            writer.messages = [] if dialect.needs_reasoning else _plain_start(said[:last])
+            known = len(writer.messages)
+        writer.add(said[known:last])
+        self._writer, self._read = writer, said[: last + 1]
+        return writer
 
 
 def _plain_start(messages: Sequence[Message]) -> list[Message]:
@@ -60,6 +75,13 @@ def _is_system(message: Message) -> bool:
     return message.get("role") in ("system", "developer")
 
 
+def _opens_exchange(message: Message) -> bool:
+    """An assistant's message with nothing in it is left out."""
+    return message.get("role") == "assistant" and bool(
+        text_of(message).strip() or as_objects(message.get("tool_calls"))
+    )
+
+
 def _exchanges(messages: Sequence[Message]) -> Iterator[tuple[Message | None, list[Message]]]:
     """Each assistant message with all that follows it up to the next. Ids are compared only within one of these."""
     assistant: Message | None = None
@@ -67,7 +89,7 @@ def _exchanges(messages: Sequence[Message]) -> Iterator[tuple[Message | None, li
     for message in messages:
         if message.get("role") != "assistant":
             rest.append(message)
-        elif text_of(message).strip() or as_objects(message.get("tool_calls")):
+        elif _opens_exchange(message):
             yield assistant, rest
             assistant, rest = message, []
     yield assistant, rest
@@ -89,6 +111,23 @@ class _Writer:
         self._origin = origin
         self._dialect = dialect
         self._ids: set[str] = set()
+
+    def is_for(self, origin: str, dialect: Dialect) -> bool:
+        return (origin, dialect) == (self._origin, self._dialect)
+
+    def copy(self) -> "_Writer":
+        """The two share their messages, which are replaced but never changed once they are written."""
+        other = _Writer(self._origin, self._dialect)
+        other.messages, other._ids = self.messages.copy(), self._ids.copy()
+        return other
+
+    def add(self, messages: Sequence[Message]) -> None:
+        for assistant, rest in _exchanges(messages):
+            if assistant:
+                self.add_assistant(assistant, [message for message in rest if message.get("role") == "tool"])
+            for message in rest:
+                if message.get("role") != "tool":
+                    self.add_user(_user_content(message))
 
     def add_user(self, content: str | list[Object]) -> None:
         if not content:

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import pydantic_core
@@ -12,12 +12,20 @@ from pepe.protocol.text import reminder, well_formed
 from pepe.protocol.tools import ToolSpec
 from pepe.supervisor.config.schema import ModelEntry
 from pepe.supervisor.models.dialect import Dialect
-from pepe.supervisor.models.history import on_the_wire
+from pepe.supervisor.models.history import Wording
 from pepe.supervisor.models.lenient import Object
 from pepe.supervisor.models.meter import Meter, Tokens
-from pepe.supervisor.models.tokens import estimate, estimate_tools
+from pepe.supervisor.models.tokens import Tally, estimate_tools
 
 _LONG_REPLY_TOKENS = 4096
+
+
+@dataclass(frozen=True)
+class Earlier:
+    """What a conversation's earlier requests have worked out, so that a step costs only what is new in it."""
+
+    wording: Wording = field(default_factory=Wording)
+    tally: Tally = field(default_factory=Tally)
 
 
 @dataclass(frozen=True)
@@ -28,18 +36,21 @@ class Request:
     temperature: float | None
     max_tokens: int | None
     meter: Meter
-    retry: bool = True
+    retry: bool
+    earlier: Earlier
 
     def with_hint(self, hint: str) -> Self:
         return replace(self, messages=[*self.messages, {"role": "user", "content": reminder(hint)}]) if hint else self
 
     def likely_tokens(self, entry: ModelEntry) -> Tokens:
         """With the longest reply allowed, or a long one if there is no limit."""
-        return Tokens(estimate(self.messages) + estimate_tools(self.tools), self._limit(entry) or _LONG_REPLY_TOKENS)
+        read = self.earlier.tally.estimate(self.messages) + estimate_tools(self.tools)
+        return Tokens(read, self._limit(entry) or _LONG_REPLY_TOKENS)
 
     def body(self, entry: ModelEntry, origin: str, dialect: Dialect) -> bytes:
         """Holds no optional field that nobody asked for, since some provider refuses each of them."""
-        body: Object = {"model": entry.model, "messages": on_the_wire(self.messages, origin, dialect), "stream": True}
+        messages = self.earlier.wording.on_the_wire(self.messages, origin, dialect)
+        body: Object = {"model": entry.model, "messages": messages, "stream": True}
         temperature = entry.temperature if self.temperature is None else self.temperature
         if dialect.stream_usage:
             body["stream_options"] = {"include_usage": True}

@@ -27,6 +27,22 @@ def estimate(messages: Sequence[Message]) -> int:
     )
 
 
+class Tally:
+    """`estimate` for a conversation that mostly grows, and whose messages are not changed in place."""
+
+    def __init__(self) -> None:
+        self._counted: list[Message] = []
+        self._tokens = 0
+
+    def estimate(self, messages: Sequence[Message]) -> int:
+        given, known = list(messages), len(self._counted)
+        if given[:known] != self._counted:
+            known = self._tokens = 0
+        self._tokens += estimate(given[known:])
+        self._counted = given
+        return self._tokens
+
+
 def estimate_tools(tools: Sequence[ToolSpec]) -> int:
     return sum([estimate_text(tool.encoded) for tool in tools])
 

@@ -236,8 +236,9 @@ class Conversation:
 
     async def _drain(self, request: TurnRequest, emit: Emit, work: Work) -> TurnResult | None:
         """A customer's message is counted as it is queued, not here."""
-        result, request = None, dataclasses.replace(request, from_customer=False)
+        result = None
         while self._queue.waiting():
+            request = dataclasses.replace(request, from_customer=False)
             async with self._turn_to_write(emit):
                 for first in self._queue.waiting()[:1]:
                     result = await self._turn(request.saying(first.said), emit, first, work)

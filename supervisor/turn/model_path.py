@@ -11,6 +11,7 @@ from pepe.protocol.messages import Message, text_of
 from pepe.protocol.tools import ToolSpec, is_listed
 from pepe.supervisor.config.view import Connection
 from pepe.supervisor.models.reply import Reply
+from pepe.supervisor.models.request import Earlier
 from pepe.supervisor.permissions.taint import Taint
 from pepe.supervisor.plugins.enabling import hooks_of, plugin_hooks_of
 from pepe.supervisor.plugins.requests import Caller
@@ -68,6 +69,7 @@ class ModelPath:
         stream: bool = False,
         temperature: float | None = None,
         max_tokens: int | None = None,
+        earlier: Earlier | None = None,
     ) -> Reply:
         """The reply is as the model wrote it. With `stream`, its text is also emitted as the user is to see it."""
         services, caller = self.hooks.services, self.hooks.caller
@@ -85,6 +87,7 @@ class ModelPath:
             max_tokens=max_tokens,
             meter=services.accounts.meter(spender),
             retry=purpose is not Purpose.TRIAGE,
+            earlier=earlier,
         )
         if shown:
             shown.flush()

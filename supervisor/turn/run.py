@@ -66,7 +66,8 @@ async def _recorded(
     *,
     needs_model: bool = True,
 ) -> TurnResult:
-    request = dataclasses.replace(request, prompt=well_formed(request.prompt))
+    if (prompt := well_formed(request.prompt)) != request.prompt:
+        request = dataclasses.replace(request, prompt=prompt)
     config = services.file.current()
     agent = config.agent(request.agent, request.project)
     if not (request.prompt.strip() or request.images):

@@ -12,7 +12,7 @@ from pathlib import Path
 from pepe.protocol.errors import ConfigError, PepeError, UsageError
 from pepe.protocol.events import Assistant, AssistantDelta, Emit, Notice, ToolResult
 from pepe.protocol.messages import Message
-from pepe.protocol.slots import AgentInfo
+from pepe.protocol.slots import HARNESS, AgentInfo
 from pepe.protocol.text import well_formed
 from pepe.sandbox.command import Place
 from pepe.sandbox.reach import why_not_offered
@@ -20,7 +20,8 @@ from pepe.supervisor.config.home import Home
 from pepe.supervisor.config.view import Agent, Config, Connection
 from pepe.supervisor.models.errors import ContextOverflow
 from pepe.supervisor.models.reply import Call, Reply
-from pepe.supervisor.models.tokens import estimate, estimate_tools
+from pepe.supervisor.models.request import Earlier
+from pepe.supervisor.models.tokens import Tally, estimate, estimate_tools
 from pepe.supervisor.permissions.gate import Gate
 from pepe.supervisor.permissions.taint import Outside
 from pepe.supervisor.plugins.requests import Caller
@@ -55,6 +56,7 @@ class Turn:
     truncated: bool = False
     _windows: dict[str | None, Window] = field(default_factory=dict)
     _latest: Window | None = None
+    _earlier: Earlier = field(default_factory=Earlier)
 
     @property
     def hooks(self) -> Hooks:
@@ -64,12 +66,18 @@ class Turn:
     def emit(self) -> Emit:
         return self.slots.caller.emit
 
+    @property
+    def _messages_are_ours(self) -> bool:
+        """A harness may change its messages in place, so nothing that was worked out from them can be used again."""
+        return self.slots.choice(HARNESS).plugin is None
+
     async def window(self, only: Connection | None = None) -> Window:
         """The turn's model chain, or `only`, and its size. model_select is asked on the first need, so once at most."""
         if (name := only.name if only else None) not in self._windows:
             chain = [only] if only else await self._select_chain()
             micro = Micro() if self.slots.caller.agent.entry.micro_compaction else None
-            self._windows[name] = Window(self.slots, self.path, chain, estimate_tools(self.toolbox.specs), micro)
+            size = Tally().estimate if self._messages_are_ours else estimate
+            self._windows[name] = Window(self.slots, self.path, chain, estimate_tools(self.toolbox.specs), size, micro)
         return self._windows[name]
 
     async def hear(self, said: Said) -> Message:
@@ -126,9 +134,11 @@ class Turn:
             stream=live,
             temperature=self.slots.caller.agent.entry.temperature if temperature is None else temperature,
             max_tokens=self.request.max_tokens,
+            earlier=self._earlier if self._messages_are_ours else None,
         )
         self.truncated = reply.truncated
-        reply = dataclasses.replace(reply, text=self.path.restored(reply.text))
+        if self.path.boundary:
+            reply = dataclasses.replace(reply, text=self.path.restored(reply.text))
         if tools:
             self._latest = window
             window.learn(messages, reply.input_tokens)

@@ -10,9 +10,14 @@ from hypothesis import strategies as st
 
 from pepe.supervisor.demo.scripted_model import Raw, ScriptedModel, chunk, sse
 from pepe.supervisor.models.dialect import Dialect
-from pepe.supervisor.models.history import on_the_wire
+from pepe.supervisor.models.history import Wording
+from pepe.supervisor.models.tokens import Tally, estimate
 
 pytestmark = pytest.mark.anyio
+
+
+def on_the_wire(history, origin, dialect):
+    return Wording().on_the_wire(history, origin, dialect)
 
 
 def said(role, content, **more):
@@ -102,6 +107,29 @@ def test_a_plain_start_is_written_as_any_other(texts, rest, needs_reasoning):
     with mock.patch("pepe.supervisor.models.history._plain_start", return_value=[]):
         expected = on_the_wire(history, "here", dialect)
     assert on_the_wire(history, "here", dialect) == expected
+
+
+dialects = st.builds(Dialect, short_ids=st.booleans(), needs_reasoning=st.booleans(), needs_signatures=st.booleans())
+
+
+@given(st.lists(st.tuples(st.sampled_from([None, None, -1, -2, 1]), histories, st.none() | dialects), max_size=4))
+def test_a_request_is_the_same_whatever_was_sent_before_it(steps):
+    wording, tally, history, dialect, sent = Wording(), Tally(), [], Dialect(), []
+    for kept, added, other in steps:
+        history, dialect = history[:kept] + added, other or dialect
+        sent.append((wording.on_the_wire(history, "here", dialect), on_the_wire(history, "here", dialect)))
+        assert tally.estimate(history) == estimate(history)
+    assert all(continued == fresh for continued, fresh in sent)
+
+
+def test_a_step_words_only_the_end_of_the_history_again():
+    wording, history = Wording(), [said("user", "go"), *[calling("x"), result("x")] * 50]
+    wording.on_the_wire(history, "here", Dialect())
+    history += [calling("y"), result("y")]
+    for origin, calls_read in (("here", 2), ("elsewhere", 51)):
+        with mock.patch("pepe.supervisor.models.history._object_text", return_value="{}") as read:
+            wire = wording.on_the_wire(history, origin, Dialect())
+        assert (read.call_count, wire) == (calls_read, on_the_wire(history, origin, Dialect()))
 
 
 @given(histories, st.booleans())

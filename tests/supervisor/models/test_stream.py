@@ -70,6 +70,8 @@ BROKEN = {
     "has a broken frame": Raw(sse(HELLO, '{"choices": [', STOP, "[DONE]")),
     "has no body": Raw([]),
     "error frame": Raw(sse(HELLO, {"error": {"code": 502, "message": "upstream"}, "choices": []}, "[DONE]")),
+    "error in escapes": Raw(sse(HELLO, r'{"err\u006fr": "lost"}', STOP, "[DONE]")),
+    "error in other escapes": Raw(sse(HELLO, r'{"erro\u0072": "lost"}', STOP, "[DONE]")),
     "error finish": Raw(sse(HELLO, chunk("error"), "[DONE]")),
     "error after the finish": Raw(sse(HELLO, STOP, {"error": "lost"})),
     "error event": Raw([*sse(HELLO), b'event: error\ndata: {"message": "overloaded"}\n\n', *sse("[DONE]")]),

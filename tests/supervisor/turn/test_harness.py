@@ -41,6 +41,19 @@ while True:
     assert not (rig.workspace / "ran").exists()
 
 
+async def test_a_message_that_a_harness_changes_in_place_is_sent_as_it_then_is(rig):
+    body = """\
+messages += [{"role": "assistant", "content": "first"}, {"role": "user", "content": "go on"}]
+ctx.call_model(messages)
+messages[1]["content"] = "reworded"
+return ctx.call_model(messages)["content"], messages"""
+    harness(rig, body)
+    rig.script("a", "b")
+    messages = [{"role": "user", "content": "original"}, {"role": "assistant", "content": "noted"}]
+    await rig.run(history=messages)
+    assert [request["messages"][1]["content"] for request in rig.model.requests] == ["original", "reworded"]
+
+
 async def test_a_connection_that_a_harness_names_is_asked_alone_and_without_model_select(rig):
     rig.plugin("m", "slot = 'model_select'\ndef chain_for(agent): return ['main']", pin="model_select")
     asks = 'ctx.call_model(messages, model="small")["content"] + ctx.complete(messages, model="small")'
