@@ -11,6 +11,7 @@ import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -71,8 +72,26 @@ class Contest:
         python = sys.executable if name in (PEPE, STATELESS) else str(self._peers / name / "bin/python")
         return [python, str(HERE / f"{script}_{name}.py"), *map(str, arguments)]
 
-    def turns(self, name: str, kind: str, earlier: int, turns: int) -> float:
-        return float(_output(self.program(name, "with", self._url, kind, earlier, turns)).splitlines()[-1])
+    def turns(self, title: str, kind: str, earlier: int, turns: int, rounds: int) -> dict[str, float]:
+        """All stay running and take short rounds in turn: the machine's speed changes within seconds."""
+        names, processes = (PEPE, STATELESS, *FRAMEWORKS), {}
+        pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
+
+        def heard(name: str) -> float:
+            if not (line := processes[name].stdout.readline()):
+                raise SystemExit(f"{name} has failed.")
+            return json.loads(line)
+
+        def one_round(name: str) -> float:
+            processes[name].stdin.write("\n")
+            return heard(name)
+
+        with ExitStack() as stack:
+            for name in names:
+                program = self.program(name, "with", self._url, kind, earlier, turns, rounds)
+                processes[name] = stack.enter_context(subprocess.Popen(program, env=_ENVIRONMENT, **pipes))
+                heard(name)
+            return _in_turns(title, one_round, names, rounds)
 
     def cold_seconds(self, name: str) -> float:
         times = []
@@ -95,14 +114,16 @@ class Contest:
 
     def _cold(self, name: str) -> list[str]:
         own = [str(Path(sys.executable).with_name("pepe")), "run", work.prompt(1, 1)]
-        return own if name == PEPE else self.program(name, "with", self._url, "once", 0, 0)
+        return own if name == PEPE else self.program(name, "with", self._url, "once", 0, 0, 0)
 
 
-def _in_turns(title: str, measure: Callable[[str], float], names: tuple[str, ...]) -> dict[str, float]:
+def _in_turns(
+    title: str, measure: Callable[[str], float], names: tuple[str, ...], passes: int = PASSES
+) -> dict[str, float]:
     """So that a slow spell of the machine weighs on all alike."""
     terminal.say(f"Measuring {title}, at a load average of {os.getloadavg()[0]:.1f}")
     found = defaultdict(list)
-    for name in names * PASSES:
+    for name in names * passes:
         found[name].append(measure(name))
     return {name: statistics.median(values) for name, values in found.items()}
 
@@ -125,12 +146,12 @@ def _row(title: str, found: Mapping[str, float], reach: float) -> Row:
 
 
 def _rows(contest: Contest) -> Iterator[Row]:
-    for title, measure, reach in (
-        ("CPU for a step, ms", lambda name: contest.turns(name, "step", 0, 20), 0.5),
-        ("with 200 messages, ms", lambda name: contest.turns(name, "step", 200, 6), 0.3),
-        ("turns a second, 100 at once", lambda name: contest.turns(name, "crowd", 0, 1), 2.5),
+    for title, kind, earlier, turns, rounds, reach in (
+        ("CPU for a step, ms", "step", 0, 20, 60, 0.5),
+        ("with 200 messages, ms", "step", 200, 6, 60, 0.3),
+        ("turns a second, 100 at once", "crowd", 0, 100, 15, 2.5),
     ):
-        found = _in_turns(title, measure, (PEPE, STATELESS, *FRAMEWORKS))
+        found = contest.turns(title, kind, earlier, turns, rounds)
         stateless = found.pop(STATELESS)
         yield _row(title, found, reach)
         yield _row("  with no session", {**found, PEPE: stateless}, reach)

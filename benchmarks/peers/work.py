@@ -1,10 +1,10 @@
 """The work that every contestant does, and how it is measured. It needs nothing but the standard library.
 
-A contestant is a program that calls `main`, which prints one line of JSON.
+A contestant is a program that calls `main`, which prints `null` once it is ready. For each line that it is then
+sent, it does a round and prints its figure.
 """
 
 import asyncio
-import json
 import os
 import statistics
 import sys
@@ -14,9 +14,6 @@ from contextlib import AbstractAsyncContextManager
 
 INSTRUCTIONS = "You are a test agent."
 CHUNKS = 20
-ROUNDS = 5
-CROWD_ROUNDS = 3
-AT_ONCE = 100
 
 History = list[dict[str, str]]
 Turn = Callable[[str], Awaitable[str]]
@@ -71,33 +68,32 @@ async def _checked(turn: Turn, number: int, calls: int, earlier: int) -> None:
 
 
 async def _step_ms(turn: Turn, earlier: int, turns: int) -> float:
-    rounds = []
-    for _ in range(ROUNDS + 1):
-        began = cpu_seconds()
-        for number in range(turns):
-            await _checked(turn, number, 1, earlier)
-        rounds.append((cpu_seconds() - began) * 1000 / turns / 2)
-    return statistics.median(rounds[1:])
+    await _checked(turn, 0, 1, earlier)
+    began = cpu_seconds()
+    for number in range(turns):
+        await _checked(turn, number, 1, earlier)
+    return (cpu_seconds() - began) * 1000 / turns / 2
 
 
-async def _turns_a_second(turn: Turn, turns: int) -> float:
-    async def keep_going(who: int) -> None:
-        for _ in range(turns):
-            await _checked(turn, who, 2, 0)
-
-    rounds = []
-    for _ in range(CROWD_ROUNDS + 1):
+async def _turns_a_second(turn: Turn, earlier: int, turns: int) -> float:
+    for _ in range(2):
         began = time.perf_counter()
-        await asyncio.gather(*map(keep_going, range(AT_ONCE)))
-        rounds.append(AT_ONCE * turns / (time.perf_counter() - began))
-    return statistics.median(rounds[1:])
+        await asyncio.gather(*(_checked(turn, number, 2, earlier) for number in range(turns)))
+    return turns / (time.perf_counter() - began)
 
 
-async def _measure(contestant: Contestant, url: str, kind: str, earlier: int, turns: int) -> object:
+async def _measure(contestant: Contestant, url: str, kind: str, earlier: int, turns: int, rounds: int) -> None:
+    """A round starts with work that is not measured, since caches and connections have gone cold meanwhile."""
     async with contestant(url, history(earlier)) as turn:
         if kind == "once":
-            return await _checked(turn, 1, 1, earlier)
-        return await (_turns_a_second(turn, turns) if kind == "crowd" else _step_ms(turn, earlier, turns))
+            await _checked(turn, 1, 1, earlier)
+        print("null", flush=True)
+        for _ in range(rounds):
+            if not await asyncio.to_thread(sys.stdin.readline):
+                return
+            print(await (_turns_a_second if kind == "crowd" else _step_ms)(turn, earlier, turns), flush=True)
+        if rounds:  # its exit must not fall into another's round
+            await asyncio.to_thread(sys.stdin.readline)
 
 
 async def median_ms(call: Callable[[], Awaitable[str]], count: int) -> float:
@@ -112,12 +108,12 @@ async def median_ms(call: Callable[[], Awaitable[str]], count: int) -> float:
 
 
 def planned_turns() -> int:
-    """How many turns `main` will ask for, the warm-up included."""
-    _, kind, _, turns = sys.argv[1:]
-    return {"step": (ROUNDS + 1) * int(turns), "crowd": (CROWD_ROUNDS + 1) * AT_ONCE * int(turns), "once": 1}[kind]
+    """How many turns `main` will ask for, the warm-ups included."""
+    kind, (turns, rounds) = sys.argv[2], map(int, sys.argv[4:])
+    return {"step": rounds * (turns + 1), "crowd": rounds * turns * 2, "once": 1}[kind]
 
 
 def main(contestant: Contestant) -> None:
-    """The arguments are the URL, `step`, `crowd` or `once`, the size of the history, and the turns in a round."""
-    url, kind, earlier, turns = sys.argv[1:]
-    print(json.dumps(asyncio.run(_measure(contestant, url, kind, int(earlier), int(turns)))))
+    """Arguments: the URL, `step`, `crowd` or `once`, the history's size, the turns in a round, and the rounds."""
+    url, kind, *sizes = sys.argv[1:]
+    asyncio.run(_measure(contestant, url, kind, *map(int, sizes)))
