@@ -91,7 +91,10 @@ class Contest:
                 program = self.program(name, "with", self._url, kind, earlier, turns, rounds)
                 processes[name] = stack.enter_context(subprocess.Popen(program, env=_ENVIRONMENT, **pipes))
                 heard(name)
-            return _in_turns(title, one_round, names, rounds)
+            found = _in_turns(title, one_round, names, rounds)
+        if failed := [name for name, process in processes.items() if process.returncode]:
+            raise SystemExit(f"{failed[0]} failed as it ended.")
+        return found
 
     def cold_seconds(self, name: str) -> float:
         times = []

@@ -3,6 +3,7 @@
 import inspect
 import json
 import tempfile
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -15,6 +16,7 @@ from pepe.supervisor.config.file import ConfigFile
 from pepe.supervisor.config.home import Home
 from pepe.supervisor.core import supervisor
 from pepe.supervisor.slots.services import Services
+from pepe.supervisor.turn import clock
 from pepe.supervisor.turn.conversation import Conversation, new_key, open_session
 from pepe.supervisor.turn.request import TurnRequest
 
@@ -30,8 +32,9 @@ def furnish(folder: Path, url: str) -> Home:
 
 async def _session(services: Services, history: work.History) -> Conversation:
     session = await open_session(services, services.file.current().agent(None), new_key())
+    sent = {clock.SENT: clock.time_note(services.file.current(), time.time())}
     for message in history:
-        session.journal.add(message)
+        session.journal.add(message | sent if message["role"] == "user" else message)
     await session.journal.stored()
     return session
 

@@ -21,7 +21,6 @@ from pepe.supervisor.store.sessions import Entry, Kind, Record, Session, Tokens
 from pepe.supervisor.store.written import Written
 
 _TITLE = 1000
-_NEAR_SECONDS = 1
 
 
 class Journal:
@@ -41,7 +40,6 @@ class Journal:
         self._saved_state: object = None
         self._saved_tokens: tuple[Vault | None, int] = None, 0
         self._writes: deque[Written] = deque()
-        self._dated = False
 
     @property
     def messages(self) -> list[Message]:
@@ -51,7 +49,6 @@ class Journal:
         """Catch up with other processes, and forget what could not be stored."""
         await self.flushed()
         self._writes.clear()
-        self._dated = False
         session = self.record.session
         if self._sessions.revision(session.id) == self.record.revision and not anyway:
             return
@@ -161,10 +158,7 @@ class Journal:
             tokens = self._unsaved_tokens()
         # Not a count: after a lost write, or a removal, a count could match what another process has stored.
         changes |= {"revision": random.getrandbits(62) + 2, "entries": old.entries + len(added), **self.origin}
-        # Five indexes hold this time, so within a turn it is left while it is near enough.
-        if not (self._dated and 0 <= time.time() - old.updated_at < _NEAR_SECONDS):
-            self._dated, changes["updated_at"] = True, time.time()
-        self.record = dataclasses.replace(old, **changes)
+        self.record = dataclasses.replace(old, updated_at=time.time(), **changes)
         self._writes.append(self._sessions.save(old, self.record, added, dequeued, tokens))
 
     def _unsaved_tokens(self) -> Tokens:

@@ -12,7 +12,6 @@ from pepe.supervisor.store.database import Database, Transaction
 from pepe.supervisor.store.written import Written
 
 _RECORD = "id, project_id, agent_id, session_key, leaf, state, revision, entries, title, folder, source, updated_at"
-_CHANGING = ("leaf", "revision", "entries", "title", "folder", "source", "updated_at")
 _TOKENS = "(SELECT GROUP_CONCAT('[' || start || ',' || data || ']') FROM session_tokens WHERE session_id = sessions.id)"
 _ENTRY = "id, parent, at, kind, data"
 _AT_ONCE = 500
@@ -44,7 +43,7 @@ class Record:
     """`revision` changes with every write, and is 0 until the first. `entries` is also the last entry's id.
 
     `title` is the start of its first message: mask secrets in it before cutting it shorter.
-    `folder` and `source` are those of its latest turn. `updated_at` can be up to a second before its last write.
+    `folder` and `source` are those of its latest turn.
     """
 
     session: Session
@@ -131,25 +130,21 @@ class Sessions:
     ) -> Written:
         """All of it, or none if the session is no longer at `old`. So no entry follows one that was not stored."""
         session = new.session
-        # SQLite rewrites every index on a column that is set, even to the value that it has.
-        fields = {
-            name: getattr(new, name)
-            for name in _CHANGING
-            if getattr(new, name) != getattr(old, name) or not old.revision
-        }
-        if new.state is not old.state or not old.revision:
-            fields["state"] = json.dumps(new.state)
+        state = json.dumps(new.state) if new.state is not old.state or not old.revision else None
+        fields = new.leaf, state, new.revision, new.entries, new.title, new.folder, new.source, new.updated_at
         rows = [(session.id, e.id, e.parent, e.at, e.kind, json.dumps(e.data, default=str)) for e in added]
 
         def change(transaction: Transaction) -> None:
             if old.revision:
-                sql = f"UPDATE sessions SET {' = ?, '.join(fields)} = ? WHERE id = ? AND revision = ?"
-                if not transaction.execute(sql, (*fields.values(), session.id, old.revision)).rowcount:
+                sql = (
+                    "UPDATE sessions SET leaf = ?, state = COALESCE(?, state), revision = ?, entries = ?, title = ?,"
+                    " folder = ?, source = ?, updated_at = ? WHERE id = ? AND revision = ?"
+                )
+                if not transaction.execute(sql, (*fields, session.id, old.revision)).rowcount:
                     raise PepeError(f"the session {session.key!r} is not as this process left it")
             else:
-                values = session.id, session.project_id, session.agent_id, session.key, *fields.values()
-                columns = ", ".join(["id, project_id, agent_id, session_key", *fields])
-                transaction.execute(f"INSERT INTO sessions ({columns}) VALUES ({', '.join('?' * len(values))})", values)
+                values = session.id, session.project_id, session.agent_id, session.key, *fields
+                transaction.execute(f"INSERT INTO sessions ({_RECORD}) VALUES ({', '.join('?' * 12)})", values)
             if tokens:
                 _keep(transaction, session.id, tokens)
             transaction.executemany("INSERT INTO session_entries VALUES (?, ?, ?, ?, ?, ?)", rows)

@@ -17,13 +17,13 @@ class Written:
     Not a `concurrent.futures.Future`, since each of those wakes the loop by itself, and a commit settles many.
     """
 
-    __slots__ = ("_hurry", "_if_failed", "_result", "_waiters", "done", "failure")
+    __slots__ = ("_hurry", "_if_failed", "_waiters", "done", "failure", "result")
 
     def __init__(self, hurry: Callable[[], None] | None = None) -> None:
         """`hurry` is called when someone begins to wait."""
         self.done = False
         self.failure: Exception | None = None
-        self._result: Any = None
+        self.result: Any = None
         self._hurry = hurry
         self._if_failed: tuple[Callable[[Exception], object], ...] = ()
         self._waiters: list[asyncio.Future[Any]] = []
@@ -32,12 +32,13 @@ class Written:
         return self.future().__await__()
 
     def future(self) -> "asyncio.Future[Any]":
+        """It is never done at once, so callbacks that are added to it run before whoever awaits it goes on."""
         waiter = asyncio.get_running_loop().create_future()
         with _GUARD:
             if waits := not self.done:
                 self._waiters.append(waiter)
         if not waits:
-            self._tell(waiter)
+            waiter.get_loop().call_soon(_tell, [(self, waiter)])
         elif self._hurry:
             self._hurry()
         return waiter
@@ -56,7 +57,7 @@ class Written:
         waiting = defaultdict(list)
         with _GUARD:
             for written, result in outcomes:
-                written._result, written.failure = result, failure
+                written.result, written.failure = result, failure
                 if failure:
                     for note in written._if_failed:
                         note(failure)
@@ -65,16 +66,14 @@ class Written:
                 written.done, written._if_failed, written._waiters = True, (), []
         for loop, pairs in waiting.items():
             with suppress(RuntimeError):  # that loop has closed
-                loop.call_soon_threadsafe(Written._tell_all, pairs)
+                loop.call_soon_threadsafe(_tell, pairs)
 
-    @staticmethod
-    def _tell_all(pairs: Iterable[tuple["Written", "asyncio.Future[Any]"]]) -> None:
-        for written, waiter in pairs:
-            if not waiter.done():
-                written._tell(waiter)
 
-    def _tell(self, waiter: "asyncio.Future[Any]") -> None:
-        if self.failure:
-            waiter.set_exception(self.failure)
+def _tell(pairs: Iterable[tuple[Written, "asyncio.Future[Any]"]]) -> None:
+    for written, waiter in pairs:
+        if waiter.done():
+            continue
+        if written.failure:
+            waiter.set_exception(written.failure)
         else:
-            waiter.set_result(self._result)
+            waiter.set_result(written.result)

@@ -238,6 +238,9 @@ class Conversation:
         """A customer's message is counted as it is queued, not here."""
         result = None
         while self._queue.waiting():
+            await asyncio.sleep(0)  # whoever has seen the last turn end may be about to abort
+            if work.aborted:
+                break
             request = dataclasses.replace(request, from_customer=False)
             async with self._turn_to_write(emit):
                 for first in self._queue.waiting()[:1]:

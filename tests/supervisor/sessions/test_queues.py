@@ -1,4 +1,5 @@
 import asyncio
+from contextlib import suppress
 
 import pytest
 
@@ -105,6 +106,25 @@ async def test_abort_ends_a_running_command_and_every_call_has_a_result(rig):
     await rig.send()
     assert said(model.requests[-1])[2:4] == ["Cancelled; the outcome is unknown.", "Cancelled before it ran."]
     assert not (rig.workspace / "second").exists()
+
+
+@pytest.mark.parametrize("rounds_later", range(4))
+async def test_an_abort_as_a_turn_ends_gives_back_all_that_is_still_queued(rig, rounds_later):
+    async def abort():
+        for _ in range(rounds_later):
+            await asyncio.sleep(0)
+        return [item.said for item in talk.queued()], await talk.abort()
+
+    rig.script("one", "two")
+    talk, aborts = await rig.session(), []
+    await talk.queue(Said("next"), FOLLOW_UP)
+    with suppress(Aborted):
+        await talk.send(
+            TurnRequest("go"), lambda event: event.type == "done" and aborts.append(asyncio.create_task(abort()))
+        )
+    waiting, given_back = await aborts[0]
+    assert given_back == waiting
+    assert waiting or rounds_later
 
 
 async def test_a_cancelled_caller_is_not_taken_for_an_abort(rig, held):

@@ -90,6 +90,15 @@ async def test_a_failure_is_noted_before_it_is_raised_and_for_whoever_asks_later
     await store.close()
 
 
+async def test_callbacks_run_before_a_wait_ends_also_for_a_write_that_is_long_done(tmp_path):
+    store, called = Database(tmp_path / "db"), []
+    await (written := store.write(PIN, "a", "hash"))
+    (again := written.future()).add_done_callback(called.append)
+    await asyncio.shield(again)
+    assert called == [again]
+    await store.close()
+
+
 async def test_the_writer_outlives_a_loop_that_closed_while_it_waited(tmp_path):
     async def give_up():
         store.write(PIN, "a", "hash").future()
