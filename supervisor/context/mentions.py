@@ -14,7 +14,7 @@ from pepe.sandbox.folder import PATH_BYTES
 _MENTION = re.compile(
     r"""```.*?```|`[^`\n]*`
     |(?<![^\s(\[{"'“«¿¡,])@(?:
-        "(?P<double>[^"\x00-\x1f]+)"|'(?P<single>[^'\x00-\x1f]+)'|(?P<bare>(?:\\[^\x00-\x1f]|(?!,@)[^\x00-\x20])++)
+        "(?P<double>[^"\x00-\x1f]+)"|'(?P<single>[^'\x00-\x1f]+)'|(?P<bare>(?>\\[^\x00-\x1f]|(?!,@)[^\x00-\x20])++)
     )""",
     re.VERBOSE | re.DOTALL,
 )

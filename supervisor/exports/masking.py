@@ -19,7 +19,7 @@ _SCHEME = re.compile(r"\A(?:Bearer|Basic|Token) +", re.IGNORECASE)
 _PLAIN_RUN = re.compile("[A-Za-z0-9]+")
 _BLANK = r"(?:\s|\\{1,4}[nrt]|%(?:20|0[9ADad])|\+){1,64}"
 _CUT = re.compile(r"\n\[… \d+ (?:characters|bytes) left out …\]\n")
-_JSON_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
+_JSON_STRING = re.compile(r'"(?>[^"\\]++|\\.)*+"?', re.DOTALL)
 _KEY_EDGE = re.compile(r"-----(BEGIN|END) [A-Z0-9 ]{0,40}PRIVATE KEY(?: BLOCK)?-----")
 _KEY_LINE = re.compile(r"[A-Za-z0-9+/]{40,}+=*")
 _KEY_GAP = 200

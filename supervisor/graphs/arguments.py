@@ -15,7 +15,7 @@ Rule = Callable[[list[Part]], Fill]
 """Raises TemplateError for a template that no value is safe in. What it returns raises for a value that is not."""
 
 _SCHEME = re.compile(r"\s*[a-z][a-z0-9+.-]{0,30}://", re.IGNORECASE)
-_PAST_HOST = re.compile(r"\s*(?:[a-z][a-z0-9+.-]{0,30}://)?+[^/?#\s]+[/?#]", re.IGNORECASE)
+_PAST_HOST = re.compile(r"\s*(?>[a-z][a-z0-9+.-]{0,30}://)?+[^/?#\s]+[/?#]", re.IGNORECASE)
 _OTHER_FOLDERS = ("", "~", "shared", "skills", "workspace")
 _SHELLS = ("bash", "sh", "shell")
 _PROSE = ("content", "message", "prompt", "query", "old_string", "new_string", "caption", "question")

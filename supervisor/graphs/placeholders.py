@@ -13,7 +13,7 @@ RENDERED_CHARACTERS = 2_000_000
 LITERAL_BRACES = "Write {{'{{'}} for two braces that are only text."
 
 # Possessive, and a quoted text ends where the next one could start, so the whole scan is linear.
-_QUOTED = r""""(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'"""
+_QUOTED = r""""(?>[^"\\]|\\.)*+"|'(?>[^'\\]|\\.)*+'"""
 _FORM = re.compile(
     rf"""\{{\{{\s*+(?:
         (?P<literal>{_QUOTED})\s*+\}}\}}

@@ -13,15 +13,15 @@ HOLE = "\0"
 UNKNOWN = "\1"
 """In a word's text: an expansion, which may hold a value that the script has stored."""
 _DEEPEST = 40
-_BLANK = re.compile(r"(?:[ \t]|\\\n)*+")
+_BLANK = re.compile(r"(?>[ \t]|\\\n)*+")
 _REDIRECT = re.compile(r"(?:\d{1,9}|\{\w{1,64}\})?(<<<|<<-|<<|&>>|&>|>>|>\||>&|<&|<>|<(?!\()|>(?!\())")
 _VARIABLE = re.compile(r"\$([A-Za-z_]\w*+|[\d@*#?$!-])", re.ASCII)
 _BRACED = re.compile(
     r"""\$\{\#?([A-Za-z_]\w*+|\d++|[@*#?])(?:\[(?:[@*]|\d++)\])?
-        (?: :[\d :-]*+ | (?::?[-+?]|[#%/^,])(?:[^\0$`'"\\{}()]|\$\w)*+ )?\}""",
+        (?: :[\d :-]*+ | (?::?[-+?]|[#%/^,])(?>[^\0$`'"\\{}()]|\$\w)*+ )?\}""",
     re.ASCII | re.VERBOSE,
 )
-_SUM = re.compile(r"\(\((?:[\d\s+*/%<>=!&|^~?:,-]|\([\d\s+*/%-]*+\))*+\)\)")
+_SUM = re.compile(r"\(\((?>[\d\s+*/%<>=!&|^~?:,-]|\([\d\s+*/%-]*+\))*+\)\)")
 _ARRAY = re.compile(r"[A-Za-z_]\w*\+?=")
 _SET_BY_THE_SYSTEM = ("HOME", "PWD", "TMPDIR", "$", "?", "#")
 _OPENERS = ("!", "{", "}", "if", "then", "elif", "else", "do", "while", "until", "time")

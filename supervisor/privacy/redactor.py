@@ -20,7 +20,7 @@ _REMEMBERED_CHARACTERS = 32_000_000
 # A shorter value is known again only as a whole word: "Al" is no part of "also".
 _UNMISTAKABLE = 8
 _NUMBER = regex.compile(r"[0-9](?:[ ()./-]{0,3}+[0-9]){7,}+")
-_JSON_ATOM = re.compile(r'"(?:[^"\\]++|\\.)*+"|-?[0-9][0-9.eE+-]*+', re.DOTALL)
+_JSON_ATOM = re.compile(r'"(?>[^"\\]++|\\.)*+"|-?[0-9][0-9.eE+-]*+', re.DOTALL)
 
 Span = tuple[int, int, str]
 

@@ -1,6 +1,7 @@
 """Stopping the installed command while it has turns, a worker and a container."""
 
 import json
+import os
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -65,7 +66,8 @@ class Busy:
     def stuck(self):
         """Returns the answers to come, and every process that the server has by then."""
         answers = [self.ask("plugin"), self.ask("command", user="ana"), self.ask("stream", stream=True)]
-        wait_until(lambda: all(any(self.home.root.rglob(name)) for name in ("hanging", "sleeping")))
+        # Not rglob, which fails on a folder that goes while it looks.
+        wait_until(lambda: {"hanging", "sleeping"} <= {name for *_, names in os.walk(self.home.root) for name in names})
         children = descendants(self.process.pid)
         assert len(children) >= 2
         assert containers_of(self.home.root)

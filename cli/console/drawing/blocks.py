@@ -24,10 +24,10 @@ _QUOTE = re.compile(r" {0,3}> ?")
 _ITEM = re.compile(r" {0,3}([-+*]|[0-9]{1,9}[.)])(?: {1,4}(?=\S)|[ \t]|$)")
 _FENCE = re.compile(r"([ \t]*)(`{3,}(?=[^`]*$)|~{3,})[ \t]*([\w+#-]{0,30})")
 _HEADING = re.compile(r" {0,3}(#{1,6})[ \t]+(?=\S)")
-_RULE = re.compile(r" {0,3}([-*_])(?:[ \t]*+\1){2,}+[ \t]*$")
+_RULE = re.compile(r" {0,3}([-*_])(?>[ \t]*+\1){2,}+[ \t]*$")
 _UNDERLINE = re.compile(r" {0,3}(={3,}|-{3,})[ \t]*$")
 _ALIGNMENT = re.compile(r":?-+:?")
-_CELL = re.compile(r"((?:\\.|`[^`]*`|[^|])*+)\|")
+_CELL = re.compile(r"((?>\\.|`[^`]*`|[^|])*+)\|")
 
 
 @dataclass(frozen=True)
