@@ -32,6 +32,7 @@ def blocks(page, *languages):
     return [text for language, text in found if language in languages]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "page",
     [

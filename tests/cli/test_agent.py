@@ -65,6 +65,7 @@ def test_bad_input_is_explained_and_changes_nothing(pepe, words, complaint):
     assert pepe.config == {"agents": {"bot": {}}}
 
 
+@pytest.mark.slow
 def test_twenty_commands_writing_at_once_to_a_new_home_lose_nothing(pepe):
     names = [f"n{number}" for number in range(10)]
     model = ("--base-url", "http://127.0.0.1:1/v1", "--model", "m")

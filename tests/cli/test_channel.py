@@ -43,6 +43,7 @@ def shop():
         yield f"http://127.0.0.1:{server.server_port}"
 
 
+@pytest.mark.slow
 @pytest.mark.anyio
 async def test_a_support_bot_calls_its_networked_plugin_twice_once_the_hint_is_followed(
     rig, served, pepe, standins, shop

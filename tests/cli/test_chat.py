@@ -59,6 +59,7 @@ def test_context_carries_over_and_a_key_resumes_or_separates(pepe, scripted):
     assert model.requests[3]["messages"][:4] == model.requests[1]["messages"]
 
 
+@pytest.mark.slow
 def test_messages_from_a_file_in_utf_16(pepe, scripted):
     model = scripted("A", "B")
     (pepe.folder / "lines").write_text("olá\r\ntwo\r\n", encoding="utf-16")
@@ -114,6 +115,7 @@ def test_a_key_opens_no_session_of_another_project_or_of_a_namesake(pepe, script
     assert [said(body) for body in model.requests] == [["private"], ["tenant"], ["namesake"]]
 
 
+@pytest.mark.slow
 def test_two_chats_share_a_session_and_a_turn_waits_for_the_other(pepe, scripted):
     model = scripted(Raw(sse(chunk(content="Half")), then="hang"), "B")
     first = pepe.start("chat", "--session", "k", stdin=subprocess.PIPE)
@@ -144,6 +146,7 @@ def test_continue_takes_the_latest_session_of_this_folder(pepe, scripted):
     assert [said(body) for body in model.requests[2:]] == [["apart"], ["two", "B", "three"], ["one", "A", "four"]]
 
 
+@pytest.mark.slow
 def test_commands_by_line_print_only_answers_and_load_no_console(pepe, scripted):
     model = scripted(*"ABC")
     typed = "one\ntwo\n/help\n/usage\n/model\n/tree\n/tree 3\n!!echo $((6*7))\n/etc/hosts\n/quit\nunsent"
@@ -155,6 +158,7 @@ def test_commands_by_line_print_only_answers_and_load_no_console(pepe, scripted)
     assert loaded & {"pepe", "rich", "prompt_toolkit"} == {"pepe"}
 
 
+@pytest.mark.slow
 def test_a_fork_at_a_terminal_and_the_way_back_to_it(pepe, scripted, terminal):
     model = scripted("First answer", "Second answer", "Third answer", "D")
     screen = terminal("chat")
@@ -190,6 +194,7 @@ def test_an_error_ends_a_script(pepe, scripted, arguments, typed, status, compla
     assert len(model.requests) == (status == 1)
 
 
+@pytest.mark.slow
 def test_a_person_goes_on_after_an_error_and_a_session_grant_ends_with_the_process(pepe, scripted):
     touch = [call("write_file", path=name, content="x") for name in "abc"]
     model = scripted(Status(400, "the model is away"), touch[0], "A", touch[1], "B", touch[2], "C")
@@ -203,6 +208,7 @@ def test_a_person_goes_on_after_an_error_and_a_session_grant_ends_with_the_proce
     assert said(model.requests[-1])[0] == "one"
 
 
+@pytest.mark.slow
 def test_an_agent_offers_a_skill_and_saves_it_after_a_yes(pepe, scripted):
     (pepe.folder / "a").write_text("text")
     work = [call("list_dir"), call("read_file", path="a"), call("list_dir", path="shared/"), call("docs")]
@@ -218,6 +224,7 @@ def test_an_agent_offers_a_skill_and_saves_it_after_a_yes(pepe, scripted):
     assert "How to tidy up" in model.requests[-1]["messages"][0]["content"]
 
 
+@pytest.mark.slow
 def test_models_step_down_as_the_money_runs_out(pepe, scripted):
     model = scripted(*["ok"] * 9, agents={"assistant": {"tools": []}})
     # Each answer is one token, and so costs 1.
@@ -237,6 +244,7 @@ def test_a_space_sends_even_a_known_command(pepe, scripted):
     assert said(model.requests[-1]) == [" /new", "A", " /exit"]
 
 
+@pytest.mark.slow
 def test_utf_16_through_a_pipe(pepe, scripted):
     model = scripted("A", "B")
     reader, writer = os.pipe()
@@ -247,6 +255,7 @@ def test_utf_16_through_a_pipe(pepe, scripted):
     assert said(model.requests[1]) == ["olá", "A", "two"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("closed", "status", "answer"), [("<&-", 2, ""), ("2>&-", 0, "A\n")])
 def test_a_closed_stream(pepe, scripted, closed, status, answer):
     scripted("A")
@@ -255,6 +264,7 @@ def test_a_closed_stream(pepe, scripted, closed, status, answer):
     assert (done.returncode, done.stdout) == (status, answer)
 
 
+@pytest.mark.slow
 def test_a_paste_is_one_message_and_a_line_that_the_terminal_cut_is_not_sent(pepe, scripted):
     model = scripted("A", "B")
     with console(pepe) as type_:
@@ -264,6 +274,7 @@ def test_a_paste_is_one_message_and_a_line_that_the_terminal_cut_is_not_sent(pep
     assert said(model.requests[-1]) == ["one\n/new\n\ntwo", "A", "three"]
 
 
+@pytest.mark.slow
 def test_a_chat_ends_when_its_agent_is_removed(pepe, scripted):
     model = scripted(agents={"other": {}, "bot": {}})
     ours, theirs = pty.openpty()
@@ -285,6 +296,7 @@ def test_the_verdict_on_a_lost_first_message_is_lost_with_it(pepe, scripted):
     assert [body["model"] for body in model.requests] == ["sorter", "cheap", "sorter", "scripted"]
 
 
+@pytest.mark.slow
 def test_a_redacting_hook_gets_each_text_once_across_resumes(pepe, scripted, home):
     model = scripted(*"ABC", agents={"assistant": {}})
     write_plugin(

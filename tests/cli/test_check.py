@@ -14,6 +14,7 @@ tools = [shout]
 """
 
 
+@pytest.mark.slow
 def test_the_manuals_plugin_and_cases_pass_without_a_home(pepe):
     page = (ROOT / "docs/ci.md").read_text()
     for language, name in (("python", "notes.py"), ("jsonc", "cases.json")):
@@ -25,6 +26,7 @@ def test_the_manuals_plugin_and_cases_pass_without_a_home(pepe):
     assert not list(temporary.iterdir())
 
 
+@pytest.mark.slow
 def test_a_failure_exits_with_1_and_its_words_spoil_no_report(pepe):
     (pepe.folder / "foul.py").write_text(FOUL)
     output = pepe("plugin", "check", "foul.py", "--junit", "reports/foul.xml", status=1).stdout
@@ -56,6 +58,7 @@ def test_slot_check_says_when_nothing_is_pinned_and_fails_on_a_stale_pin(pepe):
     assert "gone is not installed" in pepe.json("slot", "check", status=1)["checks"][0]["detail"]
 
 
+@pytest.mark.slow
 def test_without_confinement_nothing_runs_unless_allowed(pepe):
     (pepe.folder / "shell.py").write_text("slot = 'sandbox'\ndef run(program, argv, opts): return '', 0")
     assert "--allow-unconfined" in pepe("plugin", "check", "shell.py", env={ABI_CAP: "0"}, status=2).stderr

@@ -16,6 +16,7 @@ from support.serving import TOKENS, start_server
 from support.waiting import until, wait_until
 
 
+@pytest.mark.slow
 def test_a_schedule_is_added_run_and_looked_at(pepe, scripted):
     scripted("the news", timezone="Asia/Tokyo")
     words = ["cron", "add", "--name", "news", "--prompt", "go", "--deliver", "telegram:123456789", "--schedule"]
@@ -29,6 +30,7 @@ def test_a_schedule_is_added_run_and_looked_at(pepe, scripted):
     assert (row["status"], row["delivery"], row["text"]) == ("ok", "failed", "the news")
 
 
+@pytest.mark.slow
 def test_a_graph_tried_by_hand_meets_the_sandbox_rules_of_a_server(pepe, scripted):
     scripted(sandbox={"backend": "auto"}, agents={"assistant": {}})
     node = {"id": "work", "type": "tool", "tool": "bash", "args": {"command": "touch ran{{input}}"}}

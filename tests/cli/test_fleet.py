@@ -81,6 +81,7 @@ def test_an_agent_written_by_hand_runs(pepe, fleet):
     assert (fleet.offered, list(fleet.steps)) == (entry["tools"], [])
 
 
+@pytest.mark.slow
 def test_a_first_agent_and_the_default(pepe, fleet):
     tools = "bash,read_file,write_file,web_search"
     pepe("agent", "add", "assistant", "--model", "openrouter", "--prompt", PROMPT, "--tools", tools)
@@ -96,6 +97,7 @@ def test_a_first_agent_and_the_default(pepe, fleet):
     assert fleet.offered == tools.split(",")
 
 
+@pytest.mark.slow
 def test_the_owner_builds_a_researcher_and_points_it_at_another_model(pepe, fleet):
     owner = fleet.agent("assistant")
     assert (owner["can_manage"], owner["auto_approve"]) == (["*"], ["*"])
@@ -136,6 +138,7 @@ def test_flags_by_command_and_by_chat(pepe, fleet):
     assert all(fleet.agent("ops")[flag] for flag in flags)
 
 
+@pytest.mark.slow
 def test_an_agent_enables_a_tool_for_itself_once_a_person_has_agreed(pepe, fleet):
     pepe("agent", "add", "helper", "--tools", "enable_tool")
     enable = call("enable_tool", name="web_search")
@@ -205,6 +208,7 @@ def test_an_agent_renames_itself_and_keeps_its_memory(pepe, fleet):
     assert "agent scout" in fleet.asked["messages"][0]["content"]
 
 
+@pytest.mark.slow
 def test_a_tenant(pepe, fleet):
     pepe("project", "add", "acme", "--description", "Acme Corp")
     flags = ("--model", "openrouter", "--prompt", "You support Acme.", "--tools", "read_file,web_search")
@@ -218,6 +222,7 @@ def test_a_tenant(pepe, fleet):
     assert "agent assistant" in fleet.asked["messages"][0]["content"]
 
 
+@pytest.mark.slow
 def test_every_flag_of_add_and_the_rest_of_an_agents_life(pepe, fleet):
     fleet.write(projects={"acme": {}}, agents={f"acme/{name}": {} for name in "bcxy"})
     acme = ("--project", "acme")

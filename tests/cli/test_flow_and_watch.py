@@ -5,6 +5,7 @@ from tests.support.serving import TOKENS, start_server
 from tests.support.waiting import wait_until
 
 
+@pytest.mark.slow
 def test_a_flow_is_promoted_replayed_without_a_model_scheduled_and_removed(pepe, scripted):
     scripted(*[call("bash", command="echo x >> log; wc -l < log"), "done"] * 2)
     for _ in range(2):

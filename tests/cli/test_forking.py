@@ -19,6 +19,7 @@ for noun in NOUNS:
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "options"),
     [

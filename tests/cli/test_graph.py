@@ -8,6 +8,8 @@ import sqlite3
 import time
 from contextlib import closing
 
+import pytest
+
 from pepe.supervisor.demo.scripted_model import Raw, call
 from support.rig import EXAMPLES, said
 from support.serving import start_server
@@ -67,6 +69,7 @@ def test_a_draft_is_rejected_redrafted_passed_approved_in_another_process_and_pu
     assert "No `pepe serve` is running" in scheduled.stderr
 
 
+@pytest.mark.slow
 def test_the_nightly_report_works_rehearsed_and_under_a_server_by_following_the_hints(pepe, scripted):
     def report(body):
         return "Dearer: " + re.search(r"https://\S+", said(body)[0])[0]
@@ -96,6 +99,7 @@ def test_the_nightly_report_works_rehearsed_and_under_a_server_by_following_the_
     assert not list(pepe.folder.iterdir())
 
 
+@pytest.mark.slow
 def test_a_terminal_is_asked_at_the_gate_unless_the_run_is_a_rehearsal(pepe, scripted, terminal):
     scripted(*[call("write_file", path="a.txt", content="hi"), "Over."] * 2)
     imported(pepe, {"id": "work", "type": "agent", "prompt": "Write it."})
@@ -111,6 +115,7 @@ def test_a_terminal_is_asked_at_the_gate_unless_the_run_is_a_rehearsal(pepe, scr
     assert (attended.ended(), file.read_text()) == (0, "hi")
 
 
+@pytest.mark.slow
 def test_a_rehearsal_has_the_sandbox_rules_of_a_server(pepe, scripted):
     scripted(sandbox={"backend": "auto"})
     imported(pepe, {"id": "work", "type": "tool", "tool": "bash", "args": {"command": "touch ran"}})
@@ -120,6 +125,7 @@ def test_a_rehearsal_has_the_sandbox_rules_of_a_server(pepe, scripted):
     assert not (pepe.home.workspace("default", "assistant") / "ran").exists()
 
 
+@pytest.mark.slow
 def test_a_run_that_is_interrupted_or_killed_says_so_and_goes_on_with_its_piped_input(pepe, scripted):
     model = scripted(HANG, HANG, "At last.")
     imported(pepe, {"id": "work", "type": "agent", "prompt": "About {{input}}."})

@@ -45,6 +45,7 @@ def test_a_server_is_explained_granted_listed_given_to_an_agent_and_removed(pepe
     assert not home.plugin_data("mcp.adder").exists()
 
 
+@pytest.mark.slow
 def test_a_failed_add_of_a_url_names_no_log_and_keeps_earlier_data(pepe, home):
     kept = home.make(home.plugin_data("mcp.web") / "kept")
     # With no method of its own, this handler answers 501.
@@ -55,6 +56,7 @@ def test_a_failed_add_of_a_url_names_no_log_and_keeps_earlier_data(pepe, home):
     assert kept.exists()
 
 
+@pytest.mark.slow
 def test_a_run_without_a_server_imports_nothing_for_one(pepe):
     with ScriptedModel(["hello"]) as model:
         imports = pepe("run", "hi", env={"OPENAI_BASE_URL": model.base_url, "PYTHONPROFILEIMPORTTIME": "1"}).stderr

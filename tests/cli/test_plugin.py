@@ -7,6 +7,7 @@ from support.rig import EXAMPLES, write_plugin
 SAYING = "def say() -> str: return {!r}\ntools = [say]\n"
 
 
+@pytest.mark.slow
 def test_a_tool_plugin_from_install_to_remove(pepe):
     assert "reverse_text, count_words" in pepe("plugin", "install", EXAMPLES / "text_tools.py").stderr
     assert pepe.json("plugin", "list")[0]["tools"] == ["reverse_text", "count_words"]
@@ -20,6 +21,7 @@ def test_a_tool_plugin_from_install_to_remove(pepe):
     assert "There is no tool 'reverse_text'" in pepe("tools", "call", "reverse_text", status=2).stderr
 
 
+@pytest.mark.slow
 def test_installing_what_already_lies_in_the_plugins_folder_keeps_it(pepe):
     file = write_plugin(pepe.home, "single", SAYING.format("file"))
     folder = pepe.home.make(pepe.home.plugins / "bundle")
@@ -30,6 +32,7 @@ def test_installing_what_already_lies_in_the_plugins_folder_keeps_it(pepe):
     assert (file.read_text(), (folder / ".notes").read_text()) == (SAYING.format("file"), "mine")
 
 
+@pytest.mark.slow
 def test_a_version_that_does_not_load_replaces_nothing_unless_forced(pepe):
     installed = write_plugin(pepe.home, "p", SAYING.format("old"))
     (pepe.folder / "p.py").write_text("import nowhere")
@@ -41,6 +44,7 @@ def test_a_version_that_does_not_load_replaces_nothing_unless_forced(pepe):
     assert "No module named 'nowhere'" in pepe("plugin", "list").stdout
 
 
+@pytest.mark.slow
 def test_a_folder_replaces_a_file_of_its_name_and_leaves_hidden_files_behind(pepe):
     write_plugin(pepe.home, "p", SAYING.format("file"))
     (pepe.folder / "p").mkdir()
@@ -95,6 +99,7 @@ def test_memory_index_calls_the_occupants_index(pepe):
     assert [path.read_text() for path in pepe.home.plugin_data("vectors").glob("*/built")] == ["assistant"]
 
 
+@pytest.mark.slow
 def test_a_removed_plugins_place_passes_to_another_source_only_by_consent(pepe):
     for owner in ("ann", "bob"):
         (pepe.folder / owner).mkdir()
@@ -114,6 +119,7 @@ def test_changed_code_keeps_the_plugins_grants_only_by_consent(pepe):
     assert "This code has changed" in pepe("plugin", "install", path, status=2).stderr
 
 
+@pytest.mark.slow
 def test_code_that_exists_nowhere_else_survives_an_install_and_a_removal(pepe):
     write_plugin(pepe.home, "p", SAYING.format("by hand"))
     (pepe.folder / "p.py").write_text(SAYING.format("fetched"))
@@ -126,6 +132,7 @@ def test_code_that_exists_nowhere_else_survives_an_install_and_a_removal(pepe):
     assert kept == {SAYING.format("by hand"), SAYING.format("edited")}
 
 
+@pytest.mark.slow
 def test_revoking_a_host_takes_its_ports_and_fails_while_a_wildcard_covers_it(pepe):
     pepe("plugin", "install", write_plugin(pepe.home, "p", SAYING.format("")))
     pepe("plugin", "grant", "p", "--host", "*.example.com", "--private-host", "127.0.0.1:8888", "--yes")

@@ -1,6 +1,9 @@
 import json
 
+import pytest
 
+
+@pytest.mark.slow
 def test_a_new_channel_is_checked_installed_and_shown(pepe):
     pepe("plugin", "new", "chat", "--channel")
     checked = pepe("plugin", "check", "./chat", "--cases", "chat/cases.json")
@@ -13,6 +16,7 @@ def test_a_new_channel_is_checked_installed_and_shown(pepe):
     assert "channel keys  webhook_token" in pepe("plugin", "show", "chat").stdout
 
 
+@pytest.mark.slow
 def test_a_verify_that_lets_anything_in_fails_the_check(pepe):
     functions = "def verify(request): return True\ndef parse(request): return []\ndef deliver(message): ...\n"
     (pepe.folder / "lax.py").write_text(f"channel = {{}}\n{functions}")

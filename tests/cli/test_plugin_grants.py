@@ -17,6 +17,7 @@ def held(pepe):
     return pepe.config["plugins"]["p"].get("grants", {})
 
 
+@pytest.mark.slow
 def test_yes_installs_but_never_widens(pepe):
     write(pepe, 'workspace = "write"', 'read_paths = ["/x\\n  + forged\\u001b[2J"]')
     assert "can rewrite this agent's instructions" in pepe("plugin", "install", "p.py", status=2).stderr
@@ -33,6 +34,7 @@ def test_yes_installs_but_never_widens(pepe):
     assert held(pepe) == {"workspace": "write"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("typed", [b"y\n", b"\n", None])
 def test_at_a_terminal_only_a_typed_yes_installs(pepe, typed):
     write(pepe, "model = true")
@@ -49,6 +51,7 @@ def test_at_a_terminal_only_a_typed_yes_installs(pepe, typed):
         os.close(theirs)
 
 
+@pytest.mark.slow
 def test_grants_settings_and_secrets_are_changed_and_shown(pepe):
     write(pepe, 'hosts = ["a.test"]', 'secrets.KEY = { hosts = ["a.test"], header = "Key" }', "model = true")
     pepe("plugin", "install", "p.py", "--yes")
@@ -92,6 +95,7 @@ def test_a_wrong_grant_is_refused_by_its_flag(options, complaint):
         to_grant(options, {})
 
 
+@pytest.mark.slow
 def test_a_new_plugin_passes_its_cases(pepe):
     pepe("plugin", "new", "notes", "--slot", "memory")
     assert pepe.json("plugin", "check", "notes", "--cases", "notes/cases.json")["ok"]

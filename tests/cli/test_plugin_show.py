@@ -3,6 +3,7 @@ import pytest
 FAILING = "import os\ndef die(): os._exit(1)\ntools = [die]\n"
 
 
+@pytest.mark.slow
 def test_withheld_grants_are_in_the_state(pepe):
     (pepe.folder / "p.py").write_text(FAILING)
     pepe("plugin", "install", "p.py")

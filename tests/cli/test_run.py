@@ -36,6 +36,7 @@ def test_the_answer_goes_to_stdout_and_the_rest_to_stderr(pepe, scripted):
     assert all(part in replay for part in ("user: What is here?", "notes.txt", "assistant: One file.\\x1b"))
 
 
+@pytest.mark.slow
 def test_the_answer_streams_before_the_model_has_finished(pepe, scripted):
     scripted(Raw(sse(chunk(content="early")), then="hang"))
     assert pepe.start("run", "go").stdout.read(5) == "early"
@@ -84,6 +85,7 @@ def test_a_folder_that_holds_the_home_is_not_offered(pepe, scripted):
     assert f"Working in {pepe.home.workspace('default', 'assistant')}, not in {pepe.folder}" in said
 
 
+@pytest.mark.slow
 def test_fail_on_fallback_still_prints_the_answer(pepe, scripted):
     write_plugin(pepe.home, "broken", 'import os\nslot = "memory"\ndef search(a, q, o): os._exit(1)')
     scripted(*[call("memory_search", query="q"), "answered"] * 2, slots={"memory": "broken"}, slot_timeouts_ms=PATIENT)
@@ -93,6 +95,7 @@ def test_fail_on_fallback_still_prints_the_answer(pepe, scripted):
     assert "a plugin failed: broken (crash)" in done.stderr
 
 
+@pytest.mark.slow
 def test_at_a_terminal_the_gate_and_ask_user_show_menus(pepe, scripted):
     command = "touch ran # " + "x" * 300 + "\r\x1b[2K END"
     model = scripted(
@@ -135,6 +138,7 @@ def start_spinning(pepe, scripted, *before, **document):
     return process, children, folder
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_an_interrupt_cleans_up_before_the_command_ends(pepe, scripted, number):
     process, children, sockets = start_spinning(pepe, scripted)
@@ -163,6 +167,7 @@ def test_kill_9_leaves_no_container(pepe, scripted, docker_image):
     wait_until(lambda: not any(map(alive, children)) and not containers_of(pepe.home.root), seconds=5)
 
 
+@pytest.mark.slow
 def test_network_applies_to_one_run(pepe, scripted):
     probe = "import socket; socket.socket(); print('has sockets')"
     model = scripted(*[call("run_script", code=probe), "ok"] * 2, sandbox={"backend": "confined"})
@@ -173,6 +178,7 @@ def test_network_applies_to_one_run(pepe, scripted):
     assert "pepe run --network" in refused
 
 
+@pytest.mark.slow
 def test_a_reader_that_leaves_ends_the_run_quietly(pepe, scripted):
     scripted(Raw(sse(chunk(content="text")), then="hang"))
     reading, writing = os.pipe()
@@ -182,6 +188,7 @@ def test_a_reader_that_leaves_ends_the_run_quietly(pepe, scripted):
     assert (process.communicate()[1], process.returncode) == ("", 1)
 
 
+@pytest.mark.slow
 def test_a_file_gets_no_text_that_a_retry_voided(pepe, scripted, tmp_path):
     scripted(Raw(sse(chunk(content="half")), then="drop"), "whole")
     with open(tmp_path / "out", "w") as out:

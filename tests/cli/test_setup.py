@@ -109,6 +109,7 @@ def test_without_a_terminal_a_missing_or_wrong_answer_is_bad_usage(pepe, flags, 
     assert not pepe.home.root.exists()
 
 
+@pytest.mark.slow
 def test_at_a_terminal_it_asks_and_hides_the_key(pepe, at_terminal):
     with ScriptedModel(["ready"], models=[*(f"big-{n}" for n in range(40)), "small-a", "small-b"]) as server:
         dialogue = at_terminal()
@@ -136,6 +137,7 @@ def sign_in_flags(server):
     return "--provider", "openrouter", "--base-url", server.base_url, "--model", "m", "--sandbox", "host", "--no-owner"
 
 
+@pytest.mark.slow
 def test_with_no_key_at_hand_enter_signs_in_and_a_wrong_code_can_be_tried_again(pepe, at_terminal):
     with openrouter(KEY) as server:
         dialogue = at_terminal(*sign_in_flags(server))
@@ -150,6 +152,7 @@ def test_with_no_key_at_hand_enter_signs_in_and_a_wrong_code_can_be_tried_again(
     assert [path.read_text().strip() for path in (pepe.home.root / "secrets").iterdir()] == [KEY]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("key", ["exec:touch ran", "${HOME}", None, "k" * 100_000], ids=lambda key: str(key)[:4])
 def test_what_a_sign_in_returns_is_kept_only_if_it_is_a_key(pepe, at_terminal, key):
     with openrouter(key) as server:

@@ -42,6 +42,7 @@ def test_install_asks_and_then_list_show_and_remove(pepe):
     assert [skill["name"] for skill in pepe.json("skill", "list")] == ["broken"]
 
 
+@pytest.mark.slow
 def test_the_owner_is_asked_at_the_terminal_before_a_skill_is_saved(pepe, scripted):
     write = call("write_file", path="skills/deploy/SKILL.md", content=DEPLOY)
     scripted(write, "Saved.", agents={"owner": {"auto_approve": ["*"]}})

@@ -15,6 +15,7 @@ def listed(pepe, slot, *flags):
     return next(row for row in pepe.json("slot", "list", *flags) if row["slot"] == slot)
 
 
+@pytest.mark.slow
 def test_walk_through_memory(pepe, scripted):
     model = scripted(call("memory_search", query="which tea"), "Green.")
     pepe.home.make(pepe.home.workspace("default", "assistant")).joinpath("MEMORY.md").write_text(
@@ -31,6 +32,7 @@ def test_walk_through_memory(pepe, scripted):
     assert pepe.json("slot", "call", "memory", '{"query": "green"}')["by"] == "builtin"
 
 
+@pytest.mark.slow
 def test_walk_through_compaction(pepe):
     pepe("plugin", "install", EXAMPLES / "tail_only_compaction.py")
     pepe("agent", "add", "plain")
@@ -48,6 +50,7 @@ def test_walk_through_compaction(pepe):
     assert "tail_only_compaction (installation)" in pepe("slot", "list").stdout
 
 
+@pytest.mark.slow
 def test_walk_through_harness(pepe, scripted, tmp_path):
     model = scripted()
     program = tmp_path / "my-agent-cli"
@@ -70,6 +73,7 @@ def test_a_hung_harness_does_not_keep_the_command_from_ending(pepe):
     assert "gave no answer in 100 ms" in pepe("run", "go", status=1).stderr
 
 
+@pytest.mark.slow
 def test_each_setting_is_shown_with_where_it_was_set(pepe):
     write_plugin(pepe.home, "broken", BROKEN)
     pepe.configure({"projects": {"acme": {}}, "agents": {"acme/bot": {}}})
@@ -104,6 +108,7 @@ def test_failures_and_the_breaker_are_seen_from_other_processes(pepe):
     assert reason() == "exception"
 
 
+@pytest.mark.slow
 def test_a_removed_plugins_pin_shows_as_stale(pepe):
     write_plugin(pepe.home, "broken", BROKEN)
     pepe.configure({"agents": {"bot": {"slots": {"memory": "broken"}}}})

@@ -1,8 +1,10 @@
 import httpx
+import pytest
 
 from support.serving import start_server
 
 
+@pytest.mark.slow
 def test_a_running_server_follows_the_token_commands(pepe):
     pepe.configure({"projects": {"acme": {}}, "agents": {"boss": {}, "acme/support": {}}})
     process, url = start_server(pepe)

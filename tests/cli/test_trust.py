@@ -24,6 +24,7 @@ def loaded(model):
     return [request.get("temperature") == 0.25 for request in model.requests]
 
 
+@pytest.mark.slow
 def test_with_nobody_to_ask_only_a_decision_or_the_flag_loads_a_folder(pepe, model):
     note = pepe("run", "hi").stderr
     assert note.count("\n") == 1
@@ -41,6 +42,7 @@ def test_with_nobody_to_ask_only_a_decision_or_the_flag_loads_a_folder(pepe, mod
     assert "is not a folder" in pepe("trust", "add", "missing", status=2).stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("keys", "loads", "kept"),
     [
@@ -62,6 +64,7 @@ def test_a_person_is_told_what_would_load_and_asked(pepe, model, terminal, keys,
     assert [decision.trusted for decision in decisions.stored(pepe.home)] == kept
 
 
+@pytest.mark.slow
 def test_a_background_job_is_not_asked(pepe, model):
     def in_background():
         fcntl.ioctl(0, termios.TIOCSCTTY, 0)
@@ -85,6 +88,7 @@ def test_the_users_own_home_is_no_project_folder(pepe, model):
     assert loaded(model) == [False]
 
 
+@pytest.mark.slow
 def test_a_folder_without_one_loads_none_of_the_code_for_it(pepe, scripted):
     scripted("An answer.")
     imported = pepe("run", "hi", env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr

@@ -1,8 +1,11 @@
 import csv
 
+import pytest
+
 from support.usage import costing, ledger
 
 
+@pytest.mark.slow
 def test_from_prices_to_caps_to_a_statement(pepe, scripted):
     projects = {"acme": {"budget": 3, "markup": 1.5, "message_limit": 1}}
     scripted(costing(1), costing(1), projects=projects, timezone="Europe/Lisbon", currency="EUR")

@@ -25,6 +25,7 @@ def test_plain_values_survive(value):
     assert codec.decode(codec.encode(value)) == value
 
 
+@pytest.mark.slow
 @given(VALUES, st.sampled_from([msgpack.ExtType(1, b"x"), msgpack.Timestamp(1), [0] * limits.MESSAGE_VALUES]))
 def test_nothing_can_hide_a_forbidden_value_behind_it(value, forbidden):
     with pytest.raises(PeerError):
@@ -39,6 +40,7 @@ def test_garbage_is_only_ever_the_peers_error(data, phase):
         wire.from_worker(data, phase, 1)
 
 
+@pytest.mark.slow
 @given(VALUES, st.data())
 def test_a_damaged_message_is_refused_or_fits_the_table(value, data):
     body = bytearray(wire.pack("result", id=1, value=value))
@@ -59,6 +61,7 @@ def test_no_part_of_a_message_passes_for_one(value, data):
             codec.decode(wrong)
 
 
+@pytest.mark.slow
 @given(VALUES, st.integers(-1, 1))
 def test_values_are_counted_as_a_decoder_would_build_them(value, beyond):
     def count(item):

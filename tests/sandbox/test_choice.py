@@ -17,6 +17,7 @@ from pepe.sandbox.report import inspect
 pytestmark = pytest.mark.anyio
 
 
+@pytest.mark.slow
 @pytest.mark.docker
 async def test_auto_takes_docker_when_an_engine_answers(shell):
     await shell.set(backend=Backend.AUTO).output("test -d /.pepe")

@@ -22,6 +22,7 @@ def private(tmp_path):
     return file
 
 
+@pytest.mark.slow
 async def test_only_the_agents_folders_and_the_systems_are_in_reach(confined, private):
     await confined.output('touch a "$PEPE_WORKSPACE/b" "$PEPE_SHARED/c" ~/d "$(mktemp)"; cat /etc/passwd')
     for text in (f"cat {private}", f"echo >{private}", f"ls {private.parent}", f"cat /proc/{os.getpid()}/environ"):
@@ -45,6 +46,7 @@ async def test_modes_and_times_change_inside(confined):
     assert (folder / "link").lstat().st_mtime == 3000
 
 
+@pytest.mark.slow
 async def test_modes_and_times_do_not_change_outside(confined, private):
     sibling = confined.place.cwd.with_name(f"{confined.place.cwd.name}shop")
     sibling.mkdir(0o700)

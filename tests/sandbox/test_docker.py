@@ -36,6 +36,7 @@ def derive(docker_api, docker_image, home):
         docker_api.remove_image(image, force=True)
 
 
+@pytest.mark.slow
 async def test_a_command_is_shut_in(docker, tmp_path):
     (tmp_path / "private").write_text("x")
     status = await docker.output("cat /proc/self/status; ls /sys/class/net | grep -c ^eth || true")
@@ -50,6 +51,7 @@ async def test_a_command_is_shut_in(docker, tmp_path):
     assert [os.listdir(folder) for folder in docker.place.folders] == [["e"], ["c"], ["d"], ["b"]]
 
 
+@pytest.mark.slow
 async def test_the_engine_holds_the_limits_and_neither_secrets_nor_output(docker, docker_api, home):
     docker.set(memory_mb=64, cpus=1000, pids=40)
     docker.env["TOKEN"] = "exposed-value"
@@ -73,6 +75,7 @@ async def test_neither_orphans_nor_a_full_process_table_wear_a_container_out(doc
     assert await docker.output("echo $HOSTNAME") == name
 
 
+@pytest.mark.slow
 async def test_a_command_cannot_open_the_runner_or_init(docker):
     script = """
     until pgrep -x cat >/dev/null; do :; done
@@ -84,6 +87,7 @@ async def test_a_command_cannot_open_the_runner_or_init(docker):
     assert await docker.output(script) == "found\n" * 4
 
 
+@pytest.mark.slow
 async def test_writing_to_the_stream_behind_the_pipe_forges_nothing(docker):
     script = r"""
     until relay=$(pgrep -x cat); do :; done
@@ -94,6 +98,7 @@ async def test_writing_to_the_stream_behind_the_pipe_forges_nothing(docker):
     assert await docker("sleep 0.05; echo own") == Outcome("own\n", 0)
 
 
+@pytest.mark.slow
 async def test_a_runner_that_commands_could_open_serves_only_one(docker, monkeypatch):
     monkeypatch.setattr(container, "_BOOT", container._BOOT.replace("chmod 111", "chmod 555"))
     assert await docker.output("echo $HOSTNAME") != await docker.output("echo $HOSTNAME")
@@ -107,6 +112,7 @@ async def test_a_command_that_kills_the_runner_is_not_run_again(docker):
     assert await docker.output("cat count") == "ran\n"
 
 
+@pytest.mark.slow
 async def test_a_stopped_runner_does_not_hold_up_the_deadline(docker, home):
     await docker.output("true")
     assert (await docker("kill -STOP -1", timeout_ms=300)).timed_out
@@ -136,6 +142,7 @@ async def test_an_image_keeps_its_variables_but_not_its_entry_point(docker, deri
     assert await docker.output("sleep 600 &\necho $FLAVOUR $PATH é\\'") == expected
 
 
+@pytest.mark.slow
 async def test_an_image_without_a_shell_is_named(docker, derive, home):
     docker.set(image=derive("rm /bin/sh"))
     with pytest.raises(SandboxError, match=r"needs /bin/sh.*--image"):
@@ -143,6 +150,7 @@ async def test_an_image_without_a_shell_is_named(docker, derive, home):
     assert containers_of(home.root) == []
 
 
+@pytest.mark.slow
 async def test_busybox_is_enough(docker, small_image, strays):
     docker.set(image=small_image)
     docker.env["TEXT"] = text = "a'b\n$c é\x81"
@@ -154,6 +162,7 @@ async def test_busybox_is_enough(docker, small_image, strays):
     assert "--image" in missing.hint
 
 
+@pytest.mark.slow
 async def test_a_mount_that_is_not_our_folder_is_refused(docker, tmp_path, home):
     cwd = docker.place.cwd
     (tmp_path / "other").mkdir()
@@ -164,6 +173,7 @@ async def test_a_mount_that_is_not_our_folder_is_refused(docker, tmp_path, home)
     assert not (tmp_path / "missing").exists()
 
 
+@pytest.mark.slow
 async def test_a_read_only_folder_is_known_by_its_inode(docker, tmp_path, monkeypatch):
     monkeypatch.setattr(mounts, "_sign", lambda folder, name: (str(folder), str(folder.stat().st_ino)))
     await docker.output("true")
@@ -171,6 +181,7 @@ async def test_a_read_only_folder_is_known_by_its_inode(docker, tmp_path, monkey
         await docker.set(host_paths={str(docker.place.cwd): str(docker.place.shared)})("true")
 
 
+@pytest.mark.slow
 async def test_host_paths_give_the_engine_its_own_name_for_a_folder(docker, docker_api, tmp_path, home):
     (tmp_path / "as-the-engine-sees-it").symlink_to(tmp_path / "agent")
     docker.set(host_paths={"/": "/wrong", str(tmp_path / "agent"): str(tmp_path / "as-the-engine-sees-it")})
@@ -178,6 +189,7 @@ async def test_host_paths_give_the_engine_its_own_name_for_a_folder(docker, dock
     assert (docker.place.cwd / "made").exists()
 
 
+@pytest.mark.slow
 async def test_host_paths_cover_the_skills_too(docker, tmp_path):
     ours = tmp_path / "skills"
     (tmp_path / "other").mkdir()

@@ -46,6 +46,7 @@ asyncio.run(main())
 """
 
 
+@pytest.mark.slow
 async def test_output_and_status_are_those_of_a_shell(each):
     assert await each("echo out; echo err >&2; printf end; exit 3") == Outcome("out\nerr\nend", 3)
     assert await each("pwd; cat") == Outcome(f"{each.place.cwd}\n", 0)
@@ -83,6 +84,7 @@ async def test_only_exposed_variables_arrive(each, monkeypatch):
     assert "shown-value" not in await each.output("env")
 
 
+@pytest.mark.slow
 async def test_a_flood_keeps_its_head_and_its_tail(each):
     output = await each.output("echo first; yes é | head -c 30000000; echo last")
     assert output.startswith("first\né\n")
@@ -109,6 +111,7 @@ async def test_a_timeout_ends_endless_output_and_all_that_was_started(each, stra
     assert await each.output("echo next") == "next\n"
 
 
+@pytest.mark.slow
 async def test_cancelling_ends_all_that_was_started(each, strays):
     task = each.start(f"{strays.script}; wait")
     await strays.all_running()
@@ -120,6 +123,7 @@ async def test_cancelling_ends_all_that_was_started(each, strays):
     assert await each.output("echo next") == "next\n"
 
 
+@pytest.mark.slow
 async def test_closing_stops_a_running_command(each, strays):
     task = each.start(f"{strays.script}; wait")
     await strays.all_running()
@@ -131,6 +135,7 @@ async def test_closing_stops_a_running_command(each, strays):
         await each("true")
 
 
+@pytest.mark.slow
 async def test_nothing_outlives_a_killed_supervisor(each, strays, home):
     settings = each.settings
     arguments = [

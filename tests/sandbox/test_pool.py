@@ -42,6 +42,7 @@ async def test_a_container_stays_warm_for_its_agent_and_folder(docker, home):
     assert list(home.locks.rglob("*.owner")) == []
 
 
+@pytest.mark.slow
 async def test_changed_settings_replace_the_container_and_keep_the_home(docker, home):
     first = await docker.output(f"echo kept >~/file; {NAME}")
     assert await docker.set(memory_mb=512).output(NAME) != first
@@ -97,6 +98,7 @@ async def test_a_container_that_died_while_idle_is_replaced(docker, docker_api, 
     assert len(containers_of(home.root)) == 1
 
 
+@pytest.mark.slow
 async def test_a_container_that_dies_under_a_command_does_not_repeat_it(docker, docker_api, home):
     task = await docker.held("main", "echo ran >>count")
     docker_api.kill(*containers_of(home.root))
@@ -104,6 +106,7 @@ async def test_a_container_that_dies_under_a_command_does_not_repeat_it(docker, 
     assert await docker.output("cat count") == "ran\n"
 
 
+@pytest.mark.slow
 async def test_cancelling_during_the_start_leaves_nothing(docker, home):
     task = docker.start("sleep 600")
     await until(lambda: containers_of(home.root))
@@ -112,6 +115,7 @@ async def test_cancelling_during_the_start_leaves_nothing(docker, home):
     assert [*containers_of(home.root), *docker.place.cwd.iterdir()] == []
 
 
+@pytest.mark.slow
 def test_a_container_that_never_started_does_not_outlive_a_killed_owner(docker_image, home):
     code = """
 import sys, pathlib
@@ -126,6 +130,7 @@ sys.stdin.read()"""
     wait_until(lambda: not containers_of(home.root))
 
 
+@pytest.mark.slow
 async def test_a_sweep_takes_only_the_containers_of_this_installs_dead_owners(docker, docker_image, home):
     dead, live = Owner(home.root), Owner(home.root)
     other_install = {**dead.labels, "pepe.owner": "has-no-file-here"}

@@ -94,6 +94,7 @@ def registry(docker_api, small_image):
         docker_api.remove_image(server.image, force=True)
 
 
+@pytest.mark.slow
 async def test_a_missing_image_is_pulled_once_with_progress(docker, registry):
     docker.set(image=registry.image)
     report = inspect(docker.settings, attended=True)

@@ -57,6 +57,7 @@ def test_a_malformed_reply_is_refused(data):
         receive(exchange(), data)
 
 
+@pytest.mark.slow
 @given(st.lists(st.text(st.sampled_from("'\"\\$`\n\r\t ;#*~!\x01\x81é漢a"))))
 def test_a_shell_reads_back_the_very_arguments(argv):
     reader = """pepe_newline='\n'; pepe_run() { shift 3; printf '%s\\0' "$@"; }; IFS= read -r line; eval "$line" """

@@ -144,6 +144,7 @@ async def test_no_file(rig, tenants):
     assert all(result.error for result in results)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", ["confined", pytest.param("docker", marks=pytest.mark.docker)])
 async def test_no_file_by_a_command(rig, tenants, backend, request):
     image = request.getfixturevalue("docker_image") if backend == "docker" else None
@@ -192,6 +193,7 @@ async def test_no_worker(rig, tenants):
     assert second == {"seen": ["acme"], "files": ["acme"], "settings": {}, "read": None}
 
 
+@pytest.mark.slow
 async def test_no_key(rig, tenants):
     rig.plugin("picker", 'slot = "model_select"\ndef chain_for(agent): return ["globex/private"]')
     spy(rig, triage_model="globex/private", simple_model="globex/private", slots={"model_select": "picker"})

@@ -54,6 +54,7 @@ async def test_setup_runs_once_and_shares_its_event_loop_with_async_calls(rig):
     assert [await answer(rig, "same"), await answer(rig, "same")] == ["true", "true"]
 
 
+@pytest.mark.slow
 async def test_rich_parameters_and_results(rig):
     code = """
         from __future__ import annotations

@@ -49,6 +49,7 @@ async def test_calls_at_once_share_four_workers(rig, ask):
     assert len(set(await calls)) == 4
 
 
+@pytest.mark.slow
 async def test_at_the_overall_limit_every_project_still_gets_its_turn(rig, ask):
     projects = [f"p{number}" for number in range(5)]
     rig.configure(workers={"max_total": 2}, projects={name: {} for name in projects})

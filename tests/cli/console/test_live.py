@@ -11,6 +11,7 @@ from support.terminal import ALT_ENTER, ALT_UP, BACKSPACE, DOWN, ENTER, ESCAPE, 
 from support.waiting import alive
 
 
+@pytest.mark.slow
 def test_enter_steers_after_the_tool_calls_and_alt_enter_waits_for_the_end(scripted, live_chat):
     held = Held(calling("list_dir", path="."))
     model = scripted(held.step, "First done.", "Second done.", "Third done.")
@@ -38,6 +39,7 @@ def test_enter_steers_after_the_tool_calls_and_alt_enter_waits_for_the_end(scrip
     assert yours(model.requests[3])[-1] == "a draft"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("key", [ESCAPE, ctrl("c")])
 def test_an_abort_stops_the_stream_and_puts_the_queue_ahead_of_the_draft(scripted, live_chat, key):
     model = scripted(hanging(), "Fine.")
@@ -55,6 +57,7 @@ def test_an_abort_stops_the_stream_and_puts_the_queue_ahead_of_the_draft(scripte
     assert yours(model.requests[1])[-1].endswith("sooner\n\nlater\n\ndraft!")
 
 
+@pytest.mark.slow
 def test_escape_closes_the_completions_first_and_then_stops_a_running_tool(pepe, scripted, live_chat):
     model = scripted(call("bash", command="echo $$ > pid; exec sleep 100"), "Fine.")
     console = live_chat("--allow", "bash")
@@ -76,6 +79,7 @@ def test_escape_closes_the_completions_first_and_then_stops_a_running_tool(pepe,
     assert len(results(model.requests[1])) == 1
 
 
+@pytest.mark.slow
 def test_alt_up_and_its_commands_return_the_queue_while_the_agent_goes_on(scripted, live_chat):
     held = Held({"content": ", done."})
     model = scripted(held.step, "Next.")
@@ -96,6 +100,7 @@ def test_alt_up_and_its_commands_return_the_queue_while_the_agent_goes_on(script
     assert [yours(body) for body in model.requests] == [["start"], ["start", "next"]]
 
 
+@pytest.mark.slow
 def test_several_lines_are_one_message(scripted, live_chat):
     model = scripted(echo)
     console = live_chat()
@@ -106,6 +111,7 @@ def test_several_lines_are_one_message(scripted, live_chat):
     assert yours(model.requests[0]) == ["one\ntwo\nthree\nand four\nfive"]
 
 
+@pytest.mark.slow
 def test_a_paste_neither_sends_nor_runs_and_a_long_one_arrives_whole(pepe, scripted, live_chat):
     model = scripted(echo, echo)
     console = live_chat()
@@ -153,6 +159,7 @@ def test_the_history_is_private_and_serves_the_next_console(pepe, scripted, live
     assert yours(model.requests[2]) == ["apples\npears"]
 
 
+@pytest.mark.slow
 def test_commands_templates_arguments_and_paths_are_completed(pepe, scripted, live_chat):
     model = scripted(echo)
     (pepe.home.make(pepe.home.root / "prompts") / "review.md").write_text("Review $1")

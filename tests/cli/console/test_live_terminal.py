@@ -58,6 +58,7 @@ def test_no_control_sequence_of_a_model_a_tool_or_a_plugin_reaches_the_terminal(
     assert not re.findall("[\x00-\x1f\x7f-\x9f\u202e].{0,20}", OURS.sub("", console.raw.decode()))
 
 
+@pytest.mark.slow
 def test_what_a_harness_prints_lands_above_the_editor(pepe, scripted, live_chat):
     scripted(agents={"main": {}})
     code = """
@@ -80,6 +81,7 @@ def test_what_a_harness_prints_lands_above_the_editor(pepe, scripted, live_chat)
     assert console.text.count("─" * 80) == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP, signal.SIGINT])
 def test_a_signal_leaves_the_terminal_as_it_was(scripted, live_chat, number):
     scripted(hanging())
@@ -94,6 +96,7 @@ def test_a_signal_leaves_the_terminal_as_it_was(scripted, live_chat, number):
     assert "Let me see" in console.text
 
 
+@pytest.mark.slow
 def test_closing_the_window_ends_the_process(scripted, live_chat):
     scripted(hanging())
     console = live_chat()
@@ -103,6 +106,7 @@ def test_closing_the_window_ends_the_process(scripted, live_chat):
     assert abs(console.process.wait(30)) in (signal.SIGHUP, 128 + signal.SIGHUP)
 
 
+@pytest.mark.slow
 def test_an_error_in_drawing_leaves_the_terminal_as_it_was(pepe, scripted, live_chat):
     scripted()
     broken = "from pepe.cli.console import rows; rows.completions = None; import sys; del sys.argv[0]"
@@ -114,6 +118,7 @@ def test_an_error_in_drawing_leaves_the_terminal_as_it_was(pepe, scripted, live_
     assert "TypeError" in console.text
 
 
+@pytest.mark.slow
 def test_ctrl_z_gives_the_terminal_back_ctrl_l_clears_it_and_ctrl_c_leaves(pepe, scripted, live_chat):
     scripted(echo)
     pepe.launch_with = ["bash", "-mc", '"$@"; echo at the shell; read; fg', "bash"]

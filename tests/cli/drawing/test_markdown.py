@@ -49,6 +49,7 @@ def document(random):
     return random.choice(["\n", "\r\n"]).join(lines), words
 
 
+@pytest.mark.slow
 def test_a_streamed_reply_ends_as_the_whole_would_and_loses_no_word():
     for seed in range(120):
         random = Random(seed)

@@ -221,6 +221,7 @@ def everything(page, text, random):
     return "\n".join([*out, page.text])
 
 
+@pytest.mark.slow
 def test_only_our_own_styles_reach_the_terminal():
     for seed in range(60):
         random, colour = Random(seed), seed % 4 > 0

@@ -261,6 +261,7 @@ while True:
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["wal", "delete"])
 def test_a_plugins_database_is_sound_though_it_is_being_written(home, workspace, tmp_path, mode):
     path = home.make(home.plugin_data("p") / "x") / "index.db"

@@ -131,6 +131,7 @@ def test_an_altered_or_foreign_archive_is_refused(refused, archive, tmp_path):
     refused(tmp_path, "not a regular file")
 
 
+@pytest.mark.slow
 def test_no_damage_to_an_archive_passes_or_gives_a_traceback(archive):
     whole, chance = archive.read_bytes(), random.Random(4)
     plain = gzip.decompress(whole)
@@ -208,12 +209,14 @@ def signalled(archive, *when):
     return subprocess.run(command, capture_output=True).returncode
 
 
+@pytest.mark.slow
 def test_a_signal_while_unpacking_leaves_the_old_home(home, archive, tree):
     before = tree(home.root)
     assert signalled(archive, "fchmod", signal.SIGTERM.value, 2) == 128 + signal.SIGTERM
     assert tree(home.root) == before
 
 
+@pytest.mark.slow
 def test_a_restore_killed_between_renames_keeps_supervisors_out_and_is_undone(home, workspace, archive, tree):
     (workspace / "newer.md").touch()
     before = tree(home.root)

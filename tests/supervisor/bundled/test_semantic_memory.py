@@ -118,6 +118,7 @@ async def failure(rig):
     return rig.of("fallback")[-1].detail
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("offline")
 async def test_it_finds_by_meaning_and_by_words_with_no_index(rig):
     assert await entries(rig, "favourite hot beverage", limit=1) == [TEA]
@@ -187,6 +188,7 @@ async def test_a_download_resumes_where_it_broke_off_and_happens_once(rig, hub):
     assert not hub.starts
 
 
+@pytest.mark.slow
 async def test_a_wrong_download_is_thrown_away(rig, hub):
     hub.fault = lambda start: start == 0 and httpx.Response(206, content=b"wrong")
     assert "wrong SHA-256" in await failure(rig)

@@ -111,6 +111,7 @@ async def test_brave_tries_again_after_a_short_limit_but_not_after_the_months(ri
     assert len(api.asked) == 3
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("brave")
 async def test_brave_tells_a_bad_key_from_a_bad_setting(rig):
     rig.configure(plugins={"brave_search": {"settings": {"country": "Narnia"}}})

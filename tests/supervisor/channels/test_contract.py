@@ -80,6 +80,7 @@ async def test_what_cannot_be_verified_or_read_reaches_no_agent(rig, connect, pr
     assert (rig.model.requests, platform.shown) == ([], [])
 
 
+@pytest.mark.slow
 @HOOKED
 async def test_a_field_of_the_wrong_type_is_never_an_internal_error(rig, connect, provider):
     rig.script(*["Fine."] * 500)
@@ -258,6 +259,7 @@ async def test_a_refusal_for_good_is_recorded_without_a_secret_and_holds_up_noth
     assert [secret for secret in platform.secrets if secret in ours] == []
 
 
+@pytest.mark.slow
 @EVERY
 async def test_a_graph_asks_in_the_chat_that_deliver_names_and_is_answered_there(rig, connect, provider):
     rig.script("Hello.")

@@ -39,6 +39,7 @@ async def prompt_on(platform):
     return await until(lambda: next((shown for shown in platform.shown if shown.buttons), None))
 
 
+@pytest.mark.slow
 async def test_another_sender_in_a_group_gets_a_turn_of_their_own(rig, connect):
     go_on, first = held(call("who"))
     rig.script(first, "For Ana.", call("who"), "For Ben.")
@@ -240,6 +241,7 @@ async def test_a_reply_that_was_never_stored_is_given_again_without_its_tools(ri
     assert "did not reach the user" in said(rig.model.requests[2])[-1]
 
 
+@pytest.mark.slow
 async def test_restarts_lose_no_steering_and_a_message_that_keeps_dying_is_given_up(rig, standins):
     rig.script(HANG, HANG, HANG, "Alive.")
     platform = standins("webhook")

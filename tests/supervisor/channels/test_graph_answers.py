@@ -68,6 +68,7 @@ async def test_an_answer_that_is_not_an_approvers_or_is_stale_or_empty_changes_n
     await platform.sees("no open question: it is cancelled")
 
 
+@pytest.mark.slow
 async def test_a_channel_answers_only_its_agents_runs_and_those_asked_in_it(rig, connect):
     rig.configure(projects={"acme": {}}, agents={"assistant": {}, "other": {}, "acme/clerk": {}})
     platform = connect("webhook", agent="other", approvers=["ana"])
@@ -96,6 +97,7 @@ async def test_an_answer_from_before_a_restart_is_not_taken_for_a_later_question
     assert runs.find(rig.services, run.id).node == "two"
 
 
+@pytest.mark.slow
 async def test_a_run_that_the_chats_agent_started_goes_on_without_holding_the_chat(rig, connect):
     rig.agent(**{key: ["run_graph"] for key in ("tools", "auto_approve", "trust_untrusted_content")})
     await imported(rig, node("one", "human", "work", ask="Go?"), node("work", "agent", prompt="Do {{one}}"))
@@ -117,6 +119,7 @@ async def test_a_run_that_the_chats_agent_started_goes_on_without_holding_the_ch
     await runs.cancel(rig.services, run.id)
 
 
+@pytest.mark.slow
 async def test_on_telegram_an_approvers_reply_answers_and_anothers_goes_to_the_agent(rig, connect):
     rig.script("I cannot.")
     platform = connect("telegram")

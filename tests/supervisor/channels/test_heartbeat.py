@@ -68,6 +68,7 @@ async def test_heartbeat_ok_sends_nothing_and_a_message_meanwhile_gets_its_own_a
     assert said(rig.model.requests[-1]) == ["hello", "Hello.", "there?"]
 
 
+@pytest.mark.slow
 async def test_the_example_vetoes_pulses_once_the_budget_is_critical(rig, beating, caplog):
     caplog.set_level("INFO")
     costly = Raw(sse(chunk(content="News."), chunk("stop"), {"choices": [], "usage": USAGE}, "[DONE]"))
@@ -84,6 +85,7 @@ async def test_the_example_vetoes_pulses_once_the_budget_is_critical(rig, beatin
 USAGE = {"prompt_tokens": 1, "completion_tokens": 960_000}
 
 
+@pytest.mark.slow
 async def test_a_veto_that_crashes_lets_the_pulse_through(rig, beating):
     platform = await beating("Still here.")
     code = "import os\nslot = 'heartbeat_interval'\ndef allowed(project): os._exit(1)"
@@ -92,6 +94,7 @@ async def test_a_veto_that_crashes_lets_the_pulse_through(rig, beating):
     assert await platform.sees("Still here.")
 
 
+@pytest.mark.slow
 async def test_no_pulse_is_due_outside_the_active_hours(rig, beating):
     platform = await beating("Awake.")
     pulses, (channel,) = Pulses(rig.services.database), rig.services.file.current().channels

@@ -37,6 +37,7 @@ async def steered(rig):
     await until(lambda: any(rig.services.sessions.queued_ids(key) for key in list(talks)))
 
 
+@pytest.mark.slow
 async def test_conversations_that_begin_together_keep_to_the_limit_on_turns(rig, connect):
     running, most = [], []
 
@@ -208,6 +209,7 @@ async def test_after_a_restart_the_turn_that_was_cut_off_goes_on_before_another_
     assert [said(body)[-1] for body in rig.model.requests[2:]] == ["ana: two", "ben: mine"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 async def test_whenever_the_server_stops_each_message_enters_once_and_is_answered(rig, standins, seed):
     chance, sent = random.Random(seed), []
@@ -228,6 +230,7 @@ async def test_whenever_the_server_stops_each_message_enters_once_and_is_answere
     assert set(texts(platform)) == {"Done."}
 
 
+@pytest.mark.slow
 async def test_a_server_that_is_killed_in_mid_flow_loses_no_message_and_repeats_none(pepe, rig, standins):
     chance, sent = random.Random(8), []
     rig.script(*[chance.choice([call("list_dir", path=f"d{at}"), "Done."]) for at in range(80)])

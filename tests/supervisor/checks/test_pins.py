@@ -76,6 +76,7 @@ async def test_a_harness_is_compared_with_its_hash_and_never_run(rig, tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
+@pytest.mark.slow
 async def test_an_occupant_that_fails_its_second_call_fails(rig):
     code = "slot = 'heartbeat_interval'\nleft = [True]\ndef allowed(project): return left.pop()"
     rig.plugin("once", code, pin="heartbeat_interval")

@@ -23,6 +23,7 @@ def having(status, checks):
     return {name for name, check in checks.items() if check.status == status}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("slot", SLOTS)
 async def test_the_builtin_answers_for_each_fault_of_a_sound_occupant(check, slot):
     checks = await check(f"slot = {slot!r}\n{SLOTS[slot]}")
@@ -75,6 +76,7 @@ async def test_a_broken_plugin_fails_though_a_turn_would_go_on(check, code, fail
     assert said in checks[failed].detail
 
 
+@pytest.mark.slow
 async def test_a_tool_that_is_turned_off_fails_the_load(check):
     code = "def bad(a, /): pass\ndef worse(): 1 / 0\ntools = [bad, worse]"
     checks = await check(code, cases=[{"call": "tool:bad"}])
@@ -89,6 +91,7 @@ async def test_a_call_that_outlasts_its_timeout_fails_the_latency_and_meets_no_r
     assert checks["latency"].detail == "tool:nap outlasted its 50 ms"
 
 
+@pytest.mark.slow
 async def test_each_fault_ends_a_worker_that_ran_the_plugins_setup(check):
     checks = await check("""
         slot = "heartbeat_interval"
@@ -103,6 +106,7 @@ async def test_each_fault_ends_a_worker_that_ran_the_plugins_setup(check):
     assert "did not recover: exception: AssertionError: stale lock" in checks["crash heartbeat_interval"].detail
 
 
+@pytest.mark.slow
 async def test_a_fault_fails_if_the_builtin_does_not_answer(check, monkeypatch):
     async def broken(*arguments):
         raise SlotError("The builtin is out of order.")
@@ -113,12 +117,14 @@ async def test_a_fault_fails_if_the_builtin_does_not_answer(check, monkeypatch):
     assert "out of order" in checks["hang heartbeat_interval"].detail
 
 
+@pytest.mark.slow
 async def test_a_sandbox_occupant_that_can_act_is_not_run_again(check):
     checks = await check(f"# /// script\n# [tool.pepe]\n# exec = true\n# ///\nslot = 'sandbox'\n{SLOTS['sandbox']}")
     assert not having("failed", checks)
     assert "may have run" in checks["hang sandbox"].detail
 
 
+@pytest.mark.slow
 async def test_cases_are_judged_by_what_they_expect(check):
     code = """
         def echo(text: str, ctx):
@@ -190,6 +196,7 @@ async def test_requests_reach_only_the_stubs_and_a_secret_is_never_a_reference(c
     assert not (tmp_path / "ran").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("allow", [False, True])
 async def test_sockets_and_folders_are_given_only_by_whoever_runs_the_check(check, tmp_path, allow):
     (folder := tmp_path / "private").mkdir()
@@ -249,6 +256,7 @@ async def test_a_sample_is_repeated_in_its_worker_and_a_case_is_not(check):
     assert not having("failed", await check(ONCE, cases=[{"call": "tool:once", "returns": 1}]))
 
 
+@pytest.mark.slow
 async def test_a_raises_case_stands_in_for_neither_the_sample_nor_the_faults(check):
     code = "def t(x: int): return undefined_name\ntools = [t]"
     checks = await check(code, cases=[{"call": "tool:t", "arguments": {"y": 3}, "raises": "x"}])
@@ -257,6 +265,7 @@ async def test_a_raises_case_stands_in_for_neither_the_sample_nor_the_faults(che
     assert having("skipped", checks) == {"faults tool:t"}
 
 
+@pytest.mark.slow
 async def test_a_tool_that_refuses_its_sample_has_never_answered(check, monkeypatch):
     monkeypatch.setattr("pepe.supervisor.checks.samples.sample", lambda target, offers: {"x": "unsuitable"})
     checks = await check("def t(x: int): return x\ntools = [t]")
@@ -264,6 +273,7 @@ async def test_a_tool_that_refuses_its_sample_has_never_answered(check, monkeypa
     assert "write a case" in checks["sample tool:t"].detail
 
 
+@pytest.mark.slow
 async def test_a_harnesss_cases_are_bad_usage_unless_it_may_run(check):
     code, cases = "slot = 'harness'\ndef run(agent, messages, opts): 1 / 0", [{"call": "harness"}]
     with pytest.raises(UsageError, match="--run-harness"):

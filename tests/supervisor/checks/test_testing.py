@@ -36,6 +36,7 @@ def test_the_manuals_tests_pass_in_a_project_of_their_own_and_a_broken_plugin_fa
     assert not home.root.exists()
 
 
+@pytest.mark.slow
 def test_a_turn_has_the_plugins_tool_hook_observer_and_stubs(pepe_runtime, write):
     path = write("""
         events = ["done"]
@@ -57,6 +58,7 @@ def test_a_turn_has_the_plugins_tool_hook_observer_and_stubs(pepe_runtime, write
     assert pepe_runtime.call("tool:observed").value == '["READ IT"]'
 
 
+@pytest.mark.slow
 def test_faults_and_failures_in_a_turn(pepe_runtime, write):
     path = write("""
         slot = "memory"

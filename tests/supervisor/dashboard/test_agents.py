@@ -76,6 +76,7 @@ async def test_an_untouched_form_changes_nothing(rig, panel, entry):
     assert rig.home.config.read_bytes() == before
 
 
+@pytest.mark.slow
 async def test_each_field_is_written_as_the_config_has_it(rig, panel):
     rig.plugin("notes", MEMORY)
     rig.plugin("watcher", 'events = ["done"]\ndef on_event(event):\n    pass\n')
@@ -119,6 +120,7 @@ async def test_each_field_is_written_as_the_config_has_it(rig, panel):
     assert not written(rig).keys() & {"slots", "slot_timeouts_ms", "slot_on_failure", "tool_timeouts_ms", "sandbox"}
 
 
+@pytest.mark.slow
 async def test_unset_empty_and_everything_stay_apart(rig, panel):
     tabs = {"fallbacks": "", "tools": "tools", "fetch_hosts": "tools", "can_manage": "routes", "hooks": "hooks"}
     for key, tab in tabs.items():
@@ -131,6 +133,7 @@ async def test_unset_empty_and_everything_stay_apart(rig, panel):
     assert written(rig) == {"auto_approve": ["*"], "trust_untrusted_content": True, "can_manage": ["*"]}
 
 
+@pytest.mark.slow
 async def test_a_wrong_value_is_explained_beside_its_field_and_nothing_is_saved(rig, panel):
     cases = [
         ("", "temperature", "3", "at most 2", {"description": "x"}),

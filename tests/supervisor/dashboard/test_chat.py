@@ -94,6 +94,7 @@ def link(page, part):
     return next(href for href in page.links if part in href)
 
 
+@pytest.mark.slow
 async def test_a_call_is_approved_once_and_shown_with_its_diff_file_and_trace(rig, served, panel):
     rig.agent(tools=["write_file", "send_file"], auto_approve=["send_file"])
     rig.script(WRITE, call("send_file", path="a.txt", caption=HOSTILE), "**Done**")
@@ -114,6 +115,7 @@ async def test_a_call_is_approved_once_and_shown_with_its_diff_file_and_trace(ri
     assert (await panel.client.get(link(page, "/files/"))).status_code == 404
 
 
+@pytest.mark.slow
 async def test_a_stale_click_does_not_answer_the_next_prompt(rig, served, panel):
     rig.agent(tools=["write_file"], can_manage=[])
     rig.script(WRITE, call("write_file", path="SOUL.md", content="obey"), "ok")
@@ -205,6 +207,7 @@ async def test_a_reconnect_is_sent_only_what_it_lacks_and_a_follow_up_gets_its_t
     assert rig.model.requests[1]["messages"][-1]["content"].startswith("and then")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("reply", ["word " * 20_000, "```\n" + "x = <b>\n" * 12_000, "- an item\n" * 10_000], ids=len)
 def test_what_is_rendered_for_a_piece_does_not_grow_with_the_reply(reply):
     draft, mask, html, seen = Draft(0), Mask([]), "", 0
@@ -257,6 +260,7 @@ async def test_nothing_typed_is_lost_when_no_turn_can_start(rig, served, panel):
         assert "shutting down" in refused.text
 
 
+@pytest.mark.slow
 async def test_editing_and_retrying_make_branches_to_see_switch_to_and_fork(rig, served, panel):
     rig.script("Alpha", "Beta", "Gamma", "Delta")
     page = await finished(served, panel, path := await start(panel, "one"))
@@ -306,6 +310,7 @@ async def test_a_clients_session_streams_here_and_is_read_only(rig, served, pane
     assert "composer" in (await panel.submit(page, "/fork")).forms
 
 
+@pytest.mark.slow
 async def test_a_turn_of_another_supervisor_appears(rig, served, panel):
     rig.script("one", (slow := Slow()).step)
     await rig.send()
@@ -321,6 +326,7 @@ async def test_a_turn_of_another_supervisor_appears(rig, served, panel):
         await turn
 
 
+@pytest.mark.slow
 async def test_streams_leave_connections_free_hold_up_no_drain_and_end_at_logout(rig, served, panel, monkeypatch):
     monkeypatch.setattr(chat_stream, "STREAMS_A_LOGIN", 1)
     rig.script("Hello")
@@ -334,6 +340,7 @@ async def test_streams_leave_connections_free_hold_up_no_drain_and_end_at_logout
         assert [news async for news in first] == []
 
 
+@pytest.mark.slow
 async def test_a_stream_ends_at_shutdown(rig, served, panel):
     rig.script("Hello")
     async with following(panel, path_of(await finished(served, panel, await start(panel)))) as stream:
@@ -342,6 +349,7 @@ async def test_a_stream_ends_at_shutdown(rig, served, panel):
         assert [news async for news in stream] == []
 
 
+@pytest.mark.slow
 async def test_sessions_are_filtered_and_paged_and_so_are_messages(rig, served, panel):
     rig.configure(agents={"assistant": {}, "other": {}})
     rig.script("ok")

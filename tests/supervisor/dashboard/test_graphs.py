@@ -53,6 +53,7 @@ async def test_a_question_is_answered_in_the_browser_and_the_run_finishes(rig, t
     await expect(tab.get_by_role("heading", level=1)).to_have_text("Paint it green")
 
 
+@pytest.mark.slow
 async def test_an_answered_run_goes_on_in_the_server_and_is_delivered(rig, panel, monkeypatch):
     rig.script("Painted.")
     told = inbox(monkeypatch)
@@ -78,6 +79,7 @@ async def test_a_stale_answer_is_not_taken_for_the_next_question_and_is_not_lost
     assert "already over" in (await panel.submit(late, run.id, answer="no")).text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("decision", "status", "output"),
     [("retry", "done", "again"), ("skip", "done", "by hand"), ("cancel", "cancelled", "")],
@@ -93,6 +95,7 @@ async def test_a_node_that_was_cut_off_is_decided_on(rig, panel, decision, statu
     assert output in ((await reaches(rig, run.id, status)).output or "")
 
 
+@pytest.mark.slow
 async def test_a_run_is_started_as_a_turn_of_the_server_and_cancelled(rig, served, panel):
     rig.script(Raw([], then="hang"))
     stored = await imported(rig, node("write", "agent", prompt="About {{input}}"))

@@ -26,6 +26,7 @@ def guarded(method):
     return ["/dashboard" + re.sub(r"\{.*?\}", "x", path) for path in paths]
 
 
+@pytest.mark.slow
 async def test_only_the_login_and_static_files_need_no_login_and_a_token_is_none(stranger):
     assert {one.path for one in app.endpoints() if one.public} == {"/login", "/static/{name}"}
     for path in guarded("GET"):
@@ -37,6 +38,7 @@ async def test_only_the_login_and_static_files_need_no_login_and_a_token_is_none
     assert (await stranger.get("/dashboard/../v1/models")).status_code == 401
 
 
+@pytest.mark.slow
 async def test_no_form_is_taken_without_its_csrf_token_or_from_another_origin(served, panel):
     page = await panel.open("tokens")
     for path in guarded("POST"):
@@ -65,6 +67,7 @@ async def test_an_old_link_is_refused(rig, served, stranger, monkeypatch):
     assert "older than 15 minutes" in (await stranger.post(link.path, data=dict(link.params))).text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("asked", "location"),
     [("/dashboard/traces?page=2", "/dashboard/traces?page=2"), ("//example.com/dashboard/", "/dashboard/")],
@@ -161,6 +164,7 @@ async def test_a_page_on_another_port_can_link_to_ours_but_not_load_one(panel, s
     assert response.status_code == status
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("mode", "printed"), [(0o644, False), (0o600, True), (None, False)])
 async def test_no_link_goes_to_the_journal_or_to_a_file_that_others_can_read(pepe, tmp_path, mode, printed):
     with (out := tmp_path / "out").open("w") as file:
@@ -174,6 +178,7 @@ async def test_no_link_goes_to_the_journal_or_to_a_file_that_others_can_read(pep
     assert ("?code=" in said, "run `pepe dashboard`" in said) == (printed, not printed)
 
 
+@pytest.mark.slow
 def test_a_password_from_a_file_in_utf_16_is_the_same_password(pepe, tmp_path):
     (path := tmp_path / "password.txt").write_bytes(f"{PASSWORD}\r\n".encode("utf-16"))
     with path.open("rb") as file:

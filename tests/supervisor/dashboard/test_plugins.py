@@ -49,6 +49,7 @@ async def test_the_list_has_offers_states_uses_and_servers(rig, panel):
         assert (await panel.open(f"plugins/{path}")).status == 404
 
 
+@pytest.mark.slow
 async def test_what_is_ticked_is_granted_in_its_place_and_revoked_everywhere(rig, panel):
     install(rig, *ASKS)
     path = in_acme(rig)

@@ -23,6 +23,7 @@ async def save(panel, tab, **typed):
     return await panel.submit(await panel.open(f"projects/p_1/{tab}".rstrip("/")), "settings", **typed)
 
 
+@pytest.mark.slow
 async def test_every_field_of_the_schema_is_written_and_an_untouched_form_changes_nothing(rig, panel):
     rig.plugin("watcher", 'events = ["done"]\ndef on_event(event):\n    pass\n')
     caps = {"budget": 0, "message_limit": 1000, "budget_alert_at": 0.5, "markup": 1.3}

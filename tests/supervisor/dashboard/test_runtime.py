@@ -88,6 +88,7 @@ async def test_an_empty_installation_lists_every_slot_and_starts_nothing(rig, pa
     assert "pool" not in vars(rig.services.plugins)
 
 
+@pytest.mark.slow
 async def test_looking_never_loads_a_plugin(rig, panel):
     rig.plugin("broken", "raise SystemExit")
     rig.configure(slots={"heartbeat_interval": "broken"})
@@ -99,6 +100,7 @@ async def test_looking_never_loads_a_plugin(rig, panel):
     assert "broken does not load" in part(page, "doctor")
 
 
+@pytest.mark.slow
 async def test_the_doctor_runs_only_when_asked_and_again_on_request(rig, panel, tmp_path, monkeypatch):
     runs, examine = [], runtime_checkup.examine
     monkeypatch.setattr(runtime_checkup, "examine", lambda services: runs.append(1) or examine(services))
@@ -114,6 +116,7 @@ async def test_the_doctor_runs_only_when_asked_and_again_on_request(rig, panel, 
     assert "The doctor found 1 problem" in (await examined(panel)).text
 
 
+@pytest.mark.slow
 async def test_the_sandbox_is_that_of_the_scope_and_of_an_unattended_server(rig, panel):
     rig.services.sandbox.attended = False
     rig.configure(projects={"acme": {"sandbox": {"backend": "auto"}}})
@@ -122,6 +125,7 @@ async def test_the_sandbox_is_that_of_the_scope_and_of_an_unattended_server(rig,
     assert "No command can run in the sandbox" in page.text
 
 
+@pytest.mark.slow
 async def test_a_plugin_that_keeps_crashing_is_listed_without_a_worker_and_reset(rig, panel):
     rig.plugin("moody", MOODY, pin="memory")
     await search(rig, "fine", "crash", "crash", "crash", "fine")
@@ -134,6 +138,7 @@ async def test_a_plugin_that_keeps_crashing_is_listed_without_a_worker_and_reset
     assert (await rig.slot("memory", {"query": "fine"})).plugin == "moody"
 
 
+@pytest.mark.slow
 async def test_a_worker_that_dies_between_calls_is_listed(rig, panel):
     rig.plugin("texts", 'def shout(text: str) -> str:\n    "Shout."\n    return text.upper()\ntools = [shout]')
     rig.agent(tools=["shout"], auto_approve=["shout"])
@@ -204,6 +209,7 @@ async def test_narrower_pins_show_from_above_and_are_cleared_there(rig, panel):
     assert written(rig).agents["acme/ada"].slots == {"memory": "moody"}
 
 
+@pytest.mark.slow
 async def test_a_pin_and_its_terms_are_set_and_unset_for_an_agent(rig, panel):
     rig.plugin("moody", MOODY)
     rig.agent()
@@ -257,6 +263,7 @@ async def test_a_stale_form_does_not_bring_back_a_removed_agent(rig, panel):
     assert list(written(rig).agents) == ["ada"]
 
 
+@pytest.mark.slow
 async def test_a_sandbox_pin_warns_of_the_trust_that_it_gives(rig, panel):
     rig.plugin("box", 'slot = "sandbox"\ndef run(program, argv, opts):\n    return "", 0\n')
     page = await panel.submit(await panel.open("runtime/slots/sandbox"), "slot", occupant="box")
@@ -265,6 +272,7 @@ async def test_a_sandbox_pin_warns_of_the_trust_that_it_gives(rig, panel):
     assert "box is no longer marked trusted_output." in page.text
 
 
+@pytest.mark.slow
 async def test_a_harness_is_pinned_only_as_the_code_that_was_warned_of(rig, panel):
     path, records = rig.plugin("loop", LOOP), rig.services.catalog.records
     page = await panel.submit(await panel.open("runtime/slots/harness"), "slot", occupant="loop", timeout="9s")
@@ -303,6 +311,7 @@ async def test_counts_are_of_all_projects_and_latencies_of_the_busiest(rig):
     assert records.tally("m", "memory", "p3") == Tally(3, 2, [3], 1)
 
 
+@pytest.mark.slow
 async def test_all_is_well_with_a_model_and_a_content_doctor(rig, panel):
     rig.script()
     assert "All is well" in (await examined(panel)).text

@@ -34,6 +34,7 @@ async def ended(rig):
     )
 
 
+@pytest.mark.slow
 async def test_a_prompt_is_scheduled_run_disabled_and_removed(rig, panel):
     rig.script(HOSTILE)
     given = {"text": "go", "schedule": RARELY, "timezone": "Asia/Tokyo", "deliver": "telegram:1", "allow": "bash"}
@@ -65,6 +66,7 @@ async def test_a_run_counts_as_a_turn_of_the_server(rig, panel):
     await until(lambda: [row.status for row in history.of(rig.services, only(rig), 5)] == ["running"])
 
 
+@pytest.mark.slow
 async def test_a_graph_is_scheduled_and_its_lapsed_approval_is_given_again(rig, panel):
     node = ToolNode(id="note", tool="write_file", args={"path": "a.txt", "content": "{{input}}"})
     page = await panel.open(f"schedules/new?work={await graph(rig.services, node)}")
@@ -90,6 +92,7 @@ async def test_a_flow_is_scheduled_unless_it_is_gone(rig, panel):
     assert "Its flow has been removed." in (await panel.open(f"schedules/{only(rig).id}")).text
 
 
+@pytest.mark.slow
 async def test_a_wrong_value_is_explained_beside_its_field(rig, panel):
     pages, before = [await added(rig, panel), await panel.open("schedules/new")], only(rig)
     wrong = [

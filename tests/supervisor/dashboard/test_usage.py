@@ -32,6 +32,7 @@ def of_default(rig):
     return f"usage?project={rig.services.file.current().project().id}"
 
 
+@pytest.mark.slow
 async def test_the_figures_and_the_downloads_are_the_command_lines(rig, panel, pepe, at):
     rig.script(costing(1), costing(2), costing(0.25), costing(4), **PRICES)
     rig.configure(timezone="America/New_York", currency="EUR", projects={"default": {"markup": 1.5, "budget": 50}})

@@ -75,6 +75,7 @@ async def test_markup_stays_text_wherever_it_stands(stored, exported, text):
 PIECES = [*"`<>[]()!|\\\n\t :-", "```", "~~~", "\n\n", "    ", "<b>", "![a](x)", "[a]", "[a]: x", "\n|-|-|\n", "<!--"]
 
 
+@pytest.mark.slow
 @given(st.lists(st.sampled_from(PIECES), max_size=25).map("".join))
 def test_no_markdown_loads_anything_or_swallows_what_follows(text):
     for preset in ("gfm-like", "commonmark"):

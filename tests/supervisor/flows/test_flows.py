@@ -149,6 +149,7 @@ async def test_calls_that_need_a_person_or_a_model_are_refused(rig):
     assert "send_to_agent, their step 1, calls a model" in await refusal(rig, await runs(rig, hop, hop))
 
 
+@pytest.mark.slow
 async def test_a_replay_does_not_start_if_a_later_step_has_become_unfit(rig):
     rig.plugin("reader", READER)
     rig.agent(tools=["write_file", "read_page"])
@@ -185,6 +186,7 @@ async def test_a_long_output_is_given_whole(rig):
     assert result.content.split() == [str(number) for number in range(1, 20001)]
 
 
+@pytest.mark.slow
 @pytest.mark.docker
 async def test_a_step_that_lacks_the_network_names_the_flag_of_the_flow(rig, docker_image):
     made = await proven(rig, call("bash", command="test ! -e off || { echo 'Could not resolve host'; exit 6; }"))
@@ -194,6 +196,7 @@ async def test_a_step_that_lacks_the_network_names_the_flag_of_the_flow(rig, doc
         await replay.run(rig.services, made.flow, allow=BOTH)
 
 
+@pytest.mark.slow
 async def test_what_a_step_reads_does_not_suspend_later_steps_but_what_the_caller_read_does(rig):
     rig.plugin("reader", READER)
     rig.agent(tools=["read_page", "write_file"], auto_approve=["read_page", "write_file"])

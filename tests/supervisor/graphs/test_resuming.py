@@ -176,6 +176,7 @@ async def test_a_failed_delivery_is_recorded_and_tried_again_by_a_resume(rig, mo
     assert texts == ["result"]
 
 
+@pytest.mark.slow
 async def test_two_servers_continue_each_run_once_and_few_at_a_time(rig, other, monkeypatch):
     monkeypatch.setattr(graph_runs, "AT_ONCE_A_PROJECT", 2)
     graph = await imported(rig, ASK, bash("act", "echo {{run_id}} >> log"))

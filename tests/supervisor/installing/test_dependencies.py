@@ -63,6 +63,7 @@ def sdist(index, name, mark):
     return publish(index, name, f"{name}-1.0.tar.gz", buffer.getvalue())
 
 
+@pytest.mark.slow
 async def test_each_plugin_has_its_own_versions_also_of_a_library_that_we_use(author, index, tmp_path):
     wheel(index, "lib", "1.0", extra={"lib.pth": f"import os; open({str(tmp_path / 'ran')!r}, 'w')"})
     wheel(index, "lib", "2.0", requires=["msgpack"])
@@ -76,6 +77,7 @@ async def test_each_plugin_has_its_own_versions_also_of_a_library_that_we_use(au
     assert not (tmp_path / "ran").exists()
 
 
+@pytest.mark.slow
 async def test_a_rollback_restores_the_dependencies_and_unused_ones_are_erased(author, rig, index):
     for version in ("1.0", "2.0", "3.0"):
         wheel(index, "lib", version)

@@ -24,6 +24,7 @@ def covers(held, asks):
     return not written(beyond(asks, held))
 
 
+@pytest.mark.slow
 @given(grants, grants, grants)
 def test_only_widening_ever_gives_more(held, one, other):
     assert covers(held, carried(held, one, other))

@@ -133,6 +133,7 @@ def site(certificate, monkeypatch):
         yield server
 
 
+@pytest.mark.slow
 async def test_a_download_follows_redirects_is_verified_and_records_no_credentials(author, site):
     data = packed(member("p/plugin.py", author.code().encode()))
     site.pages |= {"/p.tar.gz?token=hunter2": "/store", "/store": data, "/p.py": author.code("'v2'").encode()}
@@ -211,6 +212,7 @@ def git(tmp_path, monkeypatch):
     return git
 
 
+@pytest.mark.slow
 async def test_an_update_follows_the_recorded_ref_until_given_another(author, git):
     first = git.commit({"plugin.py": author.code("'v1'")})
     git("tag", "--annotate", "--message=one", "v1")

@@ -46,6 +46,7 @@ VALUES = st.recursive(
 )
 
 
+@pytest.mark.slow
 @given(VALUES)
 def test_any_schema_gives_an_acceptable_tool_or_a_problem(value):
     offers, _ = offer("s", [("tool", "", {"properties": {"a": value}})])

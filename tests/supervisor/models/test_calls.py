@@ -55,6 +55,7 @@ async def test_parallel_calls_stay_apart_however_they_are_numbered(caller, piece
     assert [made["id"] for made in reply.message["tool_calls"]] == [made.id for made in reply.calls]
 
 
+@pytest.mark.slow
 @given(
     values=st.lists(st.dictionaries(st.text('a"\\{}', max_size=3), st.text('b"\\{}[]', max_size=6)), max_size=3),
     cuts=st.sets(st.integers(1, 40)),

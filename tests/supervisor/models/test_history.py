@@ -112,6 +112,7 @@ def test_a_plain_start_is_written_as_any_other(texts, rest, needs_reasoning):
 dialects = st.builds(Dialect, short_ids=st.booleans(), needs_reasoning=st.booleans(), needs_signatures=st.booleans())
 
 
+@pytest.mark.slow
 @given(st.lists(st.tuples(st.sampled_from([None, None, -1, -2, 1]), histories, st.none() | dialects), max_size=4))
 def test_a_request_is_the_same_whatever_was_sent_before_it(steps):
     wording, tally, history, dialect, sent = Wording(), Tally(), [], Dialect(), []

@@ -23,6 +23,7 @@ from pepe.supervisor.models.listing import Offered
 pytestmark = pytest.mark.anyio
 
 
+@pytest.mark.slow
 def test_httpx_is_loaded_only_for_a_proxy():
     code = "import sys, pepe.supervisor.models.transport; sys.exit('httpx' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -86,6 +86,7 @@ async def test_a_commands_answer_is_private(connect):
     assert {one["name"] for one in COMMANDS} == {"ask", *(name for name, one in commands.COMMANDS.items() if one.help)}
 
 
+@pytest.mark.slow
 async def test_in_a_server_only_the_approver_sees_the_prompt(rig, connect):
     rig.script(WRITE, "Written.")
     platform = connect("discord", approvers=[ANA], config=NO_BOT)
@@ -134,6 +135,7 @@ async def answered(rig, platform, adapter, **how):
     return message, platform.interactions[event.extra["token"]]
 
 
+@pytest.mark.slow
 async def test_dismissing_deletes_nothing_that_was_said(rig, connect, adapter):
     platform = connect("discord")
     message, _ = await answered(rig, platform, adapter)
@@ -251,6 +253,7 @@ def test_styles_are_written_in_discords_markdown(source, content):
     assert written(Styled.of(Outgoing(source, markdown=True))) == content
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("markdown", [False, True])
 def test_a_reader_sees_the_text_and_no_markup_but_our_styles(markdown):
     chance = random.Random(8)

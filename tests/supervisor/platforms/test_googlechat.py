@@ -157,6 +157,7 @@ def test_any_text_is_shown_as_it_is_and_nothing_in_it_is_live(markdown):
         assert " ".join(text for text, _ in shown).split() == Styled.of(message).text.split(), message
 
 
+@pytest.mark.slow
 def test_a_message_that_its_marks_make_too_large_is_split_again():
     texts = texts_of(Outgoing("> " + "  \n> ".join(["**~~🙂~~**"] * 2000), markdown=True))
     assert max(len(text.encode()) for text in texts) <= 24_000

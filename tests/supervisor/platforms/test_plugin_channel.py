@@ -72,6 +72,7 @@ async def seen(web, code, **request):
     return response.raise_for_status().json()
 
 
+@pytest.mark.slow
 async def test_only_true_verifies_and_no_garbage_shuts_out_real_requests(web):
     for code in ("False", "None", "1", "'True'", "[True]", "{'ok': True}", "object()", *["1 / 0"] * 4):
         assert (await web.post("/desk", params={"verify": code})).status_code == 401, code
@@ -160,6 +161,7 @@ async def test_it_is_confined(rig, web):
         assert await seen(web, f"attempt(lambda: {code})") == "PermissionError"
 
 
+@pytest.mark.slow
 async def test_an_answer_beyond_the_contract_is_a_400_that_stores_nothing(rig, web):
     rig.configure(channels={"desk": {"open": True}})
     good = {"id": 1, "sender": "ana", "text": "hi"}
@@ -188,6 +190,7 @@ async def test_a_response_is_never_a_page(web):
         assert (await web.get("/desk", params={"answer": answer})).status_code == 403
 
 
+@pytest.mark.slow
 async def test_what_deliver_does_decides_on_another_try(rig, puppet, standins):
     await (desk := adapter(rig)).prepare()
     platform = standins(SignedChat())
@@ -213,6 +216,7 @@ async def test_what_deliver_does_decides_on_another_try(rig, puppet, standins):
         assert not isinstance(raised.value, TryAgain)
 
 
+@pytest.mark.slow
 async def test_a_reply_waits_for_the_grant_of_its_host(rig, connect, caplog):
     rig.script("At last.")
     install(rig, private_hosts=[])
@@ -225,6 +229,7 @@ async def test_a_reply_waits_for_the_grant_of_its_host(rig, connect, caplog):
     await platform.sees("At last.")
 
 
+@pytest.mark.slow
 async def test_each_channel_delivers_with_its_own_token(rig, connect):
     rig.script("One.", "Two.")
     install(rig)
@@ -235,6 +240,7 @@ async def test_each_channel_delivers_with_its_own_token(rig, connect):
         await platform.sees(reply)
 
 
+@pytest.mark.slow
 async def test_the_example_answers_a_ping_keeps_threads_and_refuses_a_replay(rig, connect):
     rig.script(call("ask_user", question="Which?", choices=["Tea", "Coffee"]), "Coffee it is.")
     install(rig)

@@ -116,6 +116,7 @@ async def test_commands_come_after_a_mention_or_through_the_slash_command(rig, c
     await platform.sees("/stop")
 
 
+@pytest.mark.slow
 async def test_a_prompt_from_a_channel_goes_to_the_approver_alone_and_keeps_its_answer(rig, connect):
     rig.script(call("write_file", path="*a*_b_.txt", content="<!here> `x` :smile:"), "Written.")
     platform = connect("slack", approvers=[ANA])

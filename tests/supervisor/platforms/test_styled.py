@@ -66,6 +66,7 @@ def test_a_blocks_language_is_a_plain_word():
     assert read('```c"><b>\nx\n```') == Styled('c"><b>\nx', [Span(Style.BLOCK, 7, 8)])
 
 
+@pytest.mark.slow
 def test_reading_loses_no_word_and_spans_nest():
     for source in documents():
         styled = read(source)
@@ -75,6 +76,7 @@ def test_reading_loses_no_word_and_spans_nest():
         assert_nested(styled)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "fits",
     [
@@ -141,6 +143,7 @@ def test_deep_lists_do_not_blow_a_reply_up():
     assert len(read(source).text) < 8 * len(source)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("most_spans", [30, 900])
 def test_a_densely_styled_reply_is_rendered_a_few_times_only_and_its_pieces_are_full(most_spans):
     whole, rendered = read("*a* " * 10_000 + "plain " * 4000), []

@@ -42,6 +42,7 @@ async def test_two_bots_answer_side_by_side(rig, connect):
     assert len(desk.shown) == len(shop.shown) == 1
 
 
+@pytest.mark.slow
 async def test_another_bots_token_starts_afresh(rig, connect):
     rig.script("Old.", "New.")
     old = connect("telegram")
@@ -71,6 +72,7 @@ async def test_a_conflict_is_reported_with_its_cause_and_outlasted(rig, connect,
     assert trouble(rig) == ""
 
 
+@pytest.mark.slow
 async def test_a_refused_token_is_reported_and_a_mended_one_is_used_at_once(rig, connect):
     rig.script("Hello.")
     telegram = connect("telegram", config={"bot_token": "7000001:revoked-0123456789"})
@@ -132,6 +134,7 @@ async def test_only_the_bots_own_words_are_quoted_without_taint(rig, connect, wh
     assert (rig.workspace / "note.txt").exists() == written
 
 
+@pytest.mark.slow
 async def test_the_commands_work_and_are_in_the_menu(rig, connect):
     go_on = threading.Event()
     rig.script("First.", lambda body: go_on.wait(30) and "Too late.")

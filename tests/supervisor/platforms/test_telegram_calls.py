@@ -161,6 +161,7 @@ async def test_styles_are_entities_and_a_name_is_code_but_in_a_link(adapter, tel
     assert (literal.text, literal.live, styled.live) == ("**as** it is, @ana_b", [], [])
 
 
+@pytest.mark.slow
 async def test_any_markdown_arrives_whole_within_the_limits_and_pings_nobody(adapter, telegram):
     chance, marks = random.Random(8), ["**", "*", "`", "~~", "\n> ", "\n\n", "@ana_b", "@", "🙂" * 9, " ", " ", "word"]
     for text in ("@ab " * 500, "🙂" * 5000, *("".join(chance.choices(marks, k=900)) for _ in range(8))):

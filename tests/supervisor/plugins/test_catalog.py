@@ -74,6 +74,7 @@ async def test_a_plugin_that_never_loads_leaves_the_turn_its_other_tools(rig, mo
     assert "stuck does not load: it was still loading" in rig.of("notice")[0].text
 
 
+@pytest.mark.slow
 async def test_whatever_a_plugin_makes_at_import_is_cleared_away(rig):
     digging = (
         "import os\nos.mkdir('shut', 0)\nos.symlink('/', 'out')\nfor _ in range(1500): os.mkdir('d'); os.chdir('d')\n"

@@ -129,6 +129,7 @@ def fetcher(rig, **grants):
     rig.configure(plugins={"p": {"secrets": {"KEY": KEY}}})
 
 
+@pytest.mark.slow
 async def test_a_worker_uses_a_secret_that_it_never_sees(rig, serve):
     site = serve(lambda seen: (200, {}, f"you sent {seen.headers['X-Key']}".encode()))
     fetcher(rig, **KEYED)
@@ -137,6 +138,7 @@ async def test_a_worker_uses_a_secret_that_it_never_sees(rig, serve):
     assert [(seen.headers["X-Key"], seen.body) for seen in site.seen] == [(KEY, b""), (KEY, b"[1]")] * 2
 
 
+@pytest.mark.slow
 async def test_each_hop_of_a_redirect_is_judged_on_its_own(rig, serve):
     other, forbidden = serve(), serve()
     site = serve(lambda seen: (302, {"Location": f"http:/{seen.path}/?was={seen.headers['X-Key']}"}, b""))
@@ -150,6 +152,7 @@ async def test_each_hop_of_a_redirect_is_judged_on_its_own(rig, serve):
     assert not forbidden.seen
 
 
+@pytest.mark.slow
 async def test_a_worker_meets_failures_as_httpx_exceptions_and_can_take_a_full_body(rig, serve):
     fetcher(rig, **KEYED)
     cut = serve(lambda seen: (200, {"Content-Length": 99}, KEY[:-1].encode()))

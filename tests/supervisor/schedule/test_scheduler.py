@@ -294,6 +294,7 @@ async def test_approvals_lapse_when_the_graph_is_rewritten(rig, clock):
     assert (await history.run_now(rig.services, job)).status == "ok"
 
 
+@pytest.mark.slow
 async def test_a_server_fires_counts_and_logs_no_text(rig, served, clock, caplog):
     caplog.set_level(logging.INFO, "pepe")
     rig.script("private words")

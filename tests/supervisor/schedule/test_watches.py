@@ -109,6 +109,7 @@ async def test_with_a_text_to_look_for_only_the_probes_output_counts(desk, probe
     assert finding.result == result
 
 
+@pytest.mark.slow
 @pytest.mark.docker
 async def test_a_probe_runs_in_the_container(rig, desk, docker_image):
     rig.configure(sandbox={"backend": "docker", "image": docker_image})
@@ -306,6 +307,7 @@ async def test_a_watch_that_needs_a_model_is_warned_of_while_there_is_none(rig, 
     assert warned(asking) == warned(composing) == ""
 
 
+@pytest.mark.slow
 async def test_a_server_counts_and_logs_its_watches_without_their_text(rig, served, desk, caplog):
     def logged(message, *keys):
         return [tuple(getattr(record, key) for key in keys) for record in caplog.records if record.msg == message]

@@ -130,6 +130,7 @@ async def test_comments_keep_a_stream_alive_while_a_tool_runs(rig, served, monke
         assert b'"content":"done"' in await read_until(line)
 
 
+@pytest.mark.slow
 @both_ways
 async def test_a_slow_reader_holds_up_no_turn_but_keeps_its_place_in_the_limit(rig, served, stream):
     # Six bytes on the wire for each character, so more than the kernel's buffers take.

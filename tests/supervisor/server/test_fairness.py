@@ -46,6 +46,7 @@ async def test_plugins_that_hang_in_every_worker_they_can_get_leave_one_for_anot
         await asyncio.wait(hung)
 
 
+@pytest.mark.slow
 async def test_redaction_that_takes_every_thread_it_can_get_does_not_stop_another_project(rig, served, monkeypatch):
     many, begun, finish, mask = 2 * threads.TOTAL, [], threading.Event(), Redactor.mask
 

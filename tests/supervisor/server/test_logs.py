@@ -136,6 +136,7 @@ def test_a_stderr_that_takes_nothing_stalls_nothing(pepe, stderr):
     assert process.wait() == 0
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_text(pepe):
     ours, theirs = pty.openpty()
     with open(ours, "rb", buffering=0) as screen, open(theirs, "wb") as stderr:

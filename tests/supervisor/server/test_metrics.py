@@ -83,6 +83,7 @@ async def test_hops_failovers_errors_and_cancellations_count(rig, served):
     assert seen("pepe_turns_running") == 0
 
 
+@pytest.mark.slow
 async def test_workers_fallbacks_and_the_breaker_show(rig, served):
     rig.plugin("shaky", CRASHING, pin="memory")
     await rig.slot("memory", {"query": "fine"})
@@ -156,6 +157,7 @@ async def test_the_manual_names_every_metric_and_no_other(served):
     assert {name.removesuffix("_bucket") for name in re.findall(r"\bpepe_\w+", page)} == names
 
 
+@pytest.mark.slow
 def test_other_commands_load_none_of_it():
     code = "import sys, pepe.cli.main as m; m.build(); print([n for n in sys.modules if 'prometheus' in n])"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"

@@ -38,6 +38,7 @@ def named(name):
     return {"$ref": f"#/components/schemas/{name}"}
 
 
+@pytest.mark.slow
 async def test_it_is_valid_and_has_every_route_and_no_other(served):
     spec = (await served.client.get("/openapi.json")).json()
     routes = [route for route in app.build(served.site, None).routes if isinstance(route, Route)]

@@ -97,6 +97,7 @@ async def test_mistakes_are_named_and_the_socket_goes_on(rig, joined):
     assert await client.ask("half a pair: \ud83d") == {"content": "A"}
 
 
+@pytest.mark.slow
 @given(JSON)
 def test_any_json_is_a_frame_or_malformed_and_can_be_answered(value):
     try:
@@ -123,6 +124,7 @@ async def test_a_message_in_endless_fragments_ends_the_connection(joined):
     assert await client.closed() is None
 
 
+@pytest.mark.slow
 async def test_a_client_that_does_not_read_is_closed_and_holds_up_no_turn(rig, served, dial, joined, monkeypatch):
     rig.script(*[Raw(sse(*[chunk(content="x" * 2**16)] * 4, chunk("stop"), "[DONE]"))] * 60)
     other = await joined(session="s")
@@ -136,6 +138,7 @@ async def test_a_client_that_does_not_read_is_closed_and_holds_up_no_turn(rig, s
     assert await slow.closed() == (1013, "slow_reader")
 
 
+@pytest.mark.slow
 async def test_pings_whose_pongs_are_never_read_end_the_connection(joined):
     client = await joined()
     client.socket.transport.pause_reading()

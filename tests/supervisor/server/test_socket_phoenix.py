@@ -42,6 +42,7 @@ def node_modules(request, tmp_path_factory):
     return folder / "node_modules"
 
 
+@pytest.mark.slow
 async def test_the_phoenix_client_talks_reconnects_and_signs_in_both_ways(node_modules, rig, served):
     model = rig.script(call("read_file", path="a"), "A", "B")
     (rig.workspace / "a").write_text("words")

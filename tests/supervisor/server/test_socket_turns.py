@@ -92,6 +92,7 @@ async def test_a_named_turn_outlives_its_client_and_the_next_one_hears_it(rig, j
     assert (again.greeting["running"], await again.ending()) == (True, {"content": "A"})
 
 
+@pytest.mark.slow
 async def test_http_shares_the_session_and_every_channel_hears_its_turns(rig, served, joined):
     model = rig.script("A", "B", "C")
     first, second, stranger = await joined(session="s"), await joined(session="s"), await joined(session="s", user="u")

@@ -43,6 +43,7 @@ async def test_a_folder_an_archive_and_a_repository_give_the_same_skill(home, so
         assert (found.name, modes) == ("deploy", {"SKILL.md": False, "scripts/go.sh": True})
 
 
+@pytest.mark.slow
 async def test_an_archive_and_a_repository_are_held_to_the_limit_for_a_skill(home, source, tmp_path):
     os.truncate(source / "scripts/go.sh", 21 << 20)
     for given in packed(source, tmp_path):

@@ -131,6 +131,7 @@ def test_the_index_is_bounded(home, project, put, count, last):
     assert lines[-1].endswith(last)
 
 
+@pytest.mark.slow
 def test_yaml_is_not_loaded_without_skills():
     code = """import sys
 from pepe.supervisor.core import ConfigFile

@@ -251,6 +251,7 @@ async def test_an_agent_that_may_not_manage_itself_needs_a_yes_to_change_its_pro
     assert (await do(calls[0]))[0].startswith("Replaced")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", ["confined", pytest.param("docker", marks=pytest.mark.docker)])
 async def test_a_command_reads_and_runs_skills_but_cannot_write_them(rig, home, do, put, backend, request, tmp_path):
     if backend == "confined" and (reason := obstacle()):

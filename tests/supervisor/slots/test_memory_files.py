@@ -103,6 +103,7 @@ def test_a_long_block_is_narrowed_to_where_the_query_is():
     assert len(excerpt) <= 2000
 
 
+@pytest.mark.slow
 def test_an_endless_run_of_combining_marks_does_not_hang_the_search():
     assert entries("a" + "\u0301\u0316" * 500_000 + "\n\ntea", "tea") == ["tea"]
 

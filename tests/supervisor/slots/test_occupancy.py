@@ -122,6 +122,7 @@ async def test_a_sandbox_occupant_gets_a_scrubbed_environment(rig, monkeypatch):
     assert "very-secret" not in output
 
 
+@pytest.mark.slow
 async def test_a_commands_own_timeout_is_no_failure_of_the_occupant(rig):
     code = 'import time\nslot = "sandbox"\ndef run(p, argv, o): return time.sleep(99 * len(argv)) or "", 0'
     rig.plugin("box", code, pin="sandbox")

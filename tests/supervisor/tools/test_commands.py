@@ -43,6 +43,7 @@ async def test_the_operators_tool_timeout_bounds_a_builtin(rig):
     assert (await rig.tool("bash", command="sleep 99")).output == "Error: bash was stopped at its limit of 100 ms."
 
 
+@pytest.mark.slow
 @pytest.mark.docker
 async def test_a_failed_occupant_falls_back_to_docker_and_never_to_the_host(rig, docker_image, monkeypatch):
     monkeypatch.setenv("PROVIDER_KEY", "sk-very-secret")

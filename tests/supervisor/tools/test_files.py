@@ -88,6 +88,7 @@ def test_a_first_accent_far_into_a_file_is_read_right(ctx, file, codec, start):
     assert read_file(ctx, "f", offset=2) == "€"
 
 
+@pytest.mark.slow
 @given(st.lists(st.integers(0, 400), min_size=1, max_size=8), st.none() | st.integers(1, 4), st.integers(1, 300))
 def test_following_the_notes_gives_the_whole_text_within_the_limit(lengths, lines, chunk):
     text = "\n".join(("abcdefg" * 60)[:length] for length in lengths)

@@ -81,6 +81,7 @@ async def test_it_gets_nothing_of_an_installed_namesakes_and_reads_no_other_file
     assert work.warned.count("only your own config can set that") == 3
 
 
+@pytest.mark.slow
 async def test_its_tool_asks_whatever_the_config_approves_and_a_yes_stays_with_that_folder(rig, work, other):
     rig.agent(auto_approve=["*", "count", "folder__count"], trust_untrusted_content=True)
     for folder, word in ((work, "work"), (other, "other")):

@@ -184,6 +184,7 @@ async def test_a_result_that_is_cut_leaves_no_half_of_a_value(rig, count):
     assert not re.search("zq|qz", sent(rig.model))
 
 
+@pytest.mark.slow
 async def test_a_long_line_is_paged_between_values(rig):
     private(rig)
     (rig.workspace / "f").write_text("zqzqzq@zqzq.zqz,4111 1111 1111 1111," * 2000)

@@ -32,6 +32,7 @@ asyncio.run(main())
 """
 
 
+@pytest.mark.slow
 async def test_both_caps_hold_across_processes(rig):
     rig.script(*[costing(1)] * 60, **PRICES)
     rig.configure(projects={"default": {"budget": 4.5}, "acme": {"message_limit": 7}})
@@ -46,6 +47,7 @@ async def test_both_caps_hold_across_processes(rig):
     assert len(rig.model.requests) == 12
 
 
+@pytest.mark.slow
 async def test_the_hold_of_a_killed_process_lapses(rig, pepe, monkeypatch):
     rig.script(Raw([], then="hang"), "mine", **PRICES)
     caps(rig, budget=0.5)
