@@ -10,6 +10,7 @@ from contextlib import suppress
 from typing import Any
 
 from pepe.protocol.messages import INTERRUPTED, Message, identity, text_of
+from pepe.sandbox.tasks import to_the_end
 from pepe.supervisor.privacy.vault import Vault
 from pepe.supervisor.sessions import summaries
 from pepe.supervisor.sessions.marks import FAILED, PASSED, PASSING, SHELL, TYPED
@@ -61,14 +62,19 @@ class Journal:
         self._hold(context, state)
 
     @property
-    def pending(self) -> bool:
+    def _pending(self) -> bool:
         return bool(self._writes) and not self._writes[-1].done
 
     async def flushed(self) -> None:
         """Every change so far has been stored, or has failed."""
-        if self.pending:
+        if self._pending:
             with suppress(StoreError):
                 await self._writes[-1]
+
+    async def flushed_anyway(self) -> None:
+        """The same, and a cancellation takes effect only afterwards."""
+        if self._pending:
+            await to_the_end(self.flushed())
 
     async def stored(self) -> None:
         """Raises StoreError if a change was lost. Then so are all after it, until `refresh`."""

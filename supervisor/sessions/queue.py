@@ -46,8 +46,6 @@ class Queue:
     def waiting(self) -> list[Queued]:
         """Steering first, and oldest first."""
         stored = self._sessions.queued_ids(self._session_id)
-        if not (stored or self._known or self._unwritten or self.claimed or self._ours):
-            return []
         if any(id_ not in self._known for id_ in stored):
             rows = self._sessions.queue(self._session_id)
             self._known = {id_: Queued(id_, Delivery(kind), Said.from_json(data)) for id_, kind, data in rows}

@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, nullcontext
 
-from pepe.sandbox.tasks import to_the_end
 from pepe.supervisor.config.home import Home
 from pepe.supervisor.sessions import branches, lock
 from pepe.supervisor.sessions.journal import Journal
@@ -46,8 +45,7 @@ class Writer:
             finally:
                 journal.save_state()
                 # The lock must outlast the writes, or the next holder would not see them.
-                if journal.pending:
-                    await to_the_end(journal.flushed())
+                await journal.flushed_anyway()
             await journal.stored()
 
     @asynccontextmanager

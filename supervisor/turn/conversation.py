@@ -10,7 +10,6 @@ from pepe.protocol.errors import PepeError, UsageError
 from pepe.protocol.events import Done, Emit, Event, Notice, ToolResult
 from pepe.protocol.messages import Message
 from pepe.protocol.text import well_formed
-from pepe.sandbox.tasks import to_the_end
 from pepe.supervisor.config.view import Agent, Connection
 from pepe.supervisor.context.quoting import defused
 from pepe.supervisor.models.tokens import estimate
@@ -272,8 +271,7 @@ class Conversation:
                 self._audience.hold(Ended())
                 branches.start_afresh(self.journal)
             try:
-                if self.journal.pending:
-                    await to_the_end(self.journal.flushed())
+                await self.journal.flushed_anyway()
             finally:
                 keeper.release()
 

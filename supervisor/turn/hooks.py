@@ -84,7 +84,7 @@ class Hooks:
     def redacting(self) -> "Hooks":
         """Those of them that redact with a `hook` function."""
         chosen = {name: offers for name, offers in self.enabled.items() if offers.redacts and offers.has_hook}
-        return self if len(chosen) == len(self.enabled) else replace(self, enabled=chosen)
+        return replace(self, enabled=chosen)
 
     async def messages(self, messages: Sequence[Message], known: dict[str, str] | None = None) -> list[Message]:
         """For messages that were put together elsewhere. `known` has what texts became before, and is added to."""

@@ -66,8 +66,7 @@ async def _recorded(
     *,
     needs_model: bool = True,
 ) -> TurnResult:
-    if (prompt := well_formed(request.prompt)) != request.prompt:
-        request = dataclasses.replace(request, prompt=prompt)
+    request = dataclasses.replace(request, prompt=well_formed(request.prompt))
     config = services.file.current()
     agent = config.agent(request.agent, request.project)
     if not (request.prompt.strip() or request.images):

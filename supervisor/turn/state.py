@@ -12,7 +12,7 @@ from pathlib import Path
 from pepe.protocol.errors import ConfigError, PepeError, UsageError
 from pepe.protocol.events import Assistant, AssistantDelta, Emit, Notice, ToolResult
 from pepe.protocol.messages import Message
-from pepe.protocol.slots import HARNESS, AgentInfo
+from pepe.protocol.slots import AgentInfo
 from pepe.protocol.text import well_formed
 from pepe.sandbox.command import Place
 from pepe.sandbox.reach import why_not_offered
@@ -21,7 +21,7 @@ from pepe.supervisor.config.view import Agent, Config, Connection
 from pepe.supervisor.models.errors import ContextOverflow
 from pepe.supervisor.models.reply import Call, Reply
 from pepe.supervisor.models.request import Earlier
-from pepe.supervisor.models.tokens import Tally, estimate, estimate_tools
+from pepe.supervisor.models.tokens import estimate, estimate_tools
 from pepe.supervisor.permissions.gate import Gate
 from pepe.supervisor.permissions.taint import Outside
 from pepe.supervisor.plugins.requests import Caller
@@ -66,18 +66,12 @@ class Turn:
     def emit(self) -> Emit:
         return self.slots.caller.emit
 
-    @property
-    def _messages_are_ours(self) -> bool:
-        """A harness may change its messages in place, so nothing that was worked out from them can be used again."""
-        return self.slots.choice(HARNESS).plugin is None
-
     async def window(self, only: Connection | None = None) -> Window:
         """The turn's model chain, or `only`, and its size. model_select is asked on the first need, so once at most."""
         if (name := only.name if only else None) not in self._windows:
             chain = [only] if only else await self._select_chain()
             micro = Micro() if self.slots.caller.agent.entry.micro_compaction else None
-            size = Tally().estimate if self._messages_are_ours else estimate
-            self._windows[name] = Window(self.slots, self.path, chain, estimate_tools(self.toolbox.specs), size, micro)
+            self._windows[name] = Window(self.slots, self.path, chain, estimate_tools(self.toolbox.specs), micro)
         return self._windows[name]
 
     async def hear(self, said: Said) -> Message:
@@ -117,11 +111,17 @@ class Turn:
             self.request.keeper.replace(context[prompt_length(context) :], by)
 
     async def call_model(
-        self, messages: Sequence[Message], *, tools: bool = True, stream: bool = True, only: Connection | None = None
+        self,
+        messages: Sequence[Message],
+        *,
+        tools: bool = True,
+        stream: bool = True,
+        only: Connection | None = None,
+        earlier: Earlier | None = None,
     ) -> Reply:
         """The reply's `text` is what the user is shown. Its `message` stays as the model wrote it.
 
-        `only` takes the place of the turn's chain for this call.
+        `only` takes the place of the turn's chain for this call. `earlier` needs messages that are never edited.
         """
         await self.request.keeper.stored()
         window, live = await self.window(only), stream and not self.hooks.rewrite_text
@@ -134,11 +134,10 @@ class Turn:
             stream=live,
             temperature=self.slots.caller.agent.entry.temperature if temperature is None else temperature,
             max_tokens=self.request.max_tokens,
-            earlier=self._earlier if self._messages_are_ours else None,
+            earlier=earlier,
         )
         self.truncated = reply.truncated
-        if self.path.boundary:
-            reply = dataclasses.replace(reply, text=self.path.restored(reply.text))
+        reply = dataclasses.replace(reply, text=self.path.restored(reply.text))
         if tools:
             self._latest = window
             window.learn(messages, reply.input_tokens)
@@ -157,7 +156,7 @@ class Turn:
         retries = _OVERFLOW_RETRIES
         while True:
             try:
-                return await self.call_model(context, tools=tools)
+                return await self.call_model(context, tools=tools, earlier=self._earlier)
             except ContextOverflow as error:
                 (await self.window()).refused(context)
                 size = estimate(context)

@@ -1,6 +1,6 @@
 """Keeping what is sent within the model's context window."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from pepe.protocol.events import Compaction
@@ -30,7 +30,6 @@ class Window:
     path: ModelPath
     chain: Sequence[Connection]
     tool_tokens: int
-    size_of: Callable[[Sequence[Message]], int] = estimate
     micro: rolling.Micro | None = None
     _scale: float = 1.0
     _refused_at: int | None = None
@@ -57,7 +56,7 @@ class Window:
 
     def learn(self, sent: Sequence[Message], input_tokens: int | None) -> None:
         if input_tokens:
-            self._scale = min(max(input_tokens / (self.size_of(sent) + self.tool_tokens), 1.0), 4.0)
+            self._scale = min(max(input_tokens / (estimate(sent) + self.tool_tokens), 1.0), 4.0)
 
     def refused(self, sent: Sequence[Message]) -> None:
         """The provider found these too long, whatever the config says of its window."""
@@ -88,7 +87,7 @@ class Window:
     async def fit(self, messages: list[Message], focus: str | None = None) -> tuple[list[Message], str | None]:
         """The messages to send next, and who changed them, if anyone did. The list given is not changed."""
         emit, room = self.slots.caller.emit, max(self.room, self._retry_above)
-        before = self.size_of(messages)
+        before = estimate(messages)
         answered = await self.compact(messages, room, focus, fits=before <= room)
         fitted, by = answered.value.messages, answered.plugin or BUILTIN
         if answered.plugin:
